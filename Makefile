@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Tests and demos run several processes, so each keeps to one thread.
+export OMP_NUM_THREADS := 1
+
+.PHONY: test lint demo bench
+
+.venv/.installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv/.peers: .venv/.installed benchmarks/requirements.txt
+	$(BIN)/pip install --quiet -r requirements.txt -r benchmarks/requirements.txt
+	touch $@
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 learners, fictitious play and reference policies."""

@@ -1,0 +1,1 @@
+"""What every agent shares: specs, requests, the sampler, results and checkpoints."""

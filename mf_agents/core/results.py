@@ -1,0 +1,62 @@
+"""What an agent has to show."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    ESTIMATED = "estimated"
+    BUDGET = "budget"
+    STALLED = "stalled"
+    CLASS_REJECTED = "class_rejected"
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The policy's gap is proven to be within the target.",
+    Status.ESTIMATED: "The estimated gap is within the target, but this is not proven.",
+    Status.BUDGET: "The budget ended before any target was reached. Give it more to go on.",
+    Status.STALLED: "More budget will not help. Try another method or other settings.",
+    Status.CLASS_REJECTED: "No model in the class fits the data. Use a wider class.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """A learner's present answer.
+
+    Attributes:
+        policy: The policy that it would return now.
+        status: Why it stands where it does.
+        certificate: A proven upper bound on the policy's gap, or None. For a learner it holds at
+            confidence 1 - delta, given that the class holds the truth.
+        estimate: An unproven estimate of that gap, or None.
+        details: Further figures, documented by each agent.
+        reason: What to tell the user in place of the status's own message.
+    """
+
+    policy: Any
+    status: Status = Status.BUDGET
+    certificate: float | None = None
+    estimate: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    reason: str = ""
+
+    @property
+    def message(self) -> str:
+        return self.reason or self.status.message
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Report):
+    """A report with what it cost. `history` has a record for each iteration that logged one."""
+
+    episodes: int = 0
+    queries: int = 0
+    iterations: int = 0
+    history: tuple[dict[str, Any], ...] = field(default=(), repr=False)

@@ -1,0 +1,1 @@
+"""GERL_MG2 of Ni, Song, Zhang, Jin and Wang, in its three variants."""

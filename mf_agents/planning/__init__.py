@@ -1,0 +1,1 @@
+"""Solvers for a known model: Nash equilibria, social optima and stage games."""

@@ -1,0 +1,15 @@
+from .markov_games.block import BlockGame as BlockGame
+from .markov_games.evaluation import deviation_gains as deviation_gains
+from .mean_field.evaluation import best_response as best_response
+from .mean_field.evaluation import exploitability_by_type as exploitability_by_type
+from .mean_field.evaluation import flow as flow
+from .mean_field.evaluation import value as value
+from .mean_field.model import MeanFieldModel as MeanFieldModel
+from .mean_field.rewards import Batched as Batched
+from .policies import Policy as Policy
+from .policies import ProductPolicy as ProductPolicy
+from .policies import TabularPolicy as TabularPolicy
+from .policies import UniformPolicy as UniformPolicy
+from .policies import load_policy as load_policy
+from .scoring import exploitability as exploitability
+from .storage import CheckpointError as CheckpointError

@@ -1,0 +1,128 @@
+"""Validation shared by models, policies and environments. Errors name the cause."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# A sum within this distance of 1 differs by rounding alone, float32 included.
+SUM_TOLERANCE = 2e-6
+# Closer than this, a distribution is kept bit for bit.
+EXACT_SUM = 1e-13
+# No single array of a model may hold more numbers than this (2 GiB of float64).
+MAX_ENTRIES = 2**28
+
+
+def whole_number(name: str, number: Any, minimum: int = 1) -> int:
+    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {number!r}")
+    return int(number)
+
+
+def count(name: str, number: Any) -> int:
+    """A number of episodes or the like, which may be written as 1e5."""
+    return whole_number(name, int(number) if isinstance(number, float) and number.is_integer() else number, 0)
+
+
+def real_number(name: str, number: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number in the closed range [low, high]."""
+    if isinstance(number, bool) or not isinstance(number, Real) or not math.isfinite(number):
+        raise ValueError(f"{name} must be a finite number, got {number!r}")
+    if not low <= float(number) <= high:
+        raise ValueError(f"{name} must lie between {low} and {high}, got {number!r}")
+    return float(number)
+
+
+def one_of(name: str, choice: Any, options: Iterable[str]) -> str:
+    options = list(options)
+    if choice not in options:
+        nearest = difflib.get_close_matches(str(choice), options, n=1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise ValueError(f"unknown {name} {choice!r}.{hint} Choose from: {', '.join(options)}")
+    return str(choice)
+
+
+def refuse_oversize(what: str, *sizes: int, remedy: str = "", limit: int = MAX_ENTRIES) -> None:
+    """Refuse an array of these sizes before anything is allocated."""
+    entries = math.prod(int(size) for size in sizes)
+    if entries > limit:
+        raise ValueError(f"{what} would hold {entries:,} numbers; the limit is {limit:,}. {remedy}".strip())
+
+
+def floats(name: str, values: ArrayLike) -> Floats:
+    """The values as float64, without a copy where they are that already."""
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+
+
+def finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> Floats:
+    """A private, C-ordered float64 copy with no NaN or infinity."""
+    array = np.array(floats(name, values), order="C")
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but has NaN or infinity at {_first(~np.isfinite(array))}")
+    return array
+
+
+def distributions(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> Floats:
+    """A private copy whose last axis holds probability distributions, with rounding divided out."""
+    array = finite(name, values, shape)
+    if array.ndim == 0 or array.shape[-1] == 0:
+        raise ValueError(f"{name} must hold probabilities along its last axis, got shape {array.shape}")
+    if array.size == 0:
+        return array
+    if array.min() < 0:
+        where = _first(array < 0)
+        raise ValueError(f"{name} has the negative probability {array[where]:.6g} at {where}")
+    sums = array.sum(axis=-1)
+    errors = np.abs(sums - 1)
+    worst = errors.max()
+    if worst > SUM_TOLERANCE:
+        where = _first(errors > SUM_TOLERANCE)
+        row = f"row {where}" if where else "it"
+        raise ValueError(f"{name} must sum to 1, but {row} sums to {sums[where]:.9g}")
+    if worst > EXACT_SUM:
+        array /= sums[..., None]
+    return array
+
+
+def indices(name: str, values: ArrayLike, size: int) -> Ints:
+    """Integers in 0 … size-1. NumPy alone would let -1 through."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu" and array.size:
+        raise ValueError(f"{name} must be an integer from 0 to {size - 1}, got dtype {array.dtype}")
+    array = array.astype(np.int64, copy=False)
+    # Viewed as unsigned, negative numbers are huge, so one pass checks both ends.
+    if array.size and array.view(np.uint64).max() >= size:
+        wrong = array[(array < 0) | (array >= size)].flat[0]
+        raise ValueError(f"{name} {wrong} is out of range: it must be from 0 to {size - 1}")
+    return array
+
+
+def index(name: str, number: Any, size: int) -> int:
+    """One integer in 0 … size-1, quickly: this runs on every step of an environment."""
+    if isinstance(number, (int, np.integer)) and 0 <= number < size:
+        return int(number)
+    array = indices(name, number, size)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one integer, got shape {array.shape}")
+    return int(array.item())
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def _first(mask: NDArray[np.bool_]) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))

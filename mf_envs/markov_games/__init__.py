@@ -1,0 +1,1 @@
+"""Markov games with rich observations, their exact evaluation and environments."""

@@ -1,0 +1,1 @@
+"""The built-in Markov games, a file per family."""

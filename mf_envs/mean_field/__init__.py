@@ -1,0 +1,1 @@
+"""Mean-field models, their exact evaluation, model classes and environments."""

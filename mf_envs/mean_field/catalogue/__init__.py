@@ -1,0 +1,1 @@
+"""The built-in mean-field games, a file per family."""

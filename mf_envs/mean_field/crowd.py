@@ -1,0 +1,66 @@
+"""The ordinary MDP that one agent faces once the population's policy is fixed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mf_envs import simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field import kernels
+from mf_envs.mean_field.transitions import EpisodeRows
+
+
+@dataclass(slots=True, eq=False)
+class Crowd:
+    """Exact values and sampled steps both come from here. Arguments are trusted, not checked."""
+
+    policy: Floats  # (H, S, A), what the population plays
+    flow: Floats  # (H + 1, S), with the density after the last step
+    densities: Floats  # (H, S) or (H, S, A), as the model's functions saw them
+    rows: EpisodeRows
+    rewards: Floats  # (H, S, A)
+
+    def q_values(self, policy: Floats | None = None) -> Floats:
+        """(H, S, A) values of an agent who goes on by `policy`, or optimally if that is None."""
+        q = self.rewards.copy()
+        kernels.backward(*self.rows, q, self.policy if policy is None else policy, policy is None)
+        return q
+
+    def deviator_flow(self, policy: Floats) -> Floats:
+        """(H + 1, S) state distributions of one agent who plays `policy` in this crowd."""
+        flow = np.zeros_like(self.flow)
+        flow[0] = self.flow[0]
+        kernels.push_all(*self.rows, policy, flow)
+        return flow
+
+    def value(self, policy: Floats | None = None) -> float:
+        """The mean return of one agent who plays `policy`, or the population's own if that is None."""
+        flow, table = (self.flow, self.policy) if policy is None else (self.deviator_flow(policy), policy)
+        return float(np.einsum("hs,hsa,hsa->", flow[:-1], table, self.rewards))
+
+    def exploitability(self, optimal_q: Floats | None = None) -> float:
+        return kernels.regret(self.flow, self.policy, self.q_values() if optimal_q is None else optimal_q)
+
+    def best_response(self, optimal_q: Floats | None = None) -> Floats:
+        """A deterministic table; among equally good actions it takes the first."""
+        q = self.q_values() if optimal_q is None else optimal_q
+        return (q.argmax(axis=-1)[..., None] == np.arange(q.shape[-1])).astype(np.float64)
+
+    def start(self, n: int, rng: np.random.Generator) -> Any:
+        """n first states."""
+        return simplex.draw_many(self.flow[0], n, rng)
+
+    def step(self, h: int, states: Any, actions: Ints, rng: np.random.Generator) -> tuple[Any, Floats]:
+        """The next states and rewards of n agents."""
+        rows = states * self.rewards.shape[2] + actions
+        return self.rows.at(h).draw(rows, rng), self.rewards[h].take(rows)
+
+    def start_one(self, rng: np.random.Generator) -> Any:
+        return int(self.start(1, rng)[0])
+
+    def step_one(self, h: int, state: Any, action: int, rng: np.random.Generator) -> tuple[Any, float]:
+        """`step` for one agent, without the cost of arrays."""
+        row = state * self.rewards.shape[2] + action
+        successor = kernels.draw_successor(*self.rows.at(h), row, rng.random())
+        return successor, self.rewards.item(h, state, action)

@@ -1,0 +1,39 @@
+"""The functions that `gym.make` and `gym.make_vec` call for every mean-field id."""
+
+from typing import Any
+
+from mf_envs import checks
+from mf_envs.mean_field.control import ControlEnv, ControlVectorEnv
+from mf_envs.mean_field.probe import ProbeEnv, ProbeVectorEnv
+from mf_envs.mean_field.problems import build_problem
+
+MODES = ("probe", "generative", "control")
+
+
+def make_env(builder: str, **settings: Any) -> Any:
+    return _make(ProbeEnv, ControlEnv, (), builder, **settings)
+
+
+def make_vector_env(builder: str, num_envs: int, **settings: Any) -> Any:
+    return _make(ProbeVectorEnv, ControlVectorEnv, (num_envs,), builder, **settings)
+
+
+def _make(
+    probe: Any,
+    control: Any,
+    copies: tuple[int, ...],
+    builder: str,
+    /,
+    mode: str = "probe",
+    observe_population: bool = False,
+    observation: str = "state",
+    render_mode: str | None = None,
+    **model_settings: Any,
+) -> Any:
+    checks.one_of("mode", mode, MODES)
+    problem = build_problem(builder, model_settings)
+    if mode != "control":
+        return probe(problem, *copies, mode, observe_population, observation, render_mode)
+    if observation != "state":
+        raise ValueError('mode="control" observes the density, so observation= does not apply')
+    return control(problem, *copies, render_mode)

@@ -1,0 +1,42 @@
+"""What a mean-field env is built from: a true model and, where it has one, a class that holds it."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mf_envs.mean_field.model import MeanFieldModel
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A catalogue function returns this, or a bare model if it offers no class.
+
+    `model_class` is called when a learner first needs the class. It must not depend on which
+    member is true, since learners may hold it.
+    """
+
+    model: MeanFieldModel
+    model_class: Callable[[], Any] | None = None
+
+
+def build_problem(builder: str, settings: dict[str, Any]) -> Problem:
+    """Call the catalogue function "module:name" with the user's keyword arguments."""
+    built = pkgutil.resolve_name(builder)(**settings)
+    return built if isinstance(built, Problem) else Problem(built)
+
+
+def user_problem(model: MeanFieldModel | None = None, model_class: Any = None) -> Problem:
+    """Any mean-field model of your own, passed as model=."""
+    if not hasattr(model, "crowd"):
+        raise ValueError(f"mf/MeanField-v0 needs model=, a MeanFieldModel or a GaussianModel; got {model!r}")
+    assert model is not None
+    return Problem(model, None if model_class is None else _Constant(model_class))
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value

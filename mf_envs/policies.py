@@ -1,0 +1,127 @@
+"""Policies: what every agent returns and every scorer takes."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks, simplex, storage
+from mf_envs.checks import Floats, Ints
+
+
+class Policy(storage.Storable, ABC):
+    """A Markov policy for one agent, or a joint one for several. Policies never change.
+
+    Write a subclass as a frozen dataclass of arrays, and it can be saved as it is.
+    """
+
+    @abstractmethod
+    def probabilities(self, h: int, observations: Any) -> Floats:
+        """Action probabilities at step h: (n, A) for one agent, or the joint (n, A1, …, AM)."""
+
+    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+        """One joint draw per observation: (n,) for one agent, or (n, M)."""
+        return draw_actions(self.probabilities(h, observations), rng)
+
+    def seat(self, player: int) -> "Policy":
+        """One player's marginal. It drops any correlation between the players."""
+        return SeatPolicy(self, checks.whole_number("player", player, 0))
+
+    def save(self, path: storage.PathLike) -> None:
+        storage.write(path, "policy", self)
+
+    @staticmethod
+    def load(path: storage.PathLike, **objects: Any) -> "Policy":
+        """Read a saved policy. `objects` are the user's own functions or modules that it uses."""
+        return storage.read(path, "policy", objects)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+load_policy = Policy.load
+
+
+def draw_actions(joint: Floats, rng: np.random.Generator) -> Ints:
+    """Draw from (n, A) to (n,), or from (n, A1, …, AM) to (n, M)."""
+    counts = joint.shape[1:]
+    flat = simplex.draw(joint.reshape(len(joint), math.prod(counts)), rng)
+    return flat if len(counts) == 1 else np.stack(np.unravel_index(flat, counts), axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class TabularPolicy(Policy):
+    """A policy over discrete states, with `table` of shape (H, S, A)."""
+
+    table: Floats
+
+    def __post_init__(self) -> None:
+        table = checks.floats("a policy", self.table)
+        if table.ndim != 3:
+            raise ValueError(f"a policy must have shape (horizon, states, actions), got {table.shape}")
+        object.__setattr__(self, "table", checks.read_only(checks.distributions("a policy", table)))
+
+    @classmethod
+    def uniform(cls, horizon: int, n_states: int, n_actions: int) -> "TabularPolicy":
+        return cls(np.full((horizon, n_states, n_actions), 1 / n_actions))
+
+    def probabilities(self, h: int, observations: ArrayLike) -> Floats:
+        """`observations` are states (n,), or an environment's (step, state) pairs (n, 2)."""
+        horizon, n_states, _ = self.table.shape
+        states = np.asarray(observations)
+        if states.ndim == 2 and states.shape[1] == 2:
+            states = states[:, 1]
+        if states.ndim != 1:
+            raise ValueError(f"observations must have shape (n,) or (n, 2), got {states.shape}")
+        rule = self.table[checks.index("step", h, horizon)]
+        return rule.take(checks.indices("state", states, n_states), axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class UniformPolicy(Policy):
+    """Every joint action is equally likely, whatever is observed."""
+
+    action_counts: tuple[int, ...]
+
+    def probabilities(self, h: int, observations: Any) -> Floats:
+        return np.full((len(observations), *self.action_counts), 1 / math.prod(self.action_counts))
+
+    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+        columns = [rng.integers(count, size=len(observations)) for count in self.action_counts]
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class SeatPolicy(Policy):
+    """One player's marginal of a joint policy."""
+
+    joint: Policy
+    player: int
+
+    def probabilities(self, h: int, observations: Any) -> Floats:
+        joint = self.joint.probabilities(h, observations)
+        own_axis = 1 + checks.index("player", self.player, joint.ndim - 1)
+        return joint.sum(axis=tuple(axis for axis in range(1, joint.ndim) if axis != own_axis))
+
+
+@dataclass(frozen=True, eq=False)
+class ProductPolicy(Policy):
+    """Players who draw their actions independently, each by its own one-agent policy."""
+
+    seats: tuple[Policy, ...]
+
+    def probabilities(self, h: int, observations: Any) -> Floats:
+        joint = np.ones(len(observations))
+        for seat in self.seats:
+            joint = np.einsum("n...,na->n...a", joint, seat.probabilities(h, observations))
+        return joint
+
+    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+        columns = [seat.act(h, observations, rng) for seat in self.seats]
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+    def seat(self, player: int) -> Policy:
+        return self.seats[checks.index("player", player, len(self.seats))]
