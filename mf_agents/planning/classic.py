@@ -1,0 +1,57 @@
+"""The textbook methods for mean-field games. Each has one step size, which has to suit the game."""
+
+import itertools
+
+import numpy as np
+
+from mf_agents.planning import kernels
+from mf_agents.planning.averaging import OccupancyAverage
+from mf_agents.planning.driver import Point, Search, Steps
+from mf_envs.checks import Floats
+
+PRIOR_PERIOD = 50
+
+
+def fictitious_play(search: Search, point: Point, step_size: float | None = None) -> Steps[None]:
+    """Perrin et al. (2020). The k-th best response has weight 1 / (k + 1), or `step_size`."""
+    average = OccupancyAverage(point.crowd.flow[:-1, :, None] * point.policy)
+    for k in itertools.count(1):
+        response = point.best_response()
+        occupancy = point.crowd.deviator_flow(response)[:-1, :, None] * response
+        average = average.mixed(occupancy, 1 / (k + 1) if step_size is None else step_size)
+        point = yield average.table()
+
+
+def fixed_point(search: Search, point: Point, step_size: float = 0.1) -> Steps[None]:
+    """Move the policy a share `step_size` of the way to its best response."""
+    while True:
+        point = yield (1 - step_size) * point.policy + step_size * point.best_response()
+
+
+def mirror_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
+    """Perolat et al. (2021): the softmax of the summed Q-values."""
+    logits = logits_of(point.policy)
+    while True:
+        logits += step_size * point.own_q()
+        point = yield kernels.softmax(logits)
+
+
+def prior_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
+    """Cui and Koeppl (2021): softmax responses at temperature 1 / `step_size` around a moving prior."""
+    prior = logits_of(point.policy)
+    while True:
+        for _ in range(PRIOR_PERIOD):
+            logits = prior + step_size * point.optimal_q
+            point = yield kernels.softmax(logits)
+        prior = logits
+
+
+def proximal(search: Search, point: Point, step_size: float = 0.5) -> Steps[None]:
+    """Appendix E of Huang, Yardim and He: argmax of Q·u - ‖π - u‖², which is a step size of ½."""
+    while True:
+        point = yield kernels.project(point.policy + step_size * point.own_q())
+
+
+def logits_of(policy: Floats) -> Floats:
+    """Logits from which an action that the policy never takes can still return."""
+    return np.log(np.maximum(policy, 1e-12))

@@ -1,0 +1,124 @@
+"""The one loop behind every planner: it evaluates policies, keeps the best and decides when to stop.
+
+A method is a generator that yields a policy table and is sent that policy's `Point`.
+"""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mf_agents.core.results import Report, Status
+from mf_envs.checks import Floats
+from mf_envs.mean_field.crowd import Crowd
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.policies import TabularPolicy
+
+RELATIVE_TOLERANCE = 1e-6
+RESOLUTION = 1e-12
+
+
+@dataclass(slots=True, eq=False)
+class Point:
+    """A policy after one forward and one backward pass."""
+
+    crowd: Crowd
+    optimal_q: Floats
+    gap: float
+
+    @classmethod
+    def of(cls, model: MeanFieldModel, table: Floats) -> "Point":
+        crowd = model.crowd_of_table(table)
+        optimal_q = crowd.q_values()
+        gap = crowd.exploitability(optimal_q)
+        if not math.isfinite(gap):
+            raise FloatingPointError("the values overflowed; scale the rewards or the step size down")
+        return cls(crowd, optimal_q, gap)
+
+    @property
+    def policy(self) -> Floats:
+        return self.crowd.policy
+
+    def own_q(self) -> Floats:
+        """The Q-values of the policy itself."""
+        return self.crowd.q_values(self.crowd.policy)
+
+    def best_response(self) -> Floats:
+        return self.crowd.best_response(self.optimal_q)
+
+    def return_range(self) -> float:
+        rewards = self.crowd.rewards.reshape(len(self.policy), -1)
+        return float((rewards.max(axis=1) - rewards.min(axis=1)).sum())
+
+
+Outcome = TypeVar("Outcome")
+Steps = Generator[Floats, Point, Outcome]
+
+
+class Search:
+    """A search for a Nash equilibrium. One iteration evaluates one policy."""
+
+    def __init__(
+        self,
+        model: MeanFieldModel,
+        method: Callable[[Any, Point], Steps[Any]],
+        start: Any,
+        tolerance: float | None,
+        seed: int,
+    ) -> None:
+        self.model, self.seed = model, seed
+        first = Point.of(model, model.table(start))
+        if tolerance is None:
+            tolerance = self.default_tolerance(first if start is None else Point.of(model, model.table(None)))
+        self.tolerance = tolerance
+        self.best = self.latest = first
+        self.iterations = 0
+        self.exhausted = False
+        self._steps = method(self, first)
+
+    @staticmethod
+    def default_tolerance(uniform: Point) -> float:
+        return max(RELATIVE_TOLERANCE * uniform.gap, RESOLUTION * uniform.return_range())
+
+    @property
+    def finished(self) -> bool:
+        return self.exhausted or self.best.gap <= self.tolerance
+
+    def advance(self) -> None:
+        try:
+            table = self._steps.send(self.latest) if self.iterations else next(self._steps)
+        except StopIteration:
+            self.exhausted = True
+            return
+        self.latest = Point.of(self.model, table)
+        self.iterations += 1
+        self.consider(self.latest)
+
+    def consider(self, point: Point) -> None:
+        if point.gap < self.best.gap:
+            self.best = point
+
+    def record(self) -> dict[str, float]:
+        return {"exploitability": self.latest.gap}
+
+    def report(self) -> Report:
+        gap = self.best.gap
+        status = Status.STALLED if self.exhausted else Status.BUDGET
+        reason = (
+            f"Not converged: the exploitability is {gap:.3g}, above {self.tolerance:.3g}. {status.message}"
+        )
+        if gap <= self.tolerance:
+            status, reason = Status.CONVERGED, ""
+        return Report(TabularPolicy(self.best.policy), status, gap, None, self.details(), reason)
+
+    def details(self) -> dict[str, float]:
+        return {
+            "value": self.best.crowd.value(),
+            "exploitability": self.best.gap,
+            "tolerance": self.tolerance,
+        }
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
