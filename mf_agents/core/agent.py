@@ -97,6 +97,19 @@ class Agent:
         Two calls give the same result as one call with the sum of their limits, except for
         `seconds`. `callback(agent)` runs after each request, and stops the loop by returning False.
         """
+        self.advance(episodes, queries, iterations, seconds, callback, progress_bar)
+        return self.result()
+
+    def advance(
+        self,
+        episodes: int | None = None,
+        queries: int | None = None,
+        iterations: int | None = None,
+        seconds: float | None = None,
+        callback: Callable[["Agent"], bool | None] | None = None,
+        progress_bar: bool = False,
+    ) -> None:
+        """`learn` without the work of building a result."""
         if self.sampler is None:
             raise RuntimeError("this agent was made from a spec, so it has no env: use ask() and tell()")
         no_limit = all(
@@ -124,7 +137,6 @@ class Agent:
                 )
                 if callback is not None and callback(self) is False:
                     break
-        return self.result()
 
     def result(self) -> Result:
         """The present answer, from every sample spent so far."""

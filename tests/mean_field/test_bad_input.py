@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import mf_envs
+from mf_envs import MeanFieldModel
+
+GOOD = {
+    "horizon": 3,
+    "initial": [0.5, 0.5],
+    "n_actions": 2,
+    "transition": np.full((2, 2, 2), 0.5),
+    "reward": np.zeros((2, 2)),
+}
+UNIFORM = np.full((3, 2, 2), 0.5)
+BAD_TRANSITIONS = [
+    (np.full((2, 2, 2), 0.4), "sum to 1.*0.8"),
+    (np.full((2, 2, 2), np.nan), "NaN"),
+    (np.tile([1.5, -0.5], (2, 2, 1)), "negative"),
+    (np.full((2, 2), 0.5), r"shape \(2, 2, 2\)"),
+    (sparse.csr_array(np.full((4, 2), 0.4)), "sum to 1"),
+    (sparse.csr_array((4, 2)), "sum to 1"),
+    (sparse.csr_array(np.full((2, 2), 0.5)), r"shape \(4, 2\)"),
+    (None, "shape"),
+]
+BAD_REWARDS = [(np.full((2, 2), np.inf), "infinity"), (np.zeros(2), "shape"), ([[1], [1, 2]], "numbers")]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"horizon": 0}, "horizon"),
+        ({"horizon": 2.5}, "horizon"),
+        ({"initial": [0.5, 0.6]}, "initial must sum to 1"),
+        ({"initial": [[0.5, 0.5]]}, "initial must have shape"),
+        ({"coupling": "stateaction"}, "Did you mean 'state_action'"),
+        ({"transition": np.full((2, 2, 2, 2), 0.5)}, "length 3"),
+        ({"successors": np.full((2, 2, 2), 2)}, "successor 2 is out of range"),
+        ({"horizon": 10**9}, "limit"),
+        *[({"transition": bad}, cause) for bad, cause in BAD_TRANSITIONS],
+        *[({"reward": bad}, cause) for bad, cause in BAD_REWARDS],
+    ],
+)
+def test_a_bad_model_is_refused(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        MeanFieldModel(**GOOD | change)
+
+
+@pytest.mark.parametrize(
+    ("part", "bad", "cause"),
+    [("transition", *case) for case in BAD_TRANSITIONS] + [("reward", *case) for case in BAD_REWARDS],
+)
+def test_a_function_that_goes_wrong_mid_run_is_named(part, bad, cause):
+    model = MeanFieldModel(**GOOD | {part: lambda h, mu: bad if h == 1 else GOOD[part]})
+    with pytest.raises(ValueError, match=f"{part} at step 1.*{cause}"):
+        mf_envs.exploitability(model, UNIFORM)
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [
+        (UNIFORM * 2, "sum to 1"),
+        (UNIFORM * np.nan, "NaN"),
+        (UNIFORM[:2], "shape"),
+        (mf_envs.TabularPolicy(UNIFORM[:2]), "shape"),
+        (mf_envs.TabularPolicy(np.full((4, 2, 2), 0.5)), "shape"),
+        (np.tile([1.5, -0.5], (3, 2, 1)), "negative"),
+    ],
+)
+def test_a_bad_policy_is_refused(policy, cause):
+    with pytest.raises(ValueError, match=f"policy.*{cause}"):
+        mf_envs.value(MeanFieldModel(**GOOD), policy)
+
+
+def test_a_dense_model_too_large_names_the_sparse_form():
+    n = 50_000
+    huge = np.broadcast_to(1 / n, (n, 2, n))
+    parts = {"horizon": 2, "initial": huge[0, 0], "n_actions": 2, "reward": np.zeros((n, 2))}
+    with pytest.raises(ValueError, match="sparse"):
+        MeanFieldModel(transition=huge, **parts)
+    with pytest.raises(ValueError, match="sparse"):
+        mf_envs.flow(MeanFieldModel(transition=lambda h, mu: huge, **parts), np.full((2, n, 2), 0.5))
