@@ -1,0 +1,41 @@
+"""The beach bar of Perrin et al. (2020), as MFGLib sets it."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.mean_field.catalogue import grids, parameters
+from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+
+MOVES = np.array([-1, 0, 1])
+
+
+def beach_bar(
+    horizon: int = 3,
+    size: int = 4,
+    bar: int | None = None,
+    noise: float = 0.5,
+    log_offset: float = 1e-20,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """Find a place on a beach that is near the bar and away from the crowd."""
+    size = checks.whole_number("size", size)
+    parameters.refuse_large_game(horizon, size, len(MOVES), len(MOVES))
+    bar = size // 2 if bar is None else checks.index("bar", bar, size)
+    noise = checks.real_number("noise", noise, 0, 1)
+    # As in MFGLib, distance is measured round a ring although walking stops at the two ends.
+    along = np.abs(np.arange(size) - bar)
+    table = -np.minimum(along, size - along)[:, None] - np.abs(MOVES) / size
+    reward = CrowdAversion.stationary(horizon, table, 1.0, parameters.positive("log_offset", log_offset))
+    successors = grids.destinations((size,), np.add.outer(MOVES, MOVES)[..., None], "clip")
+    return MeanFieldModel(
+        horizon,
+        parameters.start(initial, size),
+        len(MOVES),
+        np.broadcast_to([noise / 2, 1 - noise, noise / 2], successors.shape),
+        Batched(reward),
+        successors=successors,
+        coordinates=grids.cells((size,)),
+    )

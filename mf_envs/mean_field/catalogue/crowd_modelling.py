@@ -1,0 +1,142 @@
+"""OpenSpiel's crowd games, on a ring and on a torus with walls, after Perrin et al. (2020)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.catalogue import grids, parameters
+from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+
+RING_MOVES = np.array([-1, 0, 1])
+TORUS_MOVES = np.array([(0, -1), (-1, 0), (0, 0), (1, 0), (0, 1)])
+STAY = 2
+LOG_OFFSET = 1e-25
+# Each preset's default horizon, size, and weight of the bar and of moves in the reward.
+PRESETS = {"open": (10, 10, 1.0), "four_rooms": (40, 13, 0.0)}
+
+Walls = NDArray[np.bool_]
+
+
+def crowd_modelling(
+    horizon: int = 10, size: int = 10, aversion: float = 1.0, initial: ArrayLike | None = None
+) -> MeanFieldModel:
+    """On a ring, get near the bar in the middle with few moves, and keep away from the crowd."""
+    size = checks.whole_number("size", size)
+    parameters.refuse_large_game(horizon, size, len(RING_MOVES), len(RING_MOVES))
+    places = 1 - np.abs(np.arange(size) - size // 2) / max(size // 2, 1)
+    reward = CrowdAversion.with_moves(
+        horizon, places, np.abs(RING_MOVES) / size, checks.real_number("aversion", aversion), LOG_OFFSET
+    )
+    successors = grids.destinations((size,), np.add.outer(RING_MOVES, RING_MOVES)[..., None], "wrap")
+    return MeanFieldModel(
+        horizon,
+        parameters.start(initial, size),
+        len(RING_MOVES),
+        np.full(successors.shape, 1 / len(RING_MOVES)),
+        Batched(reward),
+        successors=successors,
+        coordinates=grids.cells((size,)),
+    )
+
+
+def crowd_modelling_2d(
+    horizon: int | None = None,
+    size: int | None = None,
+    preset: str = "open",
+    walls: Sequence[str] | ArrayLike | None = None,
+    noise: float = 1.0,
+    aversion: float = 1.0,
+    attraction: float | None = None,
+    move_cost: float | None = None,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """The crowd game on a torus. The states are the cells without a wall, in row-major order.
+
+    `walls` is a grid of booleans, or lines of text with "#" for a wall. With preset="four_rooms"
+    everyone starts in one corner and cares about the crowd alone.
+    """
+    usual_horizon, usual_size, weight = PRESETS[checks.one_of("preset", preset, PRESETS)]
+    horizon = usual_horizon if horizon is None else horizon
+    if walls is None:
+        size = checks.whole_number("size", usual_size if size is None else size)
+        parameters.refuse_large_game(horizon, size * size, len(TORUS_MOVES), len(TORUS_MOVES))
+        blocked = _four_rooms(size) if preset == "four_rooms" else np.zeros((size, size), dtype=bool)
+    else:
+        if size is not None or preset != "open":
+            raise ValueError("walls= is the whole map, so it goes with neither size= nor preset=")
+        blocked = _read_walls(walls)
+        parameters.refuse_large_game(horizon, blocked.size, len(TORUS_MOVES), len(TORUS_MOVES))
+
+    cells = np.argwhere(~blocked)
+    if initial is None and preset == "four_rooms":
+        initial = np.arange(len(cells)) == 0
+    shape = np.array(blocked.shape)
+    attraction = checks.real_number("attraction", weight if attraction is None else attraction)
+    move_cost = checks.real_number("move_cost", weight if move_cost is None else move_cost)
+    reward = CrowdAversion.with_moves(
+        horizon,
+        attraction * (1 - 2 * np.abs(cells - shape // 2) / shape).sum(axis=1),
+        move_cost * np.abs(TORUS_MOVES).sum(axis=1) / shape.max(),
+        checks.real_number("aversion", aversion),
+        LOG_OFFSET,
+    )
+    successors, chances = _move_then_drift(blocked, checks.real_number("noise", noise, 0, 1))
+    return MeanFieldModel(
+        horizon,
+        _start(initial, blocked),
+        len(TORUS_MOVES),
+        chances,
+        Batched(reward),
+        successors=successors,
+        coordinates=cells,
+    )
+
+
+def _four_rooms(size: int) -> Walls:
+    """A walled square, quartered by a cross with a door in the middle of each arm."""
+    middle = checks.whole_number("the size of four rooms", size, 5) // 2
+    blocked = np.zeros((size, size), dtype=bool)
+    blocked[[0, middle, -1]] = True
+    blocked[middle, [middle // 2, (middle + size - 1) // 2]] = False
+    return blocked | blocked.T
+
+
+def _read_walls(walls: Sequence[str] | ArrayLike) -> Walls:
+    grid = np.asarray(walls.splitlines() if isinstance(walls, str) else walls)
+    if grid.dtype.kind == "U" and grid.ndim == 1:
+        lines = grid.tolist()
+        if len({len(line) for line in lines}) > 1 or set("".join(lines)) - set("#. "):
+            raise ValueError('walls must be lines of one length, with "#" for a wall and "." or " " for none')
+        grid = np.array([list(line) for line in lines]) == "#"
+    if grid.ndim != 2 or not np.isin(grid, (0, 1)).all():
+        raise ValueError("walls must be a grid of booleans, or lines of text")
+    if grid.all():
+        raise ValueError("walls must leave at least one cell free")
+    return grid.astype(bool)
+
+
+def _start(initial: ArrayLike | None, blocked: Walls) -> Floats:
+    """The start over free cells, given as that or over the whole grid."""
+    if initial is None or checks.floats("initial", initial).ndim != 2:
+        return parameters.start(initial, int(np.count_nonzero(~blocked)))
+    on_grid = parameters.start(initial, *blocked.shape)
+    if on_grid[blocked.ravel()].any():
+        raise ValueError("initial puts agents inside a wall")
+    return on_grid[~blocked.ravel()]
+
+
+def _move_then_drift(blocked: Walls, noise: float) -> tuple[Ints, Floats]:
+    """A move into a wall stays put. Noise then makes one of the moves that are open from there."""
+    free = ~blocked.ravel()
+    targets = grids.destinations(blocked.shape, TORUS_MOVES, "wrap")[free]
+    is_open = free[targets]
+    states = free.cumsum() - 1
+    moved = states[np.where(is_open, targets, targets[:, STAY, None])]
+    drift = noise * is_open / is_open.sum(axis=1, keepdims=True)
+    drift[:, STAY] += 1 - noise
+    return moved[moved], drift[moved]

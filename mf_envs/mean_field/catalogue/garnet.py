@@ -1,0 +1,58 @@
+"""Random sparse MDPs with crowd aversion: the Garnets of Perolat et al. (2021), at OpenSpiel's sizes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.mean_field.catalogue import parameters
+from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+
+LOG_OFFSET = 1e-25
+
+
+def garnet(
+    horizon: int = 10,
+    size: int = 10,
+    n_actions: int = 3,
+    branching: int = 3,
+    rewarded_share: float = 1.0,
+    aversion: float = 1.0,
+    instance: int = 0,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """Each state and action has a random reward and a few random successors."""
+    sizes = {"size": size, "n_actions": n_actions, "branching": branching}
+    shape = tuple(checks.whole_number(name, number) for name, number in sizes.items())
+    parameters.refuse_large_game(horizon, *shape)
+    rng = np.random.default_rng(checks.whole_number("instance", instance, 0))
+    successors = rng.integers(size, size=shape)
+    chances = rng.dirichlet(np.ones(branching), shape[:2])
+    rewards = rng.random(shape[:2])
+    rewards *= rng.random(shape[:2]) < checks.real_number("rewarded_share", rewarded_share, 0, 1)
+    return garnet_from(horizon, successors, chances, rewards, aversion, initial)
+
+
+def garnet_from(
+    horizon: int,
+    successors: ArrayLike,
+    chances: ArrayLike,
+    rewards: ArrayLike,
+    aversion: float = 1.0,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """A Garnet from given successors and chances (S, A, K), and rewards (S, A) or (H, S, A)."""
+    chances = checks.floats("chances", chances)
+    if chances.ndim != 3:
+        raise ValueError(f"chances must have shape (S, A, K), got {chances.shape}")
+    parameters.refuse_large_game(horizon, *chances.shape)
+    n_states, n_actions, _ = chances.shape
+    tables = checks.finite("rewards", rewards)
+    if tables.shape not in ((n_states, n_actions), (horizon, n_states, n_actions)):
+        raise ValueError(f"rewards must have shape (S, A) or (H, S, A), got {tables.shape}")
+    tables = tables.reshape(-1, n_states, n_actions)
+    phases = np.arange(horizon) % len(tables)
+    reward = CrowdAversion(tables, phases, checks.real_number("aversion", aversion), LOG_OFFSET)
+    start = parameters.start(initial, n_states)
+    return MeanFieldModel(horizon, start, n_actions, chances, Batched(reward), successors=successors)

@@ -1,0 +1,54 @@
+"""Crowd aversion on a circle, from Almulla, Ferreira and Gomes (2017), as OpenSpiel discretises it."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks, simplex
+from mf_envs.mean_field.catalogue import grids, parameters
+from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+
+LOG_OFFSET = 1e-15
+
+
+def periodic_aversion(
+    horizon: int = 20,
+    size: int = 21,
+    max_move: int = 10,
+    dt: float = 0.01,
+    volatility: float = 1.0,
+    aversion: float = 1.0,
+    move_cost: float = 1.0,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """Climb a periodic landscape at a quadratic cost of speed, and keep away from the crowd."""
+    size, max_move = checks.whole_number("size", size, 2), checks.whole_number("max_move", max_move, 0)
+    parameters.refuse_large_game(horizon, size, 2 * max_move + 1, 2 * max_move + 1)
+    dt, volatility = parameters.positive("dt", dt), parameters.positive("volatility", volatility)
+    aversion = checks.real_number("aversion", aversion)
+    dx, moves = 1 / (size - 1), np.arange(-max_move, max_move + 1)
+    angles = 2 * math.pi * dx * np.arange(size)
+    landscape = 2 * math.pi**2 * (volatility * np.sin(angles) - np.cos(angles) ** 2)
+    landscape += 2 / volatility**2 * np.sin(angles)
+    # The aversion is to mass per length: log(μ/dx + ε) = log(μ + ε·dx) - log(dx).
+    reward = CrowdAversion.with_moves(
+        horizon,
+        dt * (landscape + aversion * math.log(dx)),
+        dt * checks.real_number("move_cost", move_cost) * (moves * dx / dt) ** 2 / 2,
+        dt * aversion,
+        LOG_OFFSET * dx,
+    )
+    successors = grids.destinations((size,), np.add.outer(moves, moves)[..., None], "wrap")
+    noise = simplex.softmax(-((moves * dx / volatility) ** 2) / (2 * dt))
+    return MeanFieldModel(
+        horizon,
+        parameters.start(initial, size),
+        len(moves),
+        np.broadcast_to(noise, successors.shape),
+        Batched(reward),
+        successors=successors,
+        coordinates=grids.cells((size,)),
+    )

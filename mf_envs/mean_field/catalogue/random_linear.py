@@ -1,0 +1,79 @@
+"""MFGLib's random game, whose rewards and transition logits are affine in the joint density."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.catalogue import mersenne, parameters
+from mf_envs.mean_field.kernels import compiled
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+
+
+def random_linear(
+    horizon: int = 4,
+    size: int = 5,
+    scale: float = 10.0,
+    instance: int = 0,
+    tensors: Sequence[ArrayLike] | None = None,
+    initial: ArrayLike | None = None,
+) -> MeanFieldModel:
+    """A game of `size` states and as many actions, drawn at random or built from `tensors`.
+
+    With tensors (R1, R2, P1, P2), the reward is R1 @ μ + R2, and the transition is the softmax of
+    P1 @ μ + P2 over the first axis, which is the next state.
+    """
+    size = checks.whole_number("size", size)
+    parameters.refuse_large_game(horizon, size, size, size)
+    checks.refuse_oversize("the transitions of all steps and their tensors", horizon + 4, size, size, size)
+    shapes = {"R1": (size,) * 2, "R2": (size,) * 2, "P1": (size,) * 3, "P2": (size,) * 3}
+    if tensors is None:
+        scale = checks.real_number("scale", scale, 0)
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        parts = np.split(2 * scale * mersenne.uniforms(instance, ends[-1]) - scale, ends[:-1])
+        tensors = [part.reshape(shape) for part, shape in zip(parts, shapes.values(), strict=True)]
+    if len(tensors) != len(shapes):
+        raise ValueError(f"tensors must be the four arrays (R1, R2, P1, P2), got {len(tensors)}")
+    r1, r2, p1, p2 = (
+        checks.finite(f"with size={size}, the tensor {name}", tensor, shape)
+        for tensor, (name, shape) in zip(tensors, shapes.items(), strict=True)
+    )
+
+    def reward(steps: Ints, densities: Floats) -> Floats:
+        return r1 @ densities + r2
+
+    transition = partial(_transition, p1.transpose(1, 0, 2).copy(), p2.transpose(1, 2, 0).copy())
+    start = parameters.start(initial, size)
+    return MeanFieldModel(horizon, start, size, transition, Batched(reward), coupling="state_action")
+
+
+def _transition(weights: Floats, biases: Floats, h: int, density: Floats) -> Floats:
+    return _softmax_rows(weights, biases, density)
+
+
+@compiled
+def _softmax_rows(weights: Floats, biases: Floats, density: Floats) -> Floats:
+    """The softmax over t of biases[s, a, t] + Σ_k weights[s, t, k] density[k, a]."""
+    size = len(biases)
+    chances = np.empty(biases.shape)
+    for state in range(size):
+        for action in range(size):
+            row = chances[state, action]
+            highest, total = -math.inf, 0.0
+            for successor in range(size):
+                logit = biases[state, action, successor]
+                for k in range(size):
+                    logit += weights[state, successor, k] * density[k, action]
+                row[successor] = logit
+                highest = max(highest, logit)
+            for successor in range(size):
+                row[successor] = math.exp(row[successor] - highest)
+                total += row[successor]
+            for successor in range(size):
+                row[successor] /= total
+    return chances
