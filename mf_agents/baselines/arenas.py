@@ -1,0 +1,124 @@
+"""What differs between the kinds of env: the requests, a player's share of a reply, and the average."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from mf_agents.baselines.experience import Experience
+from mf_agents.baselines.features import ObservationFeatures, StateFeatures
+from mf_agents.baselines.networks import Network, NetworkPolicy, one_thread
+from mf_agents.core.requests import ControlEpisodes, GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
+from mf_agents.core.specs import GameSpec, MeanFieldSpec
+from mf_agents.planning.averaging import OccupancyAverage
+from mf_envs import simplex
+from mf_envs.checks import Floats
+from mf_envs.policies import Policy, ProductPolicy, TabularPolicy
+
+# States that no episode reached get this much weight, so that they average the responses evenly.
+UNSEEN = 1e-9
+
+
+class MeanFieldArena:
+    """One player: the probe agent. Its policies are tables."""
+
+    def __init__(self, spec: MeanFieldSpec) -> None:
+        self.spec, self.features = spec, StateFeatures.of(spec)
+        self.action_spaces: list[spaces.Space] = [spaces.Discrete(spec.n_actions)]
+
+    def policy(self, player: int, network: Network, epsilon: float = 0) -> TabularPolicy:
+        states = np.arange(self.spec.n_states)
+        with one_thread():
+            table = np.array([network.probabilities(h, states) for h in range(self.spec.horizon)])
+        return TabularPolicy((1 - epsilon) * table + epsilon / self.spec.n_actions)
+
+    def joint(self, seats: Sequence[TabularPolicy]) -> TabularPolicy:
+        return seats[0]
+
+    def request(
+        self, resident: TabularPolicy, playing: dict[int, TabularPolicy], episodes: int
+    ) -> ProbeRequest:
+        return ProbeRequest(population=resident, policy=playing[0], episodes=episodes)
+
+    def experience(self, reply: ProbeEpisodes, player: int) -> Experience:
+        states = reply.states.reshape(-1, *reply.states.shape[2:])
+        cells = self.spec.observer.cells(states).reshape(reply.states.shape[:2])
+        return Experience(
+            cells, np.ascontiguousarray(reply.actions), reply.rewards.astype(np.float64, order="C")
+        )
+
+    def uniform_average(self, player: int) -> OccupancyAverage:
+        return OccupancyAverage(np.full(self.spec.policy_shape, UNSEEN / self.spec.n_actions))
+
+    def mixed(
+        self, average: OccupancyAverage, network: Network, weight: float, experience: Experience
+    ) -> OccupancyAverage:
+        return average.mixed(sampled_occupancy(self.policy(0, network).table, experience), weight)
+
+    def average_policy(self, average: OccupancyAverage) -> TabularPolicy:
+        return TabularPolicy(average.table())
+
+
+def sampled_occupancy(table: Floats, experience: Experience) -> Floats:
+    """The (H, S, A) occupancy of a policy, estimated from episodes that explored around it.
+
+    The mass on each state and action moves on as the samples from there did. Mass with no sample
+    is shared among the rest.
+    """
+    horizon, n_states, n_actions = table.shape
+    states, occupancy = experience.inputs, np.empty(table.shape)
+    density = np.bincount(states[:, 0], minlength=n_states) / len(states)
+    for h in range(horizon):
+        occupancy[h] = (density[:, None] + UNSEEN) * table[h]
+        pairs = states[:, h] * n_actions + experience.actions[:, h]
+        shares = occupancy[h].take(pairs) / np.bincount(pairs).take(pairs)
+        density = simplex.normalise(np.bincount(states[:, h + 1], shares, n_states))
+    return occupancy
+
+
+class GameArena:
+    """Any number of players, who share an observation."""
+
+    def __init__(self, spec: GameSpec) -> None:
+        self.spec, self.features = spec, ObservationFeatures.of(spec.horizon, spec.n_features)
+        self.action_spaces: list[spaces.Space] = [spaces.Discrete(count) for count in spec.action_counts]
+
+    def policy(self, player: int, network: Network, epsilon: float = 0) -> NetworkPolicy:
+        return self.uniform_average(player).mixed(network, 1 - epsilon)
+
+    def joint(self, seats: Sequence[Policy]) -> ProductPolicy:
+        return ProductPolicy(tuple(seats))
+
+    def request(self, resident: Policy, playing: dict[int, Policy], episodes: int) -> GameRequest:
+        seats = [playing.get(player) or resident.seat(player) for player in range(self.spec.n_players)]
+        return GameRequest(policy=self.joint(seats), action_counts=self.spec.action_counts, episodes=episodes)
+
+    def experience(self, reply: GameEpisodes, player: int) -> Experience:
+        return Experience(
+            np.ascontiguousarray(reply.observations, dtype=np.float32),
+            np.ascontiguousarray(reply.actions[..., player]),
+            reply.rewards[..., player].astype(np.float64, order="C"),
+        )
+
+    def uniform_average(self, player: int) -> NetworkPolicy:
+        return NetworkPolicy(self.spec.action_counts[player])
+
+    def mixed(
+        self, average: NetworkPolicy, network: Network, weight: float, experience: Experience
+    ) -> NetworkPolicy:
+        return average.mixed(network, weight)
+
+    def average_policy(self, average: NetworkPolicy) -> NetworkPolicy:
+        return average
+
+
+class ControlArena:
+    """One player: the planner, whose action is a decision rule."""
+
+    def __init__(self, spec: MeanFieldSpec) -> None:
+        self.features = ObservationFeatures.of(spec.horizon, 1 + spec.n_states)
+        self.action_spaces: list[spaces.Space] = [spaces.Box(-1, 1, (spec.n_states * spec.n_actions,))]
+
+    def experience(self, reply: ControlEpisodes, player: int) -> Experience:
+        observations = np.ascontiguousarray(reply.observations, dtype=np.float32)
+        return Experience(observations, reply.actions, reply.rewards.astype(np.float64, order="C"))

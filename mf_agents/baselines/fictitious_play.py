@@ -1,0 +1,88 @@
+"""Fictitious play with best responses learned by Stable-Baselines3.
+
+The players take turns. Each trains its responder against the others' averages (in a mean-field game,
+against the population's), and then adds the response to its own average.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mf_agents.baselines.responder import Training
+from mf_agents.baselines.rounds import Baseline
+from mf_agents.baselines.settings import LITERAL_DECAY_STEPS, FictitiousPlaySettings
+from mf_agents.core.requests import Request
+from mf_agents.core.results import Report
+
+
+class LearnedFictitiousPlay(Baseline):
+    Settings = FictitiousPlaySettings
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.answer = [self.arena.uniform_average(player) for player in range(len(self.responders))]
+
+    def ask(self) -> Request:
+        player = self.state.turn
+        return self.arena.request(self._average(), {player: self.exploring(player)}, self.request_episodes())
+
+    def tell(self, request: Any, reply: Any) -> dict[str, Any] | None:
+        state, player = self.state, self.state.turn
+        completeness = (
+            state.request + request.episodes / self.request_episodes()
+        ) / self.recipe.round_requests
+        experience = self.train(player, reply)
+        if not self.count(request.episodes) or not self._leads(reply, player):
+            return None
+        training = state.trainings[player]
+        weight = self._weight(completeness)
+        seen = experience if training.replay is None else training.replay
+        state.answer[player] = self.arena.mixed(state.answer[player], training.network, weight, seen)
+        record = {
+            "round": state.round,
+            "player": player,
+            "return": float(experience.rewards.sum(axis=1).mean()),
+        }
+        state.turn = (player + 1) % len(self.responders)
+        state.round += state.turn == 0
+        return record
+
+    def report(self) -> Report:
+        return Report(self._average(), details={"rounds": self.state.round - 1})
+
+    def _average(self) -> Any:
+        return self.arena.joint([self.arena.average_policy(average) for average in self.state.answer])
+
+    def _weight(self, completeness: float) -> float:
+        """The new response's share of the average. One whose turn was cut short counts for less."""
+        weights = np.arange(1.0, self.state.round + 1) ** self.recipe.recency
+        weights[-1] *= completeness
+        return float(weights[-1] / weights.sum())
+
+    # The paper's self-play differs in when a turn ends and in its schedules.
+
+    def _leads(self, reply: Any, player: int) -> bool:
+        if self.recipe.lead is None:
+            return True
+        returns = reply.rewards.sum(axis=1).mean(axis=0)
+        return bool(returns[player] - np.delete(returns, player).mean() > self.recipe.lead)
+
+    def epsilon(self, training: Training) -> float:
+        if not self.recipe.literal:
+            return super().epsilon(training)
+        first, last = self.recipe.exploration
+        return last + (first - last) * math.exp(
+            -training.units.episodes * self.spec.horizon / LITERAL_DECAY_STEPS
+        )
+
+    def rates(self, episodes: int) -> tuple[float, float]:
+        return (1, 1) if self.recipe.literal else super().rates(episodes)
+
+
+class DQNFictitiousPlay(LearnedFictitiousPlay):
+    algorithm = "dqn"
+
+
+class PPOFictitiousPlay(LearnedFictitiousPlay):
+    algorithm = "ppo"

@@ -1,0 +1,215 @@
+"""The settings that all the Stable-Baselines3 baselines share, and their tuned values."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stable_baselines3 import A2C, DQN, PPO
+
+from mf_agents.core.specs import GameSpec, Spec
+from mf_envs import checks
+
+ALGORITHMS: dict[str, type] = {"dqn": DQN, "ppo": PPO, "a2c": A2C}
+
+# Keywords of SB3's constructors that would have no effect here, with what to use in their place.
+_NOT_OPTIONS = {
+    "learning_rate": "learning_rate",
+    "batch_size": "batch_size",
+    "target_update_interval": "target_interval",
+    "ent_coef": "entropy",
+    "seed": "seed",
+    **dict.fromkeys(("gradient_steps", "train_freq", "n_epochs"), "updates"),
+    **dict.fromkeys(("n_steps", "learning_starts"), "round_episodes"),
+    **dict.fromkeys(
+        ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), "exploration"
+    ),
+    **dict.fromkeys(("buffer_size", "replay_buffer_class", "replay_buffer_kwargs"), "memory"),
+    **dict.fromkeys(("policy", "env", "device", "use_sde", "tensorboard_log", "optimize_memory_usage"), ""),
+}
+
+
+@dataclass(frozen=True)
+class BaselineSettings:
+    """None stands for the tuned value, which depends on the algorithm and on the kind of env.
+
+    Attributes:
+        algorithm: "dqn", "ppo", "a2c", or one of SB3's DQN, PPO and A2C or a subclass.
+        hidden: The widths of the hidden layers.
+        learning_rate: Its first value. It falls linearly to zero over each round, or over `budget`.
+        batch_size: The steps in a minibatch (DQN and PPO).
+        updates: The gradient steps after each request, or more if one pass over it takes more (DQN and PPO).
+        round_episodes: Round k gives a responder `round_episodes * k ** growth` episodes.
+        growth: See `round_episodes`.
+        round_requests: The requests that a round's episodes are divided into, with training after each.
+        exploration: The first and the last ε of each round, or of `budget` (DQN).
+        memory: Replay holds this many times the episodes of the present round (DQN).
+        target_interval: The gradient steps between copies to the target network (DQN).
+        entropy: The weight of the entropy bonus (PPO and A2C).
+        options: Further keywords for the algorithm's constructor, such as `clip_range` or `policy_kwargs`.
+    """
+
+    algorithm: str | type | None = None
+    hidden: Sequence[int] | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    updates: int | None = None
+    round_episodes: float | None = None
+    growth: float | None = None
+    round_requests: int | None = None
+    exploration: Sequence[float] | None = None
+    memory: float | None = None
+    target_interval: int | None = None
+    entropy: float | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.algorithm is not None:
+            family_of(self.algorithm)
+        for name in ("batch_size", "updates", "round_requests", "target_interval"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name), 2 if name == "batch_size" else 1)
+        for name in ("learning_rate", "round_episodes", "memory"):
+            if getattr(self, name) is not None and checks.real_number(name, getattr(self, name), 0) == 0:
+                raise ValueError(f"{name} must be positive")
+        for name, most in (("growth", 4), ("entropy", math.inf)):
+            if getattr(self, name) is not None:
+                checks.real_number(name, getattr(self, name), 0, most)
+        if self.hidden is not None:
+            if not isinstance(self.hidden, (list, tuple)):
+                raise ValueError(f"hidden must be a list of layer widths, got {self.hidden!r}")
+            widest = max(
+                (checks.whole_number("a width in hidden", width) for width in self.hidden), default=1
+            )
+            checks.refuse_oversize("the hidden layers", len(self.hidden), widest, widest, limit=2**26)
+        if self.exploration is not None:
+            for epsilon in checks.finite("exploration, a first and a last ε,", self.exploration, (2,)):
+                checks.real_number("exploration", epsilon, 0, 1)
+        self._check_options()
+
+    def _check_options(self) -> None:
+        if not isinstance(self.options, Mapping):
+            raise ValueError(f"options must be a dict of SB3 keywords, got {self.options!r}")
+        for name in self.options.keys() & _NOT_OPTIONS.keys():
+            remedy = f": use {_NOT_OPTIONS[name]}=" if _NOT_OPTIONS[name] else ""
+            raise ValueError(f"the baselines drive SB3 themselves, so {name!r} cannot be in options{remedy}")
+        if "net_arch" in self.options.get("policy_kwargs", {}):
+            raise ValueError("give the layers as hidden=, not as net_arch in options")
+
+
+@dataclass(frozen=True)
+class FictitiousPlaySettings(BaselineSettings):
+    """The settings of every baseline, and these.
+
+    Attributes:
+        recency: Response k has a weight in the average in proportion to `k ** recency`.
+        literal: Run the DQN self-play of Ni et al., with the values of their Tables 3 and 4.
+        lead: The self-play δ of those tables. A round ends only once the responder's mean return
+            over a request is this far above the other players'.
+    """
+
+    recency: float | None = None
+    literal: bool = False
+    lead: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.literal, bool):
+            raise ValueError(f"literal must be True or False, got {self.literal!r}")
+        if self.recency is not None:
+            checks.real_number("recency", self.recency, 0, 8)
+        if self.lead is not None:
+            checks.real_number("lead", self.lead)
+            if not self.literal:
+                raise ValueError("lead applies only with literal=True")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings with every value filled in. The defaults are DQN's."""
+
+    algorithm: type = DQN
+    hidden: Sequence[int] = (64, 64)
+    learning_rate: float = 3e-3
+    batch_size: int = 256
+    updates: int = 32
+    round_episodes: float = 4
+    growth: float = 1.25
+    round_requests: int = 2
+    exploration: Sequence[float] = (0.6, 0.2)
+    memory: float = 2
+    target_interval: int = 8
+    entropy: float = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    recency: float = 1
+    literal: bool = False
+    lead: float | None = None
+
+
+# `python -m benchmarks.baseline_search` found these. Each changes the defaults of `Recipe`.
+_TUNED: dict[str, dict[str, Any]] = {
+    "dqn": {},
+    "ppo": {"updates": 8, "round_requests": 4, "entropy": 0.02, "options": {"gae_lambda": 0.5}},
+    "a2c": {"round_requests": 16, "entropy": 0.02, "options": {"gae_lambda": 0.5}},
+}
+_ON_CONTROL: dict[str, Any] = {"entropy": 0, "round_episodes": 16, "options": {"gae_lambda": 0.9}}
+_UNUSED = {
+    "dqn": ("entropy",),
+    "ppo": ("exploration", "memory", "target_interval"),
+    "a2c": ("exploration", "memory", "target_interval", "batch_size", "updates"),
+}
+
+LITERAL_DECAY_STEPS = 8000  # ε's distance from its last value falls by a factor of e in this many steps
+
+
+def _literal(horizon: int) -> dict[str, Any]:
+    """Tables 3 and 4. They leave open the requests (ten episodes, one update) and the replay (100,000 steps)."""
+    episodes = 10
+    return {
+        "hidden": (32, 32, 32),
+        "learning_rate": 1e-4,
+        "batch_size": 8000,
+        "exploration": (1.0, 0.01),
+        "target_interval": max(1, round(1000 / (episodes * horizon))),
+        "lead": 1.5 if horizon < 10 else 2.0,
+        "recency": 0,
+        "updates": 1,
+        "round_episodes": episodes,
+        "growth": 0,
+        "round_requests": 1,
+        "memory": 100_000 / (episodes * horizon),
+    }
+
+
+def family_of(algorithm: Any) -> str:
+    """Which of "dqn", "ppo" and "a2c" an algorithm is, or derives from."""
+    if isinstance(algorithm, str):
+        return checks.one_of("algorithm", algorithm, ALGORITHMS)
+    for name, base in ALGORITHMS.items():
+        if isinstance(algorithm, type) and issubclass(algorithm, base):
+            return name
+    raise ValueError(f"algorithm must be SB3's DQN, PPO or A2C, or a subclass of one; got {algorithm!r}")
+
+
+def recipe_of(settings: BaselineSettings, spec: Spec, default: str, **changes: Any) -> Recipe:
+    """The user's settings, over a learner's own `changes`, over the tuned values."""
+    given = {name: value for name, value in vars(settings).items() if value is not None}
+    algorithm = given.pop("algorithm", default)
+    family = family_of(algorithm)
+    for name in given.keys() & _UNUSED[family]:
+        raise ValueError(f"{name} does not apply to {family.upper()}")
+    layers = [_TUNED[family], changes]
+    if not isinstance(spec, GameSpec) and spec.mode == "control":
+        layers.append(_ON_CONTROL)
+    if given.get("literal"):
+        if family != "dqn" or not isinstance(spec, GameSpec) or spec.n_players < 2:
+            raise ValueError(
+                "literal=True is the paper's DQN self-play: it needs DQN and two or more players"
+            )
+        layers.append(_literal(spec.horizon))
+    recipe = Recipe(algorithm if isinstance(algorithm, type) else ALGORITHMS[family])
+    for layer in (*layers, given):
+        options = {**recipe.options, **layer.get("options", {})}
+        recipe = dataclasses.replace(recipe, **layer | {"options": options})
+    return recipe
