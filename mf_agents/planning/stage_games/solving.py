@@ -1,0 +1,87 @@
+"""The driver: it rescales the games, tries one method after another, and checks every answer."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_agents.planning.stage_games import kernels, methods
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.markov_games.evaluation import CONCEPTS, FREEDOM
+from mf_envs.markov_games.kernels import FOLLOW, stage_values
+
+# The largest gap that is accepted, as a share of the player's own range of payoffs.
+TOLERANCE = 2e-8
+MANY_PLAYER_NASH_TOLERANCE = 1e-5
+
+
+def solve_stage_games(payoffs: ArrayLike, concept: str = "nash") -> Floats:
+    """An equilibrium of each game: joint distributions (n, A1, …, AM) from payoffs (n, A1, …, AM, M).
+
+    No player gains more than 2e-8 of its own range of payoffs (1e-5 for Nash with three or more players).
+    A game's answer depends on its payoffs alone, not on the rest of the batch:
+
+    - Two strictly opposed players get the product of their minimax strategies, for every concept.
+    - "nash" and "ce" give the pure equilibrium with the largest rescaled total, if there is one.
+    - Otherwise "cce" and "ce" minimise the largest gain of a deviation, which leaves the most room for
+      errors in the payoffs.
+    """
+    checks.one_of("concept", concept, CONCEPTS)
+    games, counts = _flattened(payoffs)
+    opposed = kernels.rescale(games)
+    joint = np.empty(games.shape[:2])
+    _settle(games, counts, np.flatnonzero(opposed), methods.for_opposed(), "nash", joint)
+    others = (
+        methods.for_nash(counts) if concept == "nash" else methods.for_correlated(counts, concept == "ce")
+    )
+    _settle(games, counts, np.flatnonzero(~opposed), others, concept, joint)
+    return joint.reshape(len(games), *counts.tolist())
+
+
+def stage_gaps(payoffs: ArrayLike, joint: ArrayLike, concept: str = "nash") -> Floats:
+    """(n, M): what each player gains by its best deviation from joint distributions (n, A1, …, AM)."""
+    checks.one_of("concept", concept, CONCEPTS)
+    games, counts = _flattened(payoffs)
+    chances = checks.finite("joint", joint, (len(games), *counts.tolist())).reshape(games.shape[:2])
+    return _gaps(games, counts, checks.distributions("joint", chances), concept)
+
+
+def _flattened(payoffs: ArrayLike) -> tuple[Floats, Ints]:
+    games = checks.finite("payoffs", payoffs)
+    counts = games.shape[1:-1]
+    if not counts or games.shape[-1] != len(counts) or 0 in counts:
+        raise ValueError(f"payoffs must have shape (n, A1, …, AM, M) for M players, got {games.shape}")
+    return games.reshape(len(games), math.prod(counts), len(counts)), np.array(counts)
+
+
+def _gaps(games: Floats, counts: Ints, joint: Floats, concept: str) -> Floats:
+    rows = np.arange(len(games))
+    return stage_values(joint, games, rows, counts, FREEDOM[concept]) - stage_values(
+        joint, games, rows, counts, FOLLOW
+    )
+
+
+def _settle(
+    games: Floats,
+    counts: Ints,
+    pending: Ints,
+    attempts: Iterable[methods.Method],
+    concept: str,
+    joint: Floats,
+) -> None:
+    """Fill the pending rows of `joint`, each by the first method whose answer passes the check."""
+    if not len(pending):
+        return
+    tolerance = MANY_PLAYER_NASH_TOLERANCE if concept == "nash" and len(counts) > 2 else TOLERANCE
+    for method in attempts:
+        batch = games if len(pending) == len(games) else games[pending]
+        joint[pending] = proposal = method(batch, counts)
+        pending = pending[kernels.rejected(proposal, _gaps(batch, counts, proposal, concept), tolerance)]
+        if not len(pending):
+            return
+    raise RuntimeError(
+        f"no method found a {concept} equilibrium of stage game {pending[0]} to within {tolerance:g} of "
+        'its range of payoffs. The concept "cce" is the easiest to solve.'
+    )

@@ -1,0 +1,66 @@
+"""From observations back to latent states, for the policies that are allowed to know them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.markov_games.kernels import Observations
+from mf_envs.storage import Storable
+
+EXAMPLES_PER_STATE = 256
+
+
+class Decoder(Protocol):
+    def decode(self, h: int, observations: ArrayLike) -> Ints:
+        """The latent states (n,) behind (n, D) observations."""
+
+
+@dataclass(frozen=True, eq=False)
+class NearestDecoder(Storable):
+    """Takes the nearest example's state. Step h has `metrics[h]` (D, d) and `examples[h]` (Z, k, d)."""
+
+    metrics: tuple[Floats, ...]
+    examples: tuple[Floats, ...]
+
+    def decode(self, h: int, observations: ArrayLike) -> Ints:
+        return _nearest(np.asarray(observations) @ self.metrics[h], self.examples[h])
+
+
+def fit_decoder(
+    emit: Callable[[int, Ints, np.random.Generator], Observations], horizon: int, n_latent: int
+) -> NearestDecoder:
+    """For an emission that can only be sampled: at each step, the best of three on fresh samples."""
+    rng = np.random.default_rng(0)
+    latents = np.repeat(np.arange(n_latent), EXAMPLES_PER_STATE)
+    fitted = []
+    for h in range(horizon):
+        samples, fresh = (emit(h, latents, rng).astype(np.float64) for _ in range(2))
+        checks.refuse_oversize("a decoder for this emission", horizon, samples.shape[1], sum(samples.shape))
+        examples = samples.reshape(n_latent, EXAMPLES_PER_STATE, -1)
+        centres = examples.mean(axis=1, keepdims=True)
+        spread = (examples - centres).reshape(samples.shape)
+        variances, axes = np.linalg.eigh(spread.T @ spread / len(spread))
+        whitening = axes / np.sqrt(np.maximum(variances, 0) + 1e-6 * (samples.var(axis=0).max() or 1))
+        candidates = [
+            (whitening, centres @ whitening),
+            (whitening, examples @ whitening),
+            (np.eye(len(whitening)), examples),
+        ]
+        errors = [(_nearest(fresh @ metric, points) != latents).sum() for metric, points in candidates]
+        fitted.append(candidates[int(np.argmin(errors))])
+    return NearestDecoder(*zip(*fitted, strict=True))
+
+
+def _nearest(points: Floats, examples: Floats) -> Ints:
+    flat = examples.reshape(-1, examples.shape[-1])
+    half_norms = (flat**2).sum(axis=1) / 2
+    batches = np.array_split(points, 1 + len(points) * len(flat) // 2**20)
+    return (
+        np.concatenate([(batch @ flat.T - half_norms).argmax(axis=1) for batch in batches])
+        // examples.shape[1]
+    )

@@ -1,0 +1,205 @@
+"""How a latent state becomes a rich observation."""
+
+import functools
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.markov_games import kernels
+from mf_envs.markov_games.decoders import Decoder, fit_decoder
+from mf_envs.markov_games.kernels import Observations
+from mf_envs.storage import Storable
+
+EmissionFunction = Callable[[int, Ints, np.random.Generator], ArrayLike]
+
+DEFAULT_NOISE = 0.1
+MAX_FEATURES = 2**12
+# Relative to the distance of a state's centre from the origin.
+DISTRACTOR_LOUDNESS = 2
+
+
+class Emission(Protocol):
+    @property
+    def n_features(self) -> int: ...
+
+    @property
+    def bound(self) -> float:
+        """No coordinate of an observation is larger in size."""
+
+    def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+        """(n, D) observations at a step from 0 to H. The arguments are trusted."""
+
+    def decoder(self) -> Decoder: ...
+
+
+def make_emission(
+    emission: str | EmissionFunction, horizon: int, n_latent: int, noise: float, distractors: int
+) -> Emission:
+    if not callable(emission):
+        nonlinear = checks.one_of("emission", emission, ["linear", "nonlinear"]) == "nonlinear"
+        return HadamardEmission(horizon, n_latent, noise, distractors, nonlinear)
+    if noise != DEFAULT_NOISE or distractors:
+        raise ValueError("noise= and distractors= shape the built-in emissions; add them inside your own")
+    return OwnEmission(emission, horizon, n_latent)
+
+
+@functools.cache
+def _normal_levels() -> Observations:
+    """The normal distribution as 2^16 equally likely values, all within 4.33 standard deviations.
+
+    Looking these up is several times faster than a ziggurat. It also bounds the observations, and for
+    noise up to 0.115 no two states can emit the same one, as a block game requires (Def. 2.5).
+    """
+    levels = np.array(list(map(statistics.NormalDist().inv_cdf, (np.arange(2**16) + 0.5) / 2**16)))
+    return (levels / levels.std()).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class HadamardEmission(Storable):
+    """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Appendix F.1).
+
+    The nonlinear form gives the state's code a random sign, so that all states have the same mean and no
+    linear decoder can tell them apart, and bends the mixed coordinates by arcsinh. Each distractor is a
+    further coordinate that takes one of two distant values by a fresh coin.
+    """
+
+    horizon: int
+    n_latent: int
+    noise: float = DEFAULT_NOISE
+    distractors: int = 0
+    nonlinear: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "noise", checks.real_number("noise", self.noise, 0, 1e6))
+        object.__setattr__(self, "distractors", checks.whole_number("distractors", self.distractors, 0))
+        remedy = "Use a shorter horizon, fewer latent states or fewer distractors."
+        checks.refuse_oversize("an observation", self.n_features, remedy=remedy, limit=MAX_FEATURES)
+
+    @functools.cached_property
+    def _code_width(self) -> int:
+        return self.n_latent + self.horizon + 1
+
+    @property
+    def _mixed_width(self) -> int:
+        return 1 << (self._code_width - 1).bit_length()
+
+    @property
+    def n_features(self) -> int:
+        return self._mixed_width + self.distractors
+
+    @property
+    def bound(self) -> float:
+        largest_noise = self.noise * float(_normal_levels()[-1])
+        mixed = 2 + largest_noise * self._code_width
+        distractor = (DISTRACTOR_LOUDNESS + largest_noise) * math.sqrt(self._mixed_width)
+        return math.ceil(1.001 * max(mixed, distractor if self.distractors else 0))
+
+    @functools.cached_property
+    def _mixing(self) -> Observations:
+        shared_bits = np.bitwise_count(np.arange(self._code_width)[:, None] & np.arange(self._mixed_width))
+        return 1 - 2 * (shared_bits & 1).astype(np.float32)
+
+    @functools.cached_property
+    def _noise_levels(self) -> Observations:
+        return np.float32(self.noise) * _normal_levels()
+
+    def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+        n, width = len(latents), self._code_width
+        codes = kernels.noisy_codes(
+            _levels(n * width, rng), self._noise_levels, latents, self.n_latent + h, width
+        )
+        if self.nonlinear:
+            codes[:, : self.n_latent] *= _signs(n, rng)[:, None]
+        observations = codes @ self._mixing
+        if self.nonlinear:
+            np.arcsinh(observations, out=observations)
+        if not self.distractors:
+            return observations
+        size = n * self.distractors
+        extra = DISTRACTOR_LOUDNESS * _signs(size, rng) + self._noise_levels.take(_levels(size, rng))
+        extra *= math.sqrt(self._mixed_width)
+        return np.concatenate([observations, extra.reshape(n, self.distractors)], axis=1)
+
+    def state_codes(self, observations: ArrayLike) -> Observations:
+        """(n, Z): the state's noisy one-hot code, with the mixing undone."""
+        mixed = np.asarray(observations, dtype=np.float32)[:, : self._mixed_width]
+        unmixing = self._mixing[: self.n_latent].T / self._mixed_width
+        return np.abs(np.sinh(mixed) @ unmixing) if self.nonlinear else mixed @ unmixing
+
+    def log_density(self, h: int, observations: ArrayLike) -> Floats:
+        """(n, Z) normal log densities of the noisy code and the distractors, under each latent state.
+
+        The mixing pads the code, so these compare across emissions with the same code length alone.
+        """
+        if self.nonlinear or not self.noise:
+            raise ValueError("only a linear emission with some noise has a log density")
+        seen, root = np.asarray(observations, dtype=np.float64), math.sqrt(self._mixed_width)
+        codes = seen[:, : self._mixed_width] @ self._mixing.T / self._mixed_width
+        codes[:, self.n_latent + h] -= 1
+        extra = seen[:, self._mixed_width :] / root
+        variance, width = self.noise**2, self._code_width + self.distractors
+        sides = [-((extra - side * DISTRACTOR_LOUDNESS) ** 2) / (2 * variance) for side in (-1, 1)]
+        shared = (np.logaddexp(*sides) - math.log(2)).sum(axis=1) - ((codes**2).sum(axis=1) + 1) / (
+            2 * variance
+        )
+        constant = width * math.log(root * math.sqrt(2 * math.pi * variance))
+        return shared[:, None] + codes[:, : self.n_latent] / variance - constant
+
+    def decode(self, h: int, observations: ArrayLike) -> Ints:
+        return self.state_codes(observations).argmax(axis=1)
+
+    def decoder(self) -> Decoder:
+        return self
+
+
+def _levels(n: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**64, size=(n + 3) // 4, dtype=np.uint64).view(np.uint16)[:n]
+
+
+def _signs(n: int, rng: np.random.Generator) -> Observations:
+    return 1 - 2 * (_levels(n, rng) & 1).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnEmission:
+    """A user's function (h, latent states (n,), rng) -> (n, …), checked on every call and flattened."""
+
+    function: EmissionFunction
+    horizon: int
+    n_latent: int
+    # Finite, because the checkers warn about infinite bounds.
+    bound = float(np.finfo(np.float32).max)
+
+    @functools.cached_property
+    def n_features(self) -> int:
+        return self._emit(0, np.arange(self.n_latent), np.random.default_rng(0)).shape[1]
+
+    def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+        if not len(latents):
+            return np.empty((0, self.n_features), dtype=np.float32)
+        observations = self._emit(h, latents, rng)
+        if observations.shape[1] != self.n_features:
+            raise ValueError(
+                f"the emission gave {observations.shape[1]} coordinates at step {h}, "
+                f"but {self.n_features} at step 0"
+            )
+        return observations
+
+    def decoder(self) -> Decoder:
+        return fit_decoder(self, self.horizon, self.n_latent)
+
+    def _emit(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+        name = f"the emission at step {h}"
+        observations = checks.finite(name, self.function(h, latents.copy(), rng))
+        if observations.ndim < 2 or len(observations) != len(latents) or not observations.size:
+            raise ValueError(f"{name} must have shape ({len(latents)}, D), got {observations.shape}")
+        if np.abs(observations).max() > self.bound:
+            raise ValueError(f"{name} is too large for float32")
+        return observations.reshape(len(latents), -1).astype(np.float32)

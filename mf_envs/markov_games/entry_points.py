@@ -1,0 +1,43 @@
+"""The functions that `gym.make`, `gym.make_vec` and `pettingzoo.make` call for every Markov-game id."""
+
+import pkgutil
+from typing import Any
+
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.markov_games.parallel import GameParallelEnv
+from mf_envs.markov_games.seats import SeatEnv, SeatVectorEnv
+from mf_envs.multi_agent import TurnByTurnEnv
+
+
+def user_game(model: MarkovGame | None = None) -> MarkovGame:
+    """Any Markov game of your own, passed as model=."""
+    if not isinstance(model, MarkovGame):
+        raise ValueError(
+            f"mf/MarkovGame-v0 needs model=, a BlockGame, LowRankGame or FactoredGame; got {model!r}"
+        )
+    return model
+
+
+def make_env(
+    builder: str, player: int = 0, opponents: Any = None, render_mode: str | None = None, **settings: Any
+) -> SeatEnv:
+    return SeatEnv(pkgutil.resolve_name(builder)(**settings), player, opponents, render_mode)
+
+
+def make_vector_env(
+    builder: str,
+    num_envs: int,
+    player: int = 0,
+    opponents: Any = None,
+    render_mode: str | None = None,
+    **settings: Any,
+) -> SeatVectorEnv:
+    return SeatVectorEnv(pkgutil.resolve_name(builder)(**settings), num_envs, player, opponents, render_mode)
+
+
+def make_parallel_env(builder: str, render_mode: str | None = None, **settings: Any) -> GameParallelEnv:
+    return GameParallelEnv(pkgutil.resolve_name(builder)(**settings), render_mode)
+
+
+def make_aec_env(builder: str, **settings: Any) -> TurnByTurnEnv:
+    return TurnByTurnEnv(make_parallel_env(builder, **settings))

@@ -1,0 +1,115 @@
+"""Compiled loops for Markov games. A joint action is one index, in C order over the players."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.kernels import compiled
+
+Observations = NDArray[np.float32]
+
+# What `stage_values` lets a player do: follow the joint policy, commit to one action whatever it
+# would have been told (Nash and CCE), or swap each recommended action for another (CE).
+FOLLOW, COMMIT, SWAP = range(3)
+
+
+@compiled
+def draw_rows(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
+    """One index from each of the chosen rows of cumulative probabilities."""
+    last = cumulative.shape[1] - 1
+    drawn = np.empty(len(rows), dtype=np.int64)
+    for i in range(len(rows)):
+        row = rows[i]
+        threshold = uniforms[i] * cumulative[row, last]
+        # A binary search whose length does not depend on the data, so no branch is mispredicted.
+        low, span = 0, last + 1
+        while span > 1:
+            half = span >> 1
+            low += half * (cumulative[row, low + half - 1] <= threshold)
+            span -= half
+        drawn[i] = low
+    return drawn
+
+
+@compiled
+def digits(numbers: Ints, bases: Ints) -> Ints:
+    """(n, M): `np.unravel_index`, with each number's digits side by side."""
+    parts = np.empty((len(numbers), len(bases)), dtype=np.int64)
+    for i in range(len(numbers)):
+        rest = np.uint64(numbers[i])
+        for k in range(len(bases) - 1, -1, -1):
+            base = np.uint64(bases[k])
+            parts[i, k] = rest % base
+            rest //= base
+    return parts
+
+
+@compiled
+def noisy_codes(
+    levels: NDArray[np.uint16], noise: Observations, latents: Ints, step_column: int, width: int
+) -> Observations:
+    """(n, width) one-hot codes of the latent state and of the step, plus `noise[level]` on every entry."""
+    flat = np.empty(len(latents) * width, dtype=np.float32)
+    for k in range(len(flat)):
+        flat[k] = noise[levels[k]]
+    for i in range(len(latents)):
+        flat[np.uint64(i * width + latents[i])] += np.float32(1)
+        flat[np.uint64(i * width + step_column)] += np.float32(1)
+    return flat.reshape(len(latents), width)
+
+
+@compiled
+def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freedom: int) -> Floats:
+    """(n, M): the most that each player earns alone with that freedom, while the others follow.
+
+    `joint` (n, J) holds distributions over joint actions; number i is played in `payoffs[rows[i]]` (J, M).
+    """
+    n, n_joint = joint.shape
+    values = np.zeros((n, len(counts)))
+    stride = n_joint
+    for player in range(len(counts)):
+        count = counts[player]
+        stride //= count
+        earned = np.zeros(count)
+        for i in range(n):
+            row = rows[i]
+            if freedom == FOLLOW:
+                for a in range(n_joint):
+                    values[i, player] += joint[i, a] * payoffs[row, a, player]
+                continue
+            for told in range(count):
+                for before in range(n_joint // (count * stride)):
+                    for first in range(before * count * stride, (before * count + 1) * stride):
+                        chance = joint[i, first + told * stride]
+                        if chance > 0:
+                            for played in range(count):
+                                earned[played] += chance * payoffs[row, first + played * stride, player]
+                if freedom == SWAP or told == count - 1:
+                    best = earned[0]
+                    for played in range(count):
+                        best = max(best, earned[played])
+                        earned[played] = 0
+                    values[i, player] += best
+    return values
+
+
+@compiled
+def correlation(joint: Floats, counts: Ints) -> float:
+    """The largest ℓ1 distance between a row of (n, J) and the product of its marginals."""
+    n_joint = joint.shape[1]
+    actions = digits(np.arange(n_joint), counts)
+    marginals = np.zeros((len(counts), counts.max()))
+    largest = 0.0
+    for i in range(len(joint)):
+        marginals[:] = 0
+        for a in range(n_joint):
+            for player in range(len(counts)):
+                marginals[player, actions[a, player]] += joint[i, a]
+        distance = 0.0
+        for a in range(n_joint):
+            product = 1.0
+            for player in range(len(counts)):
+                product *= marginals[player, actions[a, player]]
+            distance += abs(product - joint[i, a])
+        largest = max(largest, distance)
+    return largest

@@ -1,0 +1,49 @@
+"""A Markov game as a PettingZoo parallel env."""
+
+import operator
+from typing import Any
+
+from mf_envs.lockstep import NOT_STARTED
+from mf_envs.markov_games import rendering
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.markov_games.kernels import Observations
+from mf_envs.markov_games.stock import Stock
+from mf_envs.multi_agent import LockstepParallelEnv
+
+
+class GameParallelEnv(LockstepParallelEnv):
+    """The agents player_0, player_1 and so on each get their own copy of the shared observation."""
+
+    metadata = {"name": "markov_game_v0"} | rendering.METADATA
+
+    def __init__(self, game: MarkovGame, render_mode: str | None = None) -> None:
+        self.state_space = game.observation_space
+        super().__init__("player", game.horizon, self.state_space, game.action_counts)
+        self.model, self.render_mode = game, rendering.checked_mode(render_mode)
+
+    def state(self) -> Observations:
+        """The shared observation, which is the game's whole state."""
+        if self._h == NOT_STARTED:
+            self.require_running()
+        return self._observation.copy()
+
+    def render(self) -> Any:
+        if self.render_mode is None or self._h == NOT_STARTED:
+            return None
+        return rendering.observation_image(self._observation)
+
+    def _seeded(self) -> None:
+        self._stock = Stock(self.model, self.np_random)
+
+    def _start(self, options: dict[str, Any]) -> list[Observations]:
+        return self._arrive(0, self._stock.start())
+
+    def _advance(self, h: int, actions: list[int]) -> tuple[list[Observations], list[float]]:
+        joint = sum(map(operator.mul, actions, self.model.action_strides))
+        latent, rewards = self._stock.move(h, self._state, joint)
+        return self._arrive(h + 1, latent), rewards
+
+    def _arrive(self, h: int, latent: int) -> list[Observations]:
+        observation, self._state, _ = self._stock.scene(h, latent)
+        self._observation = observation
+        return [observation.copy() for _ in self.possible_agents]

@@ -1,0 +1,25 @@
+"""Pictures of an observation. They show what the players see, never the latent state."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs import checks
+from mf_envs.markov_games.kernels import Observations
+
+METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}
+CELL_PIXELS = 16
+
+
+def checked_mode(render_mode: str | None) -> str | None:
+    return (
+        None if render_mode is None else checks.one_of("render_mode", render_mode, METADATA["render_modes"])
+    )
+
+
+def observation_image(observation: Observations) -> NDArray[np.uint8]:
+    """A strip with a square for each coordinate: red where it is positive, blue where negative."""
+    signed = observation / (np.abs(observation).max() or 1)
+    colours = 255 * (1 - np.stack([np.maximum(-signed, 0), np.abs(signed), np.maximum(signed, 0)], axis=1))
+    return np.tile(colours.astype(np.uint8).repeat(CELL_PIXELS, axis=0), (CELL_PIXELS, 1, 1))

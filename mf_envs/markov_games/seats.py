@@ -1,0 +1,123 @@
+"""A Markov game from one player's seat, as a Gymnasium env and as a natively batched one."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
+from mf_envs.markov_games import rendering
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.markov_games.kernels import Observations
+from mf_envs.markov_games.opponents import Opponents
+from mf_envs.markov_games.stock import Stock
+
+
+class Seat:
+    """What the single and the batched env share."""
+
+    def _take_seat(
+        self, game: MarkovGame, player: int, opponents: Any, render_mode: str | None
+    ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        self.model, self.player = game, checks.index("player", player, game.n_players)
+        self.render_mode = rendering.checked_mode(render_mode)
+        self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]
+        self._opponents = Opponents(game, self.player, opponents)
+        return game.observation_space, gymnasium.spaces.Discrete(self._n_actions)
+
+    def set_opponents(self, policy: Any) -> None:
+        """Set what the other players do, from the next step on.
+
+        `policy` is None for uniform play, a policy for the others alone, or one for all players, whose
+        draw for this seat is dropped. A sequence of one-agent policies stands for their product.
+        """
+        self._opponents = Opponents(self.model, self.player, policy)
+
+
+class SeatEnv(Seat, gymnasium.Env[Any, Any]):
+    metadata = rendering.METADATA
+
+    def __init__(
+        self, game: MarkovGame, player: int = 0, opponents: Any = None, render_mode: str | None = None
+    ) -> None:
+        self.observation_space, self.action_space = self._take_seat(game, player, opponents, render_mode)
+        self._h = NOT_STARTED
+        self._stock: Stock | None = None
+
+    def set_opponents(self, policy: Any) -> None:
+        super().set_opponents(policy)
+        if self._stock is not None:
+            self._stock = Stock(self.model, self.np_random, self._opponents)
+        if 0 <= self._h < self.model.horizon:
+            self._others = self._opponents.act(self._h, self._observation[None], self.np_random).item()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        if seed is not None:
+            super().reset(seed=seed)
+        if options and "opponents" in options:
+            self.set_opponents(options["opponents"])
+        stock = self._stock
+        if stock is None or stock.rng is not self._np_random:
+            stock = self._stock = Stock(self.model, self.np_random, self._opponents)
+        self._observation, self._state, self._others = stock.scene(0, stock.start())
+        self._h = 0
+        return self._observation.copy(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        h, horizon, stock = self._h, self.model.horizon, self._stock
+        if stock is None or not 0 <= h < horizon:
+            refuse_step(h)
+        joint = self._others + self._stride * checks.index("action", action, self._n_actions)
+        latent, rewards = stock.move(h, self._state, joint)
+        self._observation, self._state, self._others = stock.scene(h + 1, latent)
+        self._h = h + 1
+        return self._observation.copy(), rewards[self.player], h + 1 == horizon, False, {}
+
+    def render(self) -> Any:
+        if self.render_mode is None or self._h == NOT_STARTED:
+            return None
+        return rendering.observation_image(self._observation)
+
+
+class SeatVectorEnv(Seat, LockstepVectorEnv):
+    """Many independent episodes against the same opponents."""
+
+    metadata = LockstepVectorEnv.metadata | rendering.METADATA
+
+    def __init__(
+        self,
+        game: MarkovGame,
+        num_envs: int,
+        player: int = 0,
+        opponents: Any = None,
+        render_mode: str | None = None,
+    ) -> None:
+        checks.refuse_oversize(
+            "a batch of observations", checks.whole_number("num_envs", num_envs), game.n_features
+        )
+        super().__init__(num_envs, game.horizon, *self._take_seat(game, player, opponents, render_mode))
+
+    def render(self) -> Any:
+        if self.render_mode is None or self._h == NOT_STARTED:
+            return None
+        return tuple(map(rendering.observation_image, self._observations))
+
+    def _start(self, options: dict[str, Any]) -> Observations:
+        if "opponents" in options:
+            self.set_opponents(options["opponents"])
+        return self._arrive(0, self.model.start(self.num_envs, self.np_random))
+
+    def _advance(self, h: int, actions: np.ndarray) -> tuple[Observations, Floats]:
+        game, rng = self.model, self.np_random
+        joint = self._stride * checks.indices("action", actions, self._n_actions)
+        joint += self._opponents.act(h, self._observations, rng)
+        states = game.acting_states(h, self._latents, self._observations, rng)
+        latents, rewards = game.step(h, states, joint, rng)
+        return self._arrive(h + 1, latents), rewards[:, self.player].copy()
+
+    def _arrive(self, h: int, latents: Ints) -> Observations:
+        self._latents, self._observations = latents, self.model.observe(h, latents, self.np_random)
+        # The opponents act on ours, whatever the caller does to its own.
+        return self._observations.copy()

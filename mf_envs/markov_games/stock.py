@@ -1,0 +1,74 @@
+"""One episode at a time, at the speed of batches.
+
+A NumPy call costs more than a whole step should. So a single env draws batches ahead, with the methods
+that the batched envs use, and keeps a pile for each situation that it meets. The draws in a pile are
+independent and each is used once, so episodes have exactly the game's distribution.
+"""
+
+import numpy as np
+
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.markov_games.kernels import Observations
+from mf_envs.markov_games.opponents import Opponents
+
+# An observation, the state that acts, and the opponents' part of the joint action.
+Scene = tuple[Observations, int, int]
+# The next latent state and each player's reward.
+Move = tuple[int, list[float]]
+
+FIRST_PILE, LARGEST_PILE = 4, 512
+# In numbers of four bytes. A Python object counts as 32 of them.
+MAX_HELD, OBJECT_SIZE = 2**23, 32
+
+
+class Stock:
+    """Draws made ahead. Piles double as they are used, so a rare situation costs little."""
+
+    def __init__(
+        self, game: MarkovGame, rng: np.random.Generator, opponents: Opponents | None = None
+    ) -> None:
+        self.game, self.rng, self._opponents = game, rng, opponents
+        self._starts: list[int] = []
+        self._scenes: dict[tuple[int, ...], list[Scene]] = {}
+        self._moves: dict[tuple[int, ...], list[Move]] = {}
+        self._sizes: dict[tuple[int, ...], int] = {}
+        self._held = 0
+
+    def start(self) -> int:
+        if not self._starts:
+            self._starts = self.game.start(self._next_size((), 1), self.rng).tolist()
+        return self._starts.pop()
+
+    def scene(self, h: int, latent: int) -> Scene:
+        return (self._scenes.get((h, latent)) or self._draw_scenes(h, latent)).pop()
+
+    def move(self, h: int, state: int, joint: int) -> Move:
+        return (self._moves.get((h, state, joint)) or self._draw_moves(h, state, joint)).pop()
+
+    def _draw_scenes(self, h: int, latent: int) -> list[Scene]:
+        game, n = self.game, self._next_size((h, latent), self.game.n_features)
+        states = np.full(n, latent)
+        observations, others = game.observe(h, states, self.rng), [0] * n
+        if h < game.horizon:
+            states = game.acting_states(h, states, observations, self.rng)
+            if self._opponents is not None:
+                others = self._opponents.act(h, observations, self.rng).tolist()
+        self._scenes[h, latent] = list(zip(observations, states.tolist(), others, strict=True))
+        return self._scenes[h, latent]
+
+    def _draw_moves(self, h: int, state: int, joint: int) -> list[Move]:
+        n = self._next_size((h, state, joint), 8 * self.game.n_players)
+        successors, rewards = self.game.step(h, np.full(n, state), np.full(n, joint), self.rng)
+        self._moves[h, state, joint] = list(zip(successors.tolist(), rewards.tolist(), strict=True))
+        return self._moves[h, state, joint]
+
+    def _next_size(self, situation: tuple[int, ...], width: int) -> int:
+        before = self._sizes.get(situation, 0)
+        # Once half of the room is taken piles stop growing, and when all of it is they start afresh.
+        if before and (before == LARGEST_PILE or 2 * self._held > MAX_HELD):
+            return before
+        if self._held > MAX_HELD:
+            self._scenes, self._moves, self._sizes, self._held = {}, {}, {}, 0
+        size = self._sizes[situation] = max(FIRST_PILE, 2 * before)
+        self._held += (size - before) * (width + OBJECT_SIZE)
+        return size

@@ -1,0 +1,82 @@
+"""Latent dynamics stored as whole tables, which block and low-rank games have in common."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.fingerprints import fingerprint
+from mf_envs.markov_games import kernels
+from mf_envs.markov_games.emissions import EmissionFunction, make_emission
+from mf_envs.markov_games.game import MAX_PLAYERS, MarkovGame
+
+# Rewards are the largest table, and a game holds a few of about that size.
+MAX_TABLE_ENTRIES = 2**26
+
+
+def refuse_large_tables(horizon: int, n_latent: int, action_counts: tuple[int, ...]) -> None:
+    if len(action_counts) > MAX_PLAYERS:
+        raise ValueError(f"a game may have {MAX_PLAYERS} players at most, got {len(action_counts)}")
+    sizes = (horizon, n_latent, *action_counts, n_latent, len(action_counts))
+    remedy = "Use fewer joint actions or latent states, or a FactoredGame."
+    checks.refuse_oversize("this game's reward table", *sizes, remedy=remedy, limit=MAX_TABLE_ENTRIES)
+
+
+class TabularGame(MarkovGame):
+    """See `BlockGame` for the arguments. `mean_rewards` (H, Z, A1, …, AM, M) averages over the next state."""
+
+    def __init__(
+        self,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        initial: ArrayLike,
+        noise: float,
+        emission: str | EmissionFunction,
+        distractors: int,
+        reward_noise: str | None,
+        reward_range: tuple[float, float] | None,
+    ) -> None:
+        if not isinstance(transitions, np.ndarray):
+            transitions = checks.floats("transitions", transitions)
+        shape = transitions.shape
+        if len(shape) < 4 or shape[1] != shape[-1] or 0 in shape:
+            raise ValueError(f"transitions must have shape (H, Z, A1, …, AM, Z), got {shape}")
+        horizon, n_latent, counts = shape[0], shape[1], shape[2:-1]
+        refuse_large_tables(horizon, n_latent, counts)
+        self.transitions = checks.read_only(checks.distributions("transitions", transitions))
+        self.rewards = checks.read_only(checks.finite("rewards", rewards, (*shape, len(counts))))
+        self.initial = checks.read_only(checks.distributions("initial", initial, (n_latent,)))
+        self.mean_rewards = checks.read_only((self.transitions[..., None, :] @ self.rewards)[..., 0, :])
+        super().__init__(
+            horizon,
+            counts,
+            n_latent,
+            make_emission(emission, horizon, n_latent, noise, distractors),
+            len(counts) == 2 and np.array_equal(self.rewards[..., 0], -self.rewards[..., 1]),
+            (float(self.rewards.min()), float(self.rewards.max())),
+            reward_noise,
+            reward_range,
+        )
+        self._cumulative = self.transitions.reshape(horizon, -1, n_latent).cumsum(axis=-1)
+        self._cumulative_start = self.initial.cumsum()[None]
+
+    def start(self, n: int, rng: np.random.Generator) -> Ints:
+        return kernels.draw_rows(self._cumulative_start, np.zeros(n, dtype=np.int64), rng.random(n))
+
+    def start_distribution(self) -> Floats:
+        return self.initial
+
+    def q_values(self, h: int, values: Floats) -> Floats:
+        ahead = self.transitions[h].reshape(-1, self.n_states) @ values
+        return (self.mean_rewards[h].reshape(ahead.shape) + ahead).reshape(self.n_states, self.n_joint, -1)
+
+    def fingerprint(self) -> str:
+        tables = (self.transitions, self.rewards, self.initial)
+        return fingerprint(type(self), tables, self.emission, self.reward_noise)
+
+    def _move(self, h: int, states: Ints, joint: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        rows = states * self.n_joint + joint
+        successors = kernels.draw_rows(self._cumulative[h], rows, rng.random(len(rows)))
+        rows *= self.n_states
+        rows += successors
+        return successors, self.rewards[h].reshape(-1, self.n_players).take(rows, axis=0)

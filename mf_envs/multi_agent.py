@@ -1,0 +1,136 @@
+"""What every PettingZoo env shares: all agents act at every step, and end their episode together."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import seeding
+from pettingzoo import ParallelEnv
+from pettingzoo.utils.conversions import parallel_to_aec_wrapper
+
+from mf_envs import checks
+from mf_envs.lockstep import NOT_STARTED, refuse_step
+
+
+class LockstepParallelEnv(ParallelEnv, ABC):
+    """Names, spaces, seeding and the checks on order and actions. A subclass supplies the dynamics.
+
+    `np_random` exists from the first `reset` on, so that pickled clones of a new env differ.
+    """
+
+    np_random: np.random.Generator
+    render_mode: str | None = None
+
+    def __init__(
+        self, name: str, horizon: int, observation_space: gymnasium.Space[Any], action_counts: Sequence[int]
+    ) -> None:
+        """Agents are called `name`_0, `name`_1 and so on, one for each entry of `action_counts`."""
+        self.horizon = horizon
+        self.possible_agents = [f"{name}_{i}" for i in range(len(action_counts))]
+        self.agents: list[str] = []
+        self.observation_spaces = dict.fromkeys(self.possible_agents, observation_space)
+        self._action_counts = dict(zip(self.possible_agents, action_counts, strict=True))
+        self._action_spaces: dict[str, gymnasium.Space[Any]] = {}
+        self._nobody = dict.fromkeys(self.possible_agents, False)
+        self._h = NOT_STARTED
+
+    @abstractmethod
+    def _start(self, options: dict[str, Any]) -> Iterable[Any]:
+        """Begin an episode and return each agent's observation."""
+
+    @abstractmethod
+    def _advance(self, h: int, actions: list[int]) -> tuple[Iterable[Any], Iterable[float]]:
+        """Play step h with actions that are in range, and return each agent's observation and reward."""
+
+    def _seeded(self) -> None:
+        """Called whenever `np_random` has been replaced."""
+
+    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        # Each agent has a space of its own, so that seeding one leaves the others' samples alone.
+        if agent not in self._action_spaces:
+            self._action_spaces[agent] = gymnasium.spaces.Discrete(self._action_counts[agent])
+        return self._action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        if seed is not None or not hasattr(self, "np_random"):
+            self.np_random = seeding.np_random(seed)[0]
+            self._seeded()
+        agents = self.possible_agents
+        observations = dict(zip(agents, self._start(options or {})))  # noqa: B905
+        self.agents, self._h = agents[:], 0
+        return observations, {agent: {} for agent in agents}
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        h, agents = self._h, self.possible_agents
+        if not 0 <= h < self.horizon:
+            refuse_step(h)
+        chosen, infos = [], {}
+        try:
+            for agent, count in self._action_counts.items():
+                action = actions[agent]
+                if type(action) is not int or not 0 <= action < count:
+                    action = self.checked_action(agent, action)
+                chosen.append(action)
+                infos[agent] = {}
+        except (KeyError, TypeError, IndexError):
+            self._refuse_actions(actions)
+            raise
+        if len(actions) != len(agents):
+            self._refuse_actions(actions)
+        observations, rewards = self._advance(h, chosen)
+        self._h = h + 1
+        if h + 1 == self.horizon:
+            self.agents, terminations = [], dict.fromkeys(agents, True)
+        else:
+            terminations = self._nobody.copy()
+        # zip(strict=True) would add a tenth to the cost of a step.
+        observed, earned = dict(zip(agents, observations)), dict(zip(agents, rewards))  # noqa: B905
+        return observed, earned, terminations, self._nobody.copy(), infos
+
+    def checked_action(self, agent: str, action: Any) -> int:
+        count = self._action_counts[agent]
+        if type(action) is np.int64 and 0 <= (number := int(action)) < count:
+            return number
+        return checks.index(f"{agent}'s action", action, count)
+
+    def require_running(self) -> None:
+        if not 0 <= self._h < self.horizon:
+            refuse_step(self._h)
+
+    def _refuse_actions(self, actions: Any) -> None:
+        if not isinstance(actions, Mapping):
+            raise TypeError(f"actions must be a dict from agents to actions, got a {type(actions).__name__}")
+        for agent in self.possible_agents:
+            if agent not in actions:
+                raise ValueError(f"actions has no entry for {agent}: every agent acts at every step")
+        for agent in actions:
+            checks.one_of("agent", agent, self.possible_agents)
+
+
+class TurnByTurnEnv(parallel_to_aec_wrapper):
+    """The AEC form of a `LockstepParallelEnv`. Nobody sees an action before the whole step is played.
+
+    PettingZoo's own conversion finds a bad action only after the last agent's turn, and merely logs a
+    step after the end. This one raises at once, and the turn can be taken again.
+    """
+
+    env: LockstepParallelEnv
+
+    def __init__(self, parallel_env: LockstepParallelEnv) -> None:
+        super().__init__(parallel_env)
+        self.agents: list[str] = []
+
+    def step(self, action: Any) -> None:
+        if not self.agents:
+            self.env.require_running()
+        agent = self.agent_selection
+        if not self.terminations[agent]:
+            action = self.env.checked_action(agent, action)
+        elif action is not None:
+            raise ValueError(f"the episode has ended, so {agent}'s action must be None; got {action!r}")
+        super().step(action)
