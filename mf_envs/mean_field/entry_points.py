@@ -1,11 +1,13 @@
-"""The functions that `gym.make` and `gym.make_vec` call for every mean-field id."""
+"""The functions that `gym.make`, `gym.make_vec` and `pettingzoo.make` call for every mean-field id."""
 
 from typing import Any
 
 from mf_envs import checks
 from mf_envs.mean_field.control import ControlEnv, ControlVectorEnv
+from mf_envs.mean_field.parallel import PopulationParallelEnv
 from mf_envs.mean_field.probe import ProbeEnv, ProbeVectorEnv
 from mf_envs.mean_field.problems import build_problem
+from mf_envs.multi_agent import TurnByTurnEnv
 
 MODES = ("probe", "generative", "control")
 
@@ -16,6 +18,24 @@ def make_env(builder: str, **settings: Any) -> Any:
 
 def make_vector_env(builder: str, num_envs: int, **settings: Any) -> Any:
     return _make(ProbeVectorEnv, ControlVectorEnv, (num_envs,), builder, **settings)
+
+
+def make_parallel_env(
+    builder: str,
+    n_agents: int = 100,
+    observe_population: bool = False,
+    observation: str = "state",
+    steps_left: bool = False,
+    render_mode: str | None = None,
+    **model_settings: Any,
+) -> PopulationParallelEnv:
+    problem = build_problem(builder, model_settings)
+    return PopulationParallelEnv(problem, n_agents, observe_population, observation, steps_left, render_mode)
+
+
+def make_aec_env(builder: str, steps_left: bool = True, **settings: Any) -> TurnByTurnEnv:
+    # PettingZoo's checker of AEC envs objects to an observation of zeros, as (step 0, state 0) is.
+    return TurnByTurnEnv(make_parallel_env(builder, steps_left=steps_left, **settings))
 
 
 def _make(

@@ -37,8 +37,8 @@ def random_linear(
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
         parts = np.split(2 * scale * mersenne.uniforms(instance, ends[-1]) - scale, ends[:-1])
         tensors = [part.reshape(shape) for part, shape in zip(parts, shapes.values(), strict=True)]
-    if len(tensors) != len(shapes):
-        raise ValueError(f"tensors must be the four arrays (R1, R2, P1, P2), got {len(tensors)}")
+    if not isinstance(tensors, (list, tuple)) or len(tensors) != len(shapes):
+        raise ValueError("tensors must be a list or tuple of the four arrays (R1, R2, P1, P2)")
     r1, r2, p1, p2 = (
         checks.finite(f"with size={size}, the tensor {name}", tensor, shape)
         for tensor, (name, shape) in zip(tensors, shapes.items(), strict=True)

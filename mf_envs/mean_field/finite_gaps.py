@@ -1,0 +1,154 @@
+"""How far the N-agent game is from its mean-field limit, measured by simulation."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mf_envs import checks
+from mf_envs.checks import Floats
+from mf_envs.mean_field.crowd import Crowd
+from mf_envs.mean_field.population import FinitePopulation
+from mf_envs.mean_field.transitions import Rows
+
+# Episodes run together in batches of about this many agents, or entries of a transition.
+BATCH = 2**17
+
+
+class Estimate(NamedTuple):
+    """A mean over independent episodes."""
+
+    mean: float
+    standard_error: float
+
+    @classmethod
+    def of(cls, samples: Floats) -> "Estimate":
+        return cls(float(samples.mean()), float(samples.std(ddof=1)) / math.sqrt(len(samples)))
+
+    def __str__(self) -> str:
+        return f"{self.mean:.4g} ± {self.standard_error:.2g}"
+
+
+@dataclass(frozen=True)
+class FiniteGaps:
+    """What `finite_gaps` measures.
+
+    Attributes:
+        limit_value: The exact return in the mean-field limit.
+        value: An agent's expected return in the N-agent game.
+        return_distance: How far one episode's return, averaged over its agents, is from the limit.
+        density_distance: The total variation between the empirical density and the limit's flow,
+            averaged over the steps.
+        limit_gain: What the deviation gains in the limit: the exploitability, for a best response.
+        gain: What it gains for one agent among N. That can be negative.
+    """
+
+    n_agents: int
+    episodes: int
+    limit_value: float
+    value: Estimate
+    return_distance: Estimate
+    density_distance: Estimate
+    limit_gain: float
+    gain: Estimate
+
+
+def finite_gaps(
+    model: Any, policy: Any, n_agents: int, episodes: int = 100, seed: int = 0, deviation: Any = None
+) -> FiniteGaps:
+    """Let `n_agents` play `policy`, then play again with the same noise while one of them deviates.
+
+    `deviation` defaults to the best response to `policy` in the limit. The deviator counts in the
+    density, so the others' rewards and transitions react to it.
+    """
+    grid = FinitePopulation(model, n_agents).grid
+    episodes = checks.whole_number("episodes", episodes, 2)
+    checks.refuse_oversize("the results of the episodes", episodes, 4)
+    seeds = np.random.SeedSequence(checks.whole_number("seed", seed, 0))
+    limit = grid.crowd(policy)
+    loyal = _Plan.of(limit, limit.policy)
+    deviating = _Plan.of(limit, limit.best_response() if deviation is None else grid.table(deviation))
+    batch = max(1, BATCH // max(n_agents, limit.rows.chances.shape[1]))
+    samples = np.empty((4, episodes))
+    population = None
+    for first in range(0, episodes, batch):
+        copies = min(batch, episodes - first)
+        if population is None or population.shape[0] != copies:
+            population = FinitePopulation(model, n_agents, copies)
+        (noise,) = seeds.spawn(1)
+        together = _play(population, limit, loyal, np.random.default_rng(noise))
+        apart = _play(population, limit, deviating, np.random.default_rng(noise))
+        samples[:, first : first + copies] = (
+            together.values,
+            np.abs(together.returns - loyal.value),
+            together.distances,
+            apart.first_values - together.first_values,
+        )
+    value, return_distance, density_distance, gain = map(Estimate.of, samples)
+    return FiniteGaps(
+        n_agents,
+        episodes,
+        loyal.value,
+        value,
+        return_distance,
+        density_distance,
+        deviating.value - loyal.value,
+        gain,
+    )
+
+
+class _Plan(NamedTuple):
+    """The first agent's policy, and its exact values in the limit."""
+
+    table: Floats  # (H, S, A)
+    q: Floats  # (H, S, A)
+    state_values: Floats  # (H + 1, S), zero after the last step
+    value: float
+
+    @classmethod
+    def of(cls, limit: Crowd, table: Floats) -> "_Plan":
+        q = limit.q_values(table)
+        state_values = np.pad(np.einsum("hsa,hsa->hs", table, q), ((0, 1), (0, 0)))
+        return cls(table, q, state_values, float(limit.flow[0] @ state_values[0]))
+
+
+class _Episodes(NamedTuple):
+    """One number for each copy."""
+
+    returns: Floats  # the agents' mean return
+    distances: Floats
+    values: Floats  # an unbiased sample of an agent's return, if all of them play the plan
+    first_values: Floats  # an unbiased sample of the first agent's return
+
+
+def _play(population: FinitePopulation, limit: Crowd, plan: _Plan, rng: np.random.Generator) -> _Episodes:
+    """One episode of each copy, in which the first agent follows `plan` and the rest the limit's policy.
+
+    One agent's return stays noisy however large N is. In a discrete model its expectation equals
+    the limit's value plus Σ_h E[(r + P·V)(s, a; empirical density) - Q(s, a)], with the limit's V
+    and Q. Those terms shrink with the density's error, so they are sampled in place of the return.
+    """
+    horizon, n_states, n_actions = limit.policy.shape
+    copies, n_agents = population.shape
+    discrete = population.model is population.grid
+    returns, distances = np.zeros((2, copies))
+    values, first_values = np.full((2, copies), plan.value if discrete else 0.0)
+    rule_starts = np.arange(2 * n_states + 1) * n_actions
+    offsets = np.arange(copies)[:, None] * n_states
+    population.reset(rng)
+    for h in range(horizon):
+        distances += np.abs(population.density() - limit.flow[h]).sum(axis=1) / (2 * horizon)
+        cells = population.cells
+        rule_rows = cells.copy()
+        rule_rows[:, 0] += n_states
+        rules = Rows(rule_starts, np.empty(0, np.int32), np.append(limit.policy[h], plan.table[h]))
+        actions = rules.draw(rule_rows.ravel(), rng).reshape(copies, n_agents)
+        _, scores = population.step(actions, rng)
+        returns += scores.mean(axis=1)
+        if discrete:
+            errors = population.backups(plan.state_values[h + 1]) - plan.q[h]
+            scores = errors.take((cells + offsets) * n_actions + actions)
+        values += scores.mean(axis=1)
+        first_values += scores[:, 0]
+    return _Episodes(returns, distances, values, first_values)
