@@ -1,0 +1,1 @@
+"""Learning a decoder of observations from the rewards and next observations that follow them."""

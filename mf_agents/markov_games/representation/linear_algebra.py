@@ -1,0 +1,108 @@
+"""Whitening and clustering of point clouds (n, D)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs.checks import Floats, Ints
+
+Array = NDArray[Any]
+
+MAX_AXES = 256
+# Directions with less than this share of the largest variance are rounding error in float32.
+_NEGLIGIBLE = 1e-9
+
+
+class Axes(NamedTuple):
+    """Principal axes, largest first. `(points - mean) @ matrix` has unit covariance."""
+
+    mean: Array
+    matrix: Array
+    deviations: Array
+
+    def whiten(self, points: Array) -> Array:
+        return (points - self.mean) @ self.matrix
+
+
+def principal_axes(points: Array, rng: np.random.Generator, limit: int = MAX_AXES) -> Axes:
+    """At most `limit` axes; none if all the points are the same."""
+    mean = points.mean(axis=0, dtype=np.float64).astype(points.dtype)
+    centred = (points - mean).astype(np.float64)
+    span = np.eye(min(points.shape[1], MAX_AXES))
+    if points.shape[1] > MAX_AXES:
+        # Subspace iteration, since the covariance of an image is too large to factor.
+        span = rng.standard_normal((points.shape[1], MAX_AXES))
+        for _ in range(2):
+            span = np.linalg.qr(centred.T @ (centred @ span))[0]
+        centred = centred @ span
+    offset = centred.mean(axis=0)
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(points) - np.outer(offset, offset))
+    rounding = (4 * np.finfo(points.dtype).eps * np.abs(mean).max(initial=0)) ** 2
+    kept = np.flatnonzero(variances > max(_NEGLIGIBLE * variances.max(initial=0), rounding))[::-1][:limit]
+    deviations = np.sqrt(variances[kept])
+    matrix = span @ directions[:, kept] / deviations
+    return Axes(mean, matrix.astype(points.dtype), deviations.astype(points.dtype))
+
+
+def whitened(points: Array, rng: np.random.Generator, limit: int = MAX_AXES) -> Array:
+    return principal_axes(points, rng, limit).whiten(points)
+
+
+def one_hot(labels: Ints, size: int) -> Array:
+    return np.eye(size, dtype=np.float32).take(labels, axis=0)
+
+
+def nearest(points: Array, centres: Array) -> Ints:
+    """The index of each point's nearest centre."""
+    half_norms = 0.5 * np.square(centres).sum(axis=1)
+    labels = np.empty(len(points), dtype=np.int64)
+    # In blocks, so that the distances stay in the cache.
+    block = max(1, 2**17 // len(centres))
+    for start in range(0, len(points), block):
+        scores = points[start : start + block] @ centres.T
+        scores -= half_norms
+        labels[start : start + block] = scores.argmax(axis=1)
+    return labels
+
+
+def class_means(points: Array, labels: Ints) -> tuple[Floats, Ints]:
+    """The mean and the size of each class that occurs."""
+    sizes = np.bincount(labels)
+    sums = one_hot(labels, len(sizes)).T @ points
+    return sums[sizes > 0] / sizes[sizes > 0, None], sizes[sizes > 0]
+
+
+def k_means(points: Array, k: int, rng: np.random.Generator, restarts: int = 3) -> Array:
+    """At most k centres: the best of several runs of Lloyd's algorithm from greedy k-means++ seeds."""
+    best, least = points[:1], math.inf
+    for _ in range(restarts):
+        centres = _seeds(points, k, rng)
+        labels = nearest(points, centres)
+        for _ in range(8):
+            centres = class_means(points, labels)[0].astype(points.dtype)
+            labels, previous = nearest(points, centres), labels
+            if np.array_equal(labels, previous):
+                break
+        if (spread := np.square(points - centres[labels]).sum()) < least:
+            best, least = centres, spread
+    return best
+
+
+def _seeds(points: Array, k: int, rng: np.random.Generator) -> Array:
+    norms = np.square(points).sum(axis=1)
+
+    def distances_to(rows: Ints) -> Array:
+        return np.maximum(norms[rows, None] + norms - 2 * points[rows] @ points.T, 0)
+
+    chosen = [int(rng.integers(len(points)))]
+    distances = distances_to(np.array(chosen))[0]
+    while len(chosen) < k and distances.max() > 1e-5 * norms.max():
+        cumulative = distances.cumsum(dtype=np.float64)
+        trials = cumulative[:-1].searchsorted(rng.random(6) * cumulative[-1])
+        outcomes = np.minimum(distances, distances_to(trials))
+        winner = outcomes.sum(axis=1).argmin()
+        chosen.append(int(trials[winner]))
+        distances = outcomes[winner]
+    return points[chosen]
