@@ -42,10 +42,7 @@ def assert_within_error(estimate, expected):
 @pytest.mark.parametrize("n_agents", [1, 3])
 @pytest.mark.parametrize("kind", ["state", "state_action", "fixed transitions"])
 def test_value_and_gain_match_brute_force(kind, n_agents, random_model, random_policy):
-    if kind == "fixed transitions":
-        model = beach_bar(size=2)
-    else:
-        model = random_model(1, n_states=2, coupling=kind)
+    model = beach_bar(size=2) if kind == "fixed transitions" else random_model(1, n_states=2, coupling=kind)
     policy = random_policy(model)
     value = exact_first_return(model, [policy] * n_agents)
     response = mf_envs.best_response(model, policy).table
