@@ -17,7 +17,7 @@ from mf_envs.markov_games.low_rank import LowRankGame, Memberships
 from mf_envs.policies import Policy
 
 # A low-rank game has a stage game at every observation. This many stand for each component's.
-COMPONENT_SAMPLES = 2048
+COMPONENT_SAMPLES = 2**13
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,16 @@ from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games.kernels import Observations
 from mf_envs.storage import Storable
 
-EXAMPLES_PER_STATE = 256
+EXAMPLES_PER_STATE, TEST_SAMPLES = 256, 1024
+
+
+def observation_batch(observations: ArrayLike, n_features: int) -> Observations:
+    batch = np.asarray(observations, dtype=np.float32)
+    if batch.ndim != 2 or batch.shape[1] != n_features:
+        raise ValueError(f"observations must have shape (n, {n_features}), got {batch.shape}")
+    if not np.isfinite(batch).all():
+        raise ValueError("observations must be finite, but have NaN or infinity")
+    return batch
 
 
 class Decoder(Protocol):
@@ -28,7 +37,9 @@ class NearestDecoder(Storable):
     examples: tuple[Floats, ...]
 
     def decode(self, h: int, observations: ArrayLike) -> Ints:
-        return _nearest(np.asarray(observations) @ self.metrics[h], self.examples[h])
+        return _nearest(
+            observation_batch(observations, len(self.metrics[h])) @ self.metrics[h], self.examples[h]
+        )
 
 
 def fit_decoder(
@@ -39,7 +50,8 @@ def fit_decoder(
     latents = np.repeat(np.arange(n_latent), EXAMPLES_PER_STATE)
     fitted = []
     for h in range(horizon):
-        samples, fresh = (emit(h, latents, rng).astype(np.float64) for _ in range(2))
+        tested = rng.integers(n_latent, size=TEST_SAMPLES)
+        samples, fresh = (emit(h, states, rng).astype(np.float64) for states in (latents, tested))
         checks.refuse_oversize("a decoder for this emission", horizon, samples.shape[1], sum(samples.shape))
         examples = samples.reshape(n_latent, EXAMPLES_PER_STATE, -1)
         centres = examples.mean(axis=1, keepdims=True)
@@ -51,7 +63,7 @@ def fit_decoder(
             (whitening, examples @ whitening),
             (np.eye(len(whitening)), examples),
         ]
-        errors = [(_nearest(fresh @ metric, points) != latents).sum() for metric, points in candidates]
+        errors = [(_nearest(fresh @ metric, points) != tested).sum() for metric, points in candidates]
         fitted.append(candidates[int(np.argmin(errors))])
     return NearestDecoder(*zip(*fitted, strict=True))
 

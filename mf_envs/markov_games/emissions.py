@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.decoders import Decoder, fit_decoder
+from mf_envs.markov_games.decoders import Decoder, fit_decoder, observation_batch
 from mf_envs.markov_games.kernels import Observations
 from mf_envs.storage import Storable
 
@@ -129,7 +129,7 @@ class HadamardEmission(Storable):
 
     def state_codes(self, observations: ArrayLike) -> Observations:
         """(n, Z): the state's noisy one-hot code, with the mixing undone."""
-        mixed = np.asarray(observations, dtype=np.float32)[:, : self._mixed_width]
+        mixed = observation_batch(observations, self.n_features)[:, : self._mixed_width]
         unmixing = self._mixing[: self.n_latent].T / self._mixed_width
         return np.abs(np.sinh(mixed) @ unmixing) if self.nonlinear else mixed @ unmixing
 
@@ -140,7 +140,8 @@ class HadamardEmission(Storable):
         """
         if self.nonlinear or not self.noise:
             raise ValueError("only a linear emission with some noise has a log density")
-        seen, root = np.asarray(observations, dtype=np.float64), math.sqrt(self._mixed_width)
+        seen = observation_batch(observations, self.n_features).astype(np.float64)
+        root = math.sqrt(self._mixed_width)
         codes = seen[:, : self._mixed_width] @ self._mixing.T / self._mixed_width
         codes[:, self.n_latent + h] -= 1
         extra = seen[:, self._mixed_width :] / root
@@ -193,6 +194,10 @@ class OwnEmission:
         return observations
 
     def decoder(self) -> Decoder:
+        return self._decoder
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
         return fit_decoder(self, self.horizon, self.n_latent)
 
     def _emit(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:

@@ -11,7 +11,7 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.decoders import Decoder
+from mf_envs.markov_games.decoders import Decoder, observation_batch
 from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction, make_emission
 from mf_envs.markov_games.game import MAX_PLAYERS, MarkovGame
 from mf_envs.markov_games.kernels import Observations
@@ -181,7 +181,7 @@ class FactoredGame(MarkovGame):
         return ahead
 
     def decoder(self) -> Decoder:
-        return JoinedDecoder(self.emission.decoder(), self._state_strides)
+        return JoinedDecoder(self.emission.decoder(), self.emission.n_features, self._state_strides)
 
     def fingerprint(self) -> str:
         tables = (self.transitions, self.rewards, self.initial)
@@ -210,9 +210,9 @@ class JoinedDecoder(Storable):
     """Decodes each player's part of the observation, and joins the local states."""
 
     local: Decoder
+    width: int
     strides: Ints
 
     def decode(self, h: int, observations: ArrayLike) -> Ints:
-        joined = np.asarray(observations)
-        parts = joined.reshape(-1, joined.shape[1] // len(self.strides))
+        parts = observation_batch(observations, len(self.strides) * self.width).reshape(-1, self.width)
         return self.local.decode(h, parts).reshape(-1, len(self.strides)) @ self.strides

@@ -1,0 +1,141 @@
+"""Reference policies, which show what a learner's score is worth. Two of them are shown the truth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import GameEpisodes, GameRequest, Request
+from mf_agents.core.results import Report, Status
+from mf_agents.core.specs import GameSpec
+from mf_agents.planning.empirical_games import estimator_for
+from mf_agents.planning.latent_games import solve_game
+from mf_agents.planning.solving import solve
+from mf_envs import checks, simplex
+from mf_envs.checks import Floats
+from mf_envs.markov_games.evaluation import CONCEPTS
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.mean_field import kernels
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.policies import Policy, TabularPolicy, UniformPolicy
+
+# Large enough to hide the cost of a request, small enough to stay in the cache.
+ORACLE_BATCH = 2**14
+
+
+@dataclass(frozen=True)
+class ReferenceSettings:
+    """`concept` is the equilibrium of a Markov game to plan for: "nash", "cce" or "ce"."""
+
+    concept: str = "nash"
+
+    def __post_init__(self) -> None:
+        checks.one_of("concept", self.concept, CONCEPTS)
+
+
+class Fixed(Learner):
+    """A policy that needs no data."""
+
+    ends_alone = True
+
+    def ask(self) -> None:
+        return None
+
+    def tell(self, request: Request, reply: None) -> None:
+        raise RuntimeError("a fixed reference policy asks for no data")
+
+    def _report(self, policy: Policy) -> Report:
+        return Report(policy, Status.STALLED, reason="This reference policy is fixed and uses no samples.")
+
+
+class Uniform(Fixed):
+    """Every action is equally likely."""
+
+    given = "nothing"
+
+    def report(self) -> Report:
+        if isinstance(self.spec, GameSpec):
+            return self._report(UniformPolicy(self.spec.action_counts))
+        return self._report(TabularPolicy.uniform(*self.spec.policy_shape))
+
+
+class Myopic(Fixed):
+    """At each step, an equilibrium of the true immediate rewards, as if nothing came after."""
+
+    Settings = ReferenceSettings
+    privileged = True
+    given = "the true model"
+
+    def reveal(self, model: Any) -> None:
+        if isinstance(model, MarkovGame):
+            solution = solve_game(model, self.settings.concept, lambda h, ahead: model.q_values(h, 0 * ahead))
+            self._policy = solution.policy
+        else:
+            checks.one_of("concept for a mean-field model", self.settings.concept, ["nash"])
+            self._policy = _myopic_crowd(model.discretize())
+
+    def report(self) -> Report:
+        return self._report(self._policy)
+
+
+def _myopic_crowd(model: MeanFieldModel) -> TabularPolicy:
+    table, flow = np.empty(model.policy_shape), np.zeros((model.horizon + 1, model.n_states))
+    flow[0] = model.initial
+    for h in range(model.horizon):
+        table[h] = _myopic_rule(model, h, flow[h])
+        density = flow[h] if model.coupling == "state" else flow[h, :, None] * table[h]
+        kernels.push(h, *model.rows(h, density), table, flow)
+    return TabularPolicy(table)
+
+
+def _myopic_rule(model: MeanFieldModel, h: int, states: Floats) -> Floats:
+    if model.coupling == "state":
+        rewards = model.reward(h, states.copy())
+        return simplex.normalise(1.0 * (rewards == rewards.max(axis=1, keepdims=True)))
+    # The reward depends on what the others do now, so even one step is a game.
+    shape = (model.n_states, model.n_actions, 1)
+    one_step = MeanFieldModel(
+        1,
+        states,
+        model.n_actions,
+        np.ones(shape),
+        lambda _, density: model.reward(h, density),
+        model.coupling,
+        successors=np.zeros(shape, dtype=np.int64),
+    )
+    return solve(one_step).policy.table[0]
+
+
+class LatentOracle(Learner):
+    """Plays uniformly, sees the latent states, and plans exactly on its empirical model.
+
+    It shows what a budget buys when the representation is free. It is given the true decoder, a factored
+    game's graph and a low-rank game's features, but learns every transition and reward from its episodes.
+    `details["values"]` holds each player's return in the empirical model.
+    """
+
+    Settings = ReferenceSettings
+    accepts = (GameSpec,)
+    privileged = True
+    given = "the latent state"
+
+    def reveal(self, model: MarkovGame) -> None:
+        model.start_distribution()  # refuses a game too large to plan, before any episode is spent
+        self._game, self._estimator = model, estimator_for(model)
+        self.state = self._estimator.empty()
+
+    def ask(self) -> GameRequest:
+        counts, episodes = self.spec.action_counts, min(ORACLE_BATCH, self.spec.max_episodes)
+        return GameRequest(
+            episodes=episodes, policy=UniformPolicy(counts), action_counts=counts, with_latents=True
+        )
+
+    def tell(self, request: GameRequest, reply: GameEpisodes) -> None:
+        assert reply.latents is not None
+        checks.indices("the reply's latent", reply.latents, self._game.n_states)
+        self._estimator.add(self.state, reply)
+
+    def report(self) -> Report:
+        solution = solve_game(self._game, self.settings.concept, self._estimator.q_values(self.state))
+        return Report(solution.policy, details={"values": solution.values})
