@@ -1,1 +1,5 @@
-"""Runs, sweeps and reports."""
+"""Runs, sweeps and reports: the functions behind the `mfrl` commands. They load on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,187 @@
+"""`check_agent`: the rules that comparisons, checkpoints and sweeps rely on, as a test."""
+
+import copy
+import dataclasses
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mf_agents.core.agent import Agent
+from mf_agents.core.checkpoints import load
+from mf_agents.core.learner import Learner
+from mf_agents.core.registry import learner_class, make
+from mf_agents.core.requests import GameRequest
+from mf_agents.core.results import Result, Status
+from mf_agents.core.sampler import answer
+from mf_agents.core.specs import GameSpec, spec_of
+from mf_envs import checks
+from mf_envs.fingerprints import fingerprint
+from mf_envs.policies import UniformPolicy
+
+PROBE_EPISODES = 16
+
+
+class ContractError(AssertionError):
+    """An agent breaks a rule; the message says which, and what usually mends it."""
+
+
+def check_agent(
+    agent: str | type[Learner],
+    env: Any,
+    episodes: int = 101,
+    seed: int = 0,
+    horizon: int | None = None,
+    **settings: Any,
+) -> None:
+    """Raise a `ContractError` unless the agent keeps the contract of `Learner` on this env.
+
+    It makes seven runs of `episodes` each, so use a small env, and enough episodes for the agent
+    to update its policy a few times. The other arguments are those of `make`.
+    """
+    kind = learner_class(agent) if isinstance(agent, str) else agent
+    if not (isinstance(kind, type) and issubclass(kind, Learner)):
+        raise TypeError(f"check_agent takes an agent's name or a subclass of Learner, not {agent!r}")
+    if "<locals>" in kind.__qualname__:
+        raise ContractError("define the class at the top level of a module, where checkpoints can find it")
+    if not dataclasses.is_dataclass(kind.Settings):
+        raise ContractError("Settings must be a dataclass")
+    trial = _Trial(agent, kind, env, checks.whole_number("episodes", episodes, 3), seed, horizon, settings)
+    untouched = _global_generators()
+    trial.before_any_data()
+    expected = trial.whole_run()
+    for name, state in _global_generators().items():
+        if untouched.get(name, state) != state:
+            raise ContractError(f"the learner used the global generator of {name}: draw from self.rng only")
+    trial.same_seed(expected)
+    trial.own_loop(expected)
+    trial.checkpoints(expected)
+    trial.split(expected, trial.budget)
+    trial.split(trial.make(None).learn(episodes), None)
+
+
+@dataclasses.dataclass
+class _Trial:
+    agent: str | type[Learner]
+    kind: type[Learner]
+    env: Any
+    episodes: int
+    seed: int
+    horizon: int | None
+    settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.spec = spec = spec_of(self.env, self.horizon)
+        self.budget = self.episodes * (spec.horizon if self.kind.unit == "queries" else 1)
+        # Policies are compared, step by step, on these inputs.
+        if isinstance(spec, GameSpec):
+            self.action_counts = counts = spec.action_counts
+            request = GameRequest(
+                policy=UniformPolicy(counts),
+                action_counts=counts,
+                episodes=PROBE_EPISODES,
+                horizon=spec.horizon,
+            )
+            self.inputs = list(answer(self.env, request).observations.swapaxes(0, 1)[:-1])
+        else:
+            self.action_counts = (spec.n_actions,)
+            self.inputs = [np.arange(spec.n_states)] * spec.horizon
+
+    def make(self, budget: int | None, source: Any = None) -> Agent:
+        source = self.env if source is None else source
+        return make(self.agent, source, self.seed, budget, self.horizon, **self.settings)
+
+    def before_any_data(self) -> None:
+        agent = self.make(self.budget)
+        with _rule("report() must give a valid answer before any data"):
+            self._pure_report(agent)
+        if not isinstance(agent.learner.given, str) or not agent.learner.given:
+            raise ContractError("`given` must say in a few words what the learner knows in advance")
+
+    def whole_run(self) -> Result:
+        agent = self.make(self.budget)
+        with _rule("a learner must run to its budget, where the last request may be shortened"):
+            result = agent.learn()
+        with _rule("report() must give a valid answer after learning"):
+            self._pure_report(agent)
+        return result
+
+    def same_seed(self, expected: Result) -> None:
+        with _rule("the same seed must give the same result: use self.rng, and keep nothing on the class"):
+            self._same(self.make(self.budget).learn(), expected)
+
+    def own_loop(self, expected: Result) -> None:
+        with _rule("ask() and tell() from the spec alone must give the same result as learn()"):
+            agent = self.make(self.budget, None if self.kind.privileged else self.spec)
+            while (request := agent.ask()) is not None:
+                agent.tell(answer(self.env, request))
+            self._same(agent.result(), expected)
+
+    def checkpoints(self, expected: Result) -> None:
+        rule = "saving and loading must change nothing: keep all that changes in self.state"
+        with _rule(rule), tempfile.TemporaryDirectory() as folder:
+            agent, path = self.make(self.budget), Path(folder, "agent.npz")
+            # After a request, within one, and at the end.
+            stops: list[dict[str, Any]] = [{"iterations": 1}, {"episodes": self.episodes // 3}, {}]
+            for stop in stops:
+                agent.advance(**stop)
+                agent.save(path)
+                agent = load(path, self.env, **self.settings)
+            self._same(agent.result(), expected)
+
+    def split(self, expected: Result, budget: int | None) -> None:
+        with _rule("two calls of learn() must equal one, also if a deep copy of the learner goes on"):
+            agent = self.make(budget)
+            agent.learn(self.episodes // 2)
+            agent.learner = copy.deepcopy(agent.learner)
+            self._same(agent.learn(self.episodes - self.episodes // 2), expected)
+
+    def _pure_report(self, agent: Agent) -> None:
+        learner = agent.learner
+        before = fingerprint(learner.state, learner.rng.bit_generator.state)
+        report = learner.report()
+        if fingerprint(learner.state, learner.rng.bit_generator.state) != before:
+            raise ValueError("report() changed self.state or drew from self.rng")
+        if not isinstance(report.status, Status):
+            raise ValueError(f"status must be a Status, got {report.status!r}")
+        for name in ("certificate", "estimate"):
+            if getattr(report, name) is not None:
+                checks.real_number(name, getattr(report, name))
+        self._probabilities(report.policy)
+
+    def _probabilities(self, policy: Any) -> list[checks.Floats]:
+        if not hasattr(policy, "probabilities"):
+            raise ValueError(f"the policy must be a Policy, such as a TabularPolicy; got {type(policy)}")
+        steps = []
+        for h, inputs in enumerate(self.inputs):
+            shape = (len(inputs), *self.action_counts)
+            joint = checks.finite(f"the policy at step {h}", policy.probabilities(h, inputs), shape)
+            steps.append(checks.distributions(f"the policy at step {h}", joint.reshape(len(inputs), -1)))
+        return steps
+
+    def _same(self, result: Result, expected: Result) -> None:
+        for name in ("episodes", "queries", "iterations", "status", "certificate", "estimate"):
+            if getattr(result, name) != getattr(expected, name):
+                raise ValueError(f"{name} is {getattr(result, name)} in place of {getattr(expected, name)}")
+        if not np.array_equal(self._probabilities(result.policy), self._probabilities(expected.policy)):
+            raise ValueError("the policies differ")
+
+
+@contextmanager
+def _rule(rule: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ContractError(f"{rule} ({type(error).__name__}: {error})") from error
+
+
+def _global_generators() -> dict[str, str]:
+    states: dict[str, Any] = {"random": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002
+    if "torch" in sys.modules:
+        states["torch"] = sys.modules["torch"].get_rng_state().numpy()
+    return {name: fingerprint(state) for name, state in states.items()}

@@ -1,0 +1,112 @@
+"""Real processes, killed and interrupted. The Dask cluster is started here, on 127.0.0.1."""
+
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+from distributed import LocalCluster
+
+from mf_agents import experiments
+
+SWEEP = """
+episodes = 30
+seeds = 3
+points = 3
+agents = ["scripted:Logged", "scripted:Careless"]
+envs = [{id = "SIS", grid.horizon = [2, 3]}]
+"""
+RUN = ("run", "sweep.toml", "--out", "out")
+LOGGED_RUNS = 6
+_expected = []
+
+
+@pytest.fixture
+def expected(project, no_figures):
+    """The scores of one undisturbed worker. The sweep file is left as Windows would save it."""
+    sweep = project.path / "sweep.toml"
+    if not _expected:
+        sweep.write_text(SWEEP)
+        experiments.run_sweep(sweep, "plain", workers=1)
+        _expected.extend(project.scores("plain"))
+        (project.path / "log").unlink()
+    sweep.write_text(SWEEP, encoding="utf-8-sig", newline="\r\n")
+    return _expected
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def start_until_gated(project, *options):
+    (project.path / "gate").touch()
+    process = project.start(*RUN, *options)
+    project.wait_for(lambda: len(project.starts()) == 3 and len(project.records()) == 4)
+    return process
+
+
+def test_a_second_command_waits_and_finishes_the_sweep_after_kill_9(project, expected):
+    first = start_until_gated(project, "--workers", "1")
+    finished = project.records()
+    second = project.start(*RUN, "--workers", "2")
+    assert "Waiting for another command" in second.stderr.readline()
+
+    first.kill()
+    project.wait_for(lambda: has_ended(project.starts()[0]))
+    (project.path / "gate").unlink()
+    output, _ = second.communicate(timeout=120)
+    assert second.returncode == 0 and "printed" not in output
+    assert finished.items() < project.records().items()
+    assert len(project.starts()) == LOGGED_RUNS + 1
+    assert project.scores() == expected
+
+
+def test_ctrl_c_stops_a_run_that_would_never_end_and_keeps_the_rest(project, expected):
+    process = start_until_gated(project, "--workers", "1")
+    os.killpg(process.pid, signal.SIGINT)
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert has_ended(project.starts()[0])
+    assert len(project.rows()) == 4
+    assert all(point in expected for point in project.scores())
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_scores(project, expected, tmp_path, monkeypatch):
+    # The workers start in a folder where the user's module is not.
+    monkeypatch.chdir(tmp_path)
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path),
+        silence_logs=100,
+    ) as cluster:
+        monkeypatch.chdir(project.path)
+        (project.path / "gate").touch()
+        process = project.start(*RUN, "--scheduler", cluster.scheduler_address)
+        # A worker that is busy with a later run is lost.
+        project.wait_for(lambda: len(project.starts()) >= 3)
+        dask_worker = psutil.Process(project.starts()[-1]).parent()
+        assert dask_worker.pid in [nanny.pid for nanny in cluster.workers.values()]
+        dask_worker.kill()
+        (project.path / "gate").unlink()
+        _, errors = process.communicate(timeout=180)
+        assert process.returncode == 0, errors
+        project.wait_for(lambda: all(map(has_ended, project.starts())))
+    assert project.scores() == expected
+
+
+def test_a_scheduler_that_does_not_answer(project, monkeypatch):
+    monkeypatch.setattr("mf_agents.experiments.cluster_pool.CONNECT_SECONDS", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        outcome = project.mfrl("compare", "SIS", "--agents", "auto", "--scheduler", address)
+    assert outcome.exit_code == 1 and "no Dask scheduler answers" in outcome.stderr
