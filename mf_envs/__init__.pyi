@@ -4,7 +4,11 @@ from .mean_field.evaluation import best_response as best_response
 from .mean_field.evaluation import exploitability_by_type as exploitability_by_type
 from .mean_field.evaluation import flow as flow
 from .mean_field.evaluation import value as value
+from .mean_field.finite_gaps import FiniteGaps as FiniteGaps
+from .mean_field.finite_gaps import finite_gaps as finite_gaps
+from .mean_field.mfglib_models import from_mfglib as from_mfglib
 from .mean_field.model import MeanFieldModel as MeanFieldModel
+from .mean_field.population import FinitePopulation as FinitePopulation
 from .mean_field.rewards import Batched as Batched
 from .policies import Policy as Policy
 from .policies import ProductPolicy as ProductPolicy

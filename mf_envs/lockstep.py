@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from mf_envs import checks
+from mf_envs import checks, seeding
 from mf_envs.checks import Floats
 
 MAX_COPIES = 2**24
@@ -57,6 +57,8 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
             raise ValueError("the copies run in lockstep, so reset_mask cannot reset only some of them")
         # One generator serves all copies, so neighbouring seeds share no stream.
         super().reset(seed=seed)
+        if seed is not None:
+            seeding.separate(self.np_random)
         observations = self._start(options)
         self._h = 0
         return observations, {}

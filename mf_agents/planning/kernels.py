@@ -5,6 +5,32 @@ import numpy as np
 from mf_envs.checks import Floats
 from mf_envs.mean_field.kernels import compiled
 
+# How a state's step size changes when its last move proved right or wrong, and its momentum.
+GROWTH, SHRINKAGE, MOMENTUM = 1.1, 0.8, 0.9
+
+
+@compiled
+def adaptive_step(policy: Floats, previous: Floats, q: Floats, step_sizes: Floats) -> Floats:
+    """A projected step along `q`, which is overwritten, with a step size (H, S) for each state.
+
+    While a state's last move still points uphill its step grows and the move is carried on;
+    once it has overshot, the step shrinks and the momentum is dropped.
+    """
+    horizon, n_states, n_actions = policy.shape
+    centre(q)
+    for h in range(horizon):
+        for s in range(n_states):
+            slope = 0.0
+            for a in range(n_actions):
+                slope += (policy[h, s, a] - previous[h, s, a]) * q[h, s, a]
+            if slope != 0:
+                step_sizes[h, s] *= GROWTH if slope > 0 else SHRINKAGE
+            momentum = MOMENTUM if slope > 0 else 0.0
+            for a in range(n_actions):
+                carried = momentum * (policy[h, s, a] - previous[h, s, a])
+                q[h, s, a] = policy[h, s, a] + step_sizes[h, s] * q[h, s, a] + carried
+    return project(q)
+
 
 @compiled
 def project(points: Floats) -> Floats:
@@ -62,6 +88,6 @@ def rescale(weights: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """The softmax policy. The logits are centred in place, which leaves their meaning as it is."""
-    # Below -700 the exponential is subnormal, and arithmetic on it is many times slower.
+    # The floor keeps weights and their products clear of subnormal numbers, which are slow.
     weights = np.maximum(centre(logits), -300)
     return rescale(np.exp(weights, out=weights))

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex
+from mf_envs import checks, seeding, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import rendering
@@ -82,7 +82,9 @@ class ProbeEnv(Probe, gymnasium.Env[Any, Any]):
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        super().reset(seed=seed)
+        if seed is not None:
+            super().reset(seed=seed)
+            seeding.separate(self.np_random)
         self._begin(options)
         self._h, self._state = 0, self._crowd.start_one(self.np_random)
         return self._observe(), {}

@@ -13,7 +13,7 @@ from mf_envs.registration import MEAN_FIELD
 
 
 def vector_episode(envs, policy, rng):
-    observations, _ = envs.reset(seed=1)
+    observations, _ = envs.reset(seed=0)  # the same seed as the policy's generator, as users will have it
     states, returns = [], 0
     for h in range(len(policy.table)):
         states.append(observations[:, 1])
