@@ -1,0 +1,135 @@
+"""Fitting a continuous class: its likeliest parameter, and others that fit about as well."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import lsq_linear
+from scipy.sparse import csr_array
+
+from mf_agents.mean_field.fit_test import LEAST_CHANCE
+from mf_agents.mean_field.task import Batch
+from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.continuous import BoxClass, ContinuousClass
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.linear import LinearClass
+
+# Alternatives have this many times the variance of the estimate, so that a few reach its tails.
+INFLATION = 2.0
+DIFFERENCE = 1e-6
+# The information that a uniform distribution on [0, 1] carries: one over its variance.
+BOX_INFORMATION = 12.0
+NEWTON_STEPS, STEP_SHARES = 20, np.array([2.0, 1.0, 0.4, 0.1])
+FLOW_UPDATES, EM_STEPS, ALTERNATIVE_EM_STEPS = 3, 200, 30
+NEGLIGIBLE_GAIN = 0.02  # in nats
+
+
+def log_likelihoods(members: FiniteClass, batches: Sequence[Batch]) -> Floats:
+    """(n,), kept finite so that parameters with an impossible transition can still be compared."""
+    return np.sum([_log_chances(members, batch) @ batch.tally.counts for batch in batches], axis=0)
+
+
+def estimate(
+    family: ContinuousClass, parameters: Floats, batches: Sequence[Batch], rng: np.random.Generator
+) -> Floats:
+    """New parameters from the old ones, both with the likeliest first."""
+    if isinstance(family, LinearClass):
+        return _fit_linear(family, parameters, batches, rng)
+    assert isinstance(family, BoxClass)
+    return _fit_box(family, parameters, batches, rng)
+
+
+def _log_chances(members: FiniteClass, batch: Batch) -> Floats:
+    return np.log(np.maximum(batch.chances(members), LEAST_CHANCE))
+
+
+def _fit_box(
+    family: BoxClass, parameters: Floats, batches: Sequence[Batch], rng: np.random.Generator
+) -> Floats:
+    """Newton steps with the scores' outer product as curvature; alternatives are normal around the top."""
+    widths = family.high - family.low
+    counts = np.concatenate([batch.tally.counts for batch in batches])
+
+    def scaled(points: Floats) -> Floats:
+        return np.clip(family.low + points * widths, family.low, family.high)
+
+    def log_chances(points: Floats) -> Floats:
+        members = family.members(scaled(points))
+        return np.concatenate([_log_chances(members, batch) for batch in batches], axis=1)
+
+    point = (parameters[0] - family.low) / widths
+    for _ in range(NEWTON_STEPS):
+        # Differences pass through each member's own flow, so this is the whole gradient.
+        nudges = np.where(point < 0.5, DIFFERENCE, -DIFFERENCE)
+        logs = log_chances(np.vstack([point, point + np.diag(nudges)]))
+        scores = (logs[1:] - logs[0]) / nudges[:, None]
+        curvatures, axes = np.linalg.eigh((scores * counts) @ scores.T)
+        roots = np.sqrt(np.maximum(curvatures, 0) + BOX_INFORMATION)
+        gradient = scores @ counts
+        move = lsq_linear((axes * roots).T, gradient @ axes / roots, (-point, 1 - point), method="bvls").x
+        if gradient @ move < NEGLIGIBLE_GAIN:
+            break
+        trials = np.clip(point + STEP_SHARES[:, None] * move, 0, 1)
+        gains = (log_chances(trials) - logs[0]) @ counts
+        if gains.max() <= 0:
+            break
+        point = trials[gains.argmax()]
+        if gains.max() < 1:
+            break
+    offsets = rng.normal(0, INFLATION**0.5, (len(parameters) - 1, len(point))) / roots @ axes.T
+    return scaled(np.vstack([point, point + offsets]))
+
+
+def _fit_linear(
+    family: LinearClass, parameters: Floats, batches: Sequence[Batch], rng: np.random.Generator
+) -> Floats:
+    """Expectation-maximisation at the estimate's own flows, which are then brought up to date.
+
+    Each alternative is fitted to randomly reweighted data and a random prior (a Bayesian bootstrap).
+    """
+    width = family.shape[-1]
+    counts = np.concatenate([batch.tally.counts for batch in batches]).astype(np.float64)[:, None]
+    columns = parameters.reshape(len(parameters), -1).T
+    best = columns[:, :1]
+    for _ in range(FLOW_UPDATES):
+        design = _design(family, best.reshape(family.shape), batches)
+        best, steps = _maximise(design, counts, best, family.prior / width, width, EM_STEPS)
+        if steps <= 2:
+            break
+    others = columns[:, 1:]
+    weights = INFLATION * rng.standard_gamma(counts / INFLATION, (len(counts), others.shape[1]))
+    priors = rng.standard_gamma(family.prior / width, others.shape) + 1e-12
+    others, _ = _maximise(design, weights, others, priors, width, ALTERNATIVE_EM_STEPS)
+    return np.hstack([best, others]).T.reshape(parameters.shape)
+
+
+def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> Any:
+    """The sparse matrix that takes a flat parameter to the chances of all observed transitions."""
+    member = family.members(parameter[None])
+    parts = []
+    for batch in batches:
+        assert batch.population is not None
+        tally, densities = batch.tally, member.densities(batch.population)[0]
+        for h, span in tally.by_step():
+            parts.append(family.design(h, densities[h], tally.rows[span], tally.next_states[span]))
+    entries, weights = map(np.concatenate, zip(*parts, strict=True))
+    starts = np.arange(len(entries) + 1) * entries.shape[1]
+    return csr_array((weights.ravel(), entries.ravel(), starts), shape=(len(entries), parameter.size))
+
+
+def _maximise(
+    design: Any, counts: Floats, columns: Floats, priors: Floats | float, width: int, most_steps: int
+) -> tuple[Floats, int]:
+    """EM for parameters in columns, each made of distributions of length `width`; and the steps taken."""
+    transposed, last, steps = design.T, np.inf, 0
+    while steps < most_steps:
+        steps += 1
+        chances = np.maximum(design @ columns, LEAST_CHANCE**0.5)
+        expected = (columns * (transposed @ (counts / chances)) + priors).reshape(-1, width, columns.shape[1])
+        columns = (expected / expected.sum(axis=1, keepdims=True)).reshape(columns.shape)
+        # Steps shrink slowly, so many times the last gain may remain.
+        fits = (counts * np.log(chances)).sum(axis=0)
+        if np.abs(fits - last).max() < NEGLIGIBLE_GAIN / 20:
+            break
+        last = fits
+    return columns, steps

@@ -1,0 +1,123 @@
+"""The test of fit: is every model left in the class refuted by the data?
+
+A confidence set never empties by itself, so a class without the truth would certify its least bad
+member. Here rival predictors bet against each model. Against the true one their mean likelihood
+ratio is a martingale, which by Ville's inequality ever reaches 1/δ with probability at most δ.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from mf_agents.mean_field.task import Batch
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.tally import Tally
+from mf_envs.storage import Storable
+
+# The shares of a row that a rival moves to one next state.
+TILTS = np.array([0.025, 0.07, 0.15, 0.3])
+# The test's own samples are taken once learning ends, or has used this share of their number.
+DUE_AFTER = 0.4
+LEAST_CHANCE = 1e-300
+MEMBERS_AT_ONCE = 16
+
+
+def log_evidence(tally: Tally, chances: Floats, policy_shape: tuple[int, int, int]) -> Floats:
+    """The log e-values (n,) against n models that gave the tally's transitions `chances` (n, k).
+
+    A rival replaces some of a model's rows, either by a Dirichlet predictor or by the model's own row
+    tilted towards one next state. The tilt follows rows that change with the density.
+    """
+    horizon, n_states, n_actions = policy_shape
+    n_rows = n_states * n_actions
+    chances = np.maximum(chances, LEAST_CHANCE)
+    rivals = [
+        (_dirichlet_gains(tally.steps * n_rows + tally.rows, tally, chances, n_states), horizon * n_rows),
+        (_dirichlet_gains(tally.rows, tally, chances, n_states), n_rows),
+        (_tilt_gains(tally.rows, tally, chances, n_states), n_rows),
+        (_tilt_gains(tally.rows // n_actions, tally, chances, n_states), n_states),
+    ]
+    evidence = [
+        # Each group of rows is replaced independently: about one of them, or half.
+        np.logaddexp(math.log1p(-share), math.log(share) + gains).sum(axis=1)
+        for gains, n_groups in rivals
+        for share in (1 / (n_groups + 1), 0.5)
+    ]
+    return np.logaddexp.reduce(evidence) - math.log(len(evidence))
+
+
+def _sums(keys: Ints, values: Floats | Ints, add: np.ufunc = np.add) -> tuple[Ints, Floats]:
+    """The distinct keys, and the values (…, k) summed over each."""
+    order = np.argsort(keys, kind="stable")
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return keys[order[firsts]], add.reduceat(values[..., order], firsts, axis=-1)
+
+
+def _dirichlet_gains(groups: Ints, tally: Tally, chances: Floats, n_states: int) -> Floats:
+    """The log-likelihood ratios (n, groups seen) of one Dirichlet predictor per group of rows."""
+    prior = min(0.5, 2 / n_states)
+    pairs, counts = _sums(groups * n_states + tally.next_states, tally.counts)
+    _, visits = _sums(groups, tally.counts)
+    _, hits = _sums(pairs // n_states, gammaln(counts + prior) - gammaln(prior))
+    predicted = hits + gammaln(n_states * prior) - gammaln(visits + n_states * prior)
+    return predicted - _sums(groups, tally.counts * np.log(chances))[1]
+
+
+def _tilt_gains(groups: Ints, tally: Tally, chances: Floats, n_states: int) -> Floats:
+    """The log of the mean likelihood ratio (n, groups seen) over all tilts and next states."""
+    tilts = TILTS[:, None, None]
+    wins = tally.counts * np.log1p(tilts / (1 - tilts) / chances)
+    pairs, won = _sums(groups * n_states + tally.next_states, wins)
+    # Next states that never occurred are left out, which only lowers the evidence.
+    _, gains = _sums(pairs // n_states, won, np.logaddexp)
+    gains += _sums(groups, tally.counts)[1] * np.log1p(-tilts)
+    return np.logaddexp.reduce(gains) - math.log(len(TILTS) * n_states)
+
+
+def refuted(members: FiniteClass, batch: Batch, level: float) -> bool:
+    """Whether the evidence against every member is at least 1 / level. Put the likeliest first."""
+    spans = [slice(1), *(slice(i, i + MEMBERS_AT_ONCE) for i in range(1, len(members), MEMBERS_AT_ONCE))]
+    shape = members.known.policy_shape
+    return all(
+        log_evidence(batch.tally, batch.chances(members.take(span)), shape).min() >= -math.log(level)
+        for span in spans
+    )
+
+
+@dataclass
+class FitTest(Storable):
+    """When the test takes its own samples, and how its level is shared among the batches.
+
+    Half of `level` goes to those samples, which are tested together however they arrive, and
+    1 / (2 b (b + 1)) to the b-th batch of the learner's.
+    """
+
+    size: int  # episodes or queries; 0 turns the test off
+    level: float
+    spent: int = 0
+    own: Batch | None = None
+    batches: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return self.spent >= self.size
+
+    def due(self, settled: bool, learning_samples: int) -> bool:
+        return not self.passed and (settled or self.spent > 0 or learning_samples >= DUE_AFTER * self.size)
+
+    def next_size(self) -> int:
+        """A quarter comes first, which is enough to refute a class that is far off."""
+        quarter = self.size // 4
+        return (quarter if self.spent < quarter else self.size) - self.spent
+
+    def rejects_own(self, members: FiniteClass, batch: Batch, samples: int) -> bool:
+        self.spent += samples
+        self.own = batch if self.own is None else self.own.joined(batch)
+        return refuted(members, self.own, self.level / 2)
+
+    def rejects(self, members: FiniteClass, batch: Batch) -> bool:
+        self.batches += 1
+        return self.size > 0 and refuted(members, batch, self.level / (2 * self.batches * (self.batches + 1)))

@@ -1,0 +1,141 @@
+"""What `omle` and `bridge` are given: a model class that matches the env, a target and a confidence."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mf_agents.core.specs import MeanFieldSpec
+from mf_envs import checks
+from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.continuous import ContinuousClass
+from mf_envs.mean_field.classes.families import require_same_problem
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.tally import Tally
+from mf_envs.storage import Storable
+
+RELATIVE_TARGET = 0.01
+# Rewards that differ by less than this share of their range count as equal; float32 rounding does too.
+REWARD_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class ClassSettings:
+    """The settings that both learners share.
+
+    Attributes:
+        model_class: The candidate models. None is the env's own class.
+        objective: "nash" for the game, or "social" for the population's best return.
+        epsilon: The gap to stop at, in the reward's units. None is 1% of the uniform policy's gap
+            in the best-fitting model.
+        delta: The most that a false certificate or a false rejection may be probable.
+        literal: Whether to run the paper's algorithm as printed.
+        planner_iterations: The most iterations that one call of the planner may take.
+    """
+
+    model_class: Any = None
+    objective: str = "nash"
+    epsilon: float | None = None
+    delta: float = 0.05
+    literal: bool = False
+    planner_iterations: int = 5000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model_class, FiniteClass | ContinuousClass | None):
+            raise ValueError(
+                "model_class must be a class of mf_envs, such as FiniteClass(models) or ParametricClass; "
+                f"got a {type(self.model_class).__name__}"
+            )
+        checks.one_of("objective", self.objective, ("nash", "social"))
+        if self.epsilon is not None:
+            positive("epsilon", self.epsilon)
+        confidence_level(self.delta)
+        if not isinstance(self.literal, bool):
+            raise ValueError(f"literal must be True or False, got {self.literal!r}")
+        checks.whole_number("planner_iterations", self.planner_iterations)
+
+    def target(self, model: Any, uniform_gap: float) -> float:
+        """Epsilon, or its default for a model in which the uniform policy has this gap."""
+        if self.epsilon is not None:
+            return self.epsilon
+        rewards = model.crowd(None).rewards
+        rounding = 1e-13 * len(rewards) * float(np.abs(rewards).max())
+        return max(RELATIVE_TARGET * uniform_gap, 1e-9 * return_range(rewards), rounding)
+
+    def require_literal(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None and not self.literal:
+                raise ValueError(f"{name}= applies only with literal=True")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Storable):
+    """Transitions seen among one `population` (H, S, A), or queried at fixed `densities` (H, …)."""
+
+    tally: Tally
+    population: Floats | None
+    densities: Floats | None = None
+
+    def chances(self, members: FiniteClass) -> Floats:
+        return members.chances(self.tally, self.population, self.densities)
+
+    def log_likelihoods(self, members: FiniteClass) -> Floats:
+        return members.log_likelihood_of(self.tally, self.population, self.densities)
+
+    def joined(self, other: "Batch") -> "Batch":
+        """With another batch from the same population or densities."""
+        return Batch(self.tally + other.tally, self.population, self.densities)
+
+
+def positive(name: str, number: float) -> float:
+    if checks.real_number(name, number) <= 0:
+        raise ValueError(f"{name} must be positive, got {number!r}")
+    return float(number)
+
+
+def confidence_level(delta: float) -> float:
+    if not 0 < checks.real_number("delta", delta) < 1:
+        raise ValueError(f"delta must lie strictly between 0 and 1, got {delta!r}")
+    return float(delta)
+
+
+def return_range(rewards: Floats) -> float:
+    """The spread of possible returns, from rewards (H, S, A)."""
+    return float(np.ptp(rewards, axis=(1, 2)).sum())
+
+
+def class_for(spec: MeanFieldSpec, settings: ClassSettings) -> FiniteClass | ContinuousClass | None:
+    """The user's class or else the env's, checked against the env; None if there is neither."""
+    chosen = settings.model_class
+    if chosen is None:
+        if spec.model_class is None:
+            return None
+        chosen = ClassSettings(spec.model_class()).model_class
+    members = chosen if isinstance(chosen, FiniteClass) else chosen.sample(4)
+    require_same_problem(spec, members.known, "the model class", "the env")
+    ours, theirs = spec.observer.representatives, members[0].observer("state").representatives
+    # A class of grid models is only near a continuous env, which is enough for an estimate.
+    near_enough = theirs.ndim == 1 and isinstance(chosen, ContinuousClass)
+    if not near_enough and (ours.shape != theirs.shape or not np.allclose(ours, theirs)):
+        raise ValueError("the model class and the env have different state spaces")
+    _require_known_reward(spec, members)
+    return chosen
+
+
+def _require_known_reward(spec: MeanFieldSpec, members: FiniteClass) -> None:
+    """Compare every member's reward with the env's, at every step and at several densities."""
+    if members.family.shares_reward:
+        members = members.take(slice(1))
+    rng, shape = np.random.default_rng(0), members.known.density_shape
+    for concentration in (0.3, 1.0, 1.0, 10.0):
+        draws = rng.dirichlet(np.full(np.prod(shape), concentration), spec.horizon)
+        densities = draws.reshape(spec.horizon, *shape)
+        known = spec.reward.batch(np.arange(spec.horizon), densities)
+        tolerance = REWARD_TOLERANCE * np.ptp(known) + np.finfo(np.float32).eps * np.abs(known)
+        for number in range(len(members)):
+            theirs = members.family.rewards(members.parameters[number : number + 1], densities[None])[0]
+            if (np.abs(theirs - known) > tolerance).any():
+                raise ValueError(
+                    f"the reward of member {number} of the model class differs from the env's. This agent "
+                    "learns from transitions only, so every member must have the env's reward."
+                )

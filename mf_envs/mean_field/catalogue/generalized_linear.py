@@ -1,0 +1,39 @@
+"""A generalised linear mean-field MDP (Prop. B.7 of Huang, Yardim and He)."""
+
+import numpy as np
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.catalogue import random_classes
+from mf_envs.mean_field.classes.continuous import MAX_BOX_PARAMETERS, GeneralizedLinearClass
+from mf_envs.mean_field.problems import Problem
+from mf_envs.mean_field.rewards import Batched
+
+
+def generalized_linear(
+    n_states: int = 4,
+    n_actions: int = 3,
+    horizon: int = 6,
+    n_features: int = 3,
+    n_models: int | None = None,
+    class_seed: int = 0,
+    instance: int = 0,
+) -> Problem:
+    """Transitions that are a logistic function of known features, which shift with the density.
+
+    `class_seed` draws what is known and `instance` the truth. With `n_models` the class is finite.
+    """
+    random_classes.check_sizes(n_states, n_actions, n_features=n_features)
+    checks.refuse_oversize("a parameter vector", n_features, n_states // 2, limit=MAX_BOX_PARAMETERS)
+    rng = random_classes.stream(class_seed, random_classes.STRUCTURE)
+    shape = (n_states, n_actions, n_features)
+    own = rng.normal(0, n_features**-0.5, shape)
+    corners = (own + rng.normal(0, n_features**-0.5, (n_states, *shape))).reshape(n_states, -1)
+
+    def features(steps: Ints, densities: Floats) -> Floats:
+        return (densities @ corners).reshape(-1, *shape)
+
+    reward = random_classes.crowd_averse_reward(n_states, n_actions, rng)
+    initial = np.full(n_states, 1 / n_states)
+    family = GeneralizedLinearClass(horizon, initial, n_actions, Batched(features), reward)
+    return random_classes.problem_of(family, class_seed, instance, n_models)

@@ -1,0 +1,218 @@
+"""Classes that are linear in their parameters. They mix valid kernels, so every member is a model."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks, simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.classes.continuous import ContinuousClass
+from mf_envs.mean_field.classes.families import KnownPart, known_parts
+from mf_envs.mean_field.classes.steps import DenseStep, FactoredStep, Step
+from mf_envs.mean_field.rewards import Batched
+
+MAX_LINEAR_PARAMETERS = 2**20
+# The tabular class resolves the density as finely as this many parameters allow.
+TABULAR_PARAMETERS = 2**17
+
+
+class LinearClass(ContinuousClass):
+    """A parameter holds distributions along its last axis, and transitions are linear in it.
+
+    `prior` is the weight, in observations, of the prior on each of those distributions.
+    """
+
+    prior = 2.0
+
+    @abstractmethod
+    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        """Entries (k, m) of the flat parameter, and the weights (k, m) that sum them to k chances."""
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        return rng.dirichlet(np.full(self.shape[-1], self.prior / self.shape[-1]), (n, *self.shape[:-1]))
+
+    def checked(self, parameters: Floats) -> Floats:
+        return checks.distributions("parameters", parameters)
+
+    def _size(self, *shape: int) -> None:
+        remedy = "Pass a smaller model_class, such as a ParametricClass or a FiniteClass."
+        checks.refuse_oversize(
+            f"a member of this {type(self).__name__}", *shape, remedy=remedy, limit=MAX_LINEAR_PARAMETERS
+        )
+        self.shape = shape
+
+
+class LinearMixtureClass(LinearClass):
+    """Prop. B.3: P = Σ_j φ_j(s, a, μ) Σ_k W[j, k] P_k(s' | s, a, μ), with the parameter W (J, K).
+
+    Args:
+        kernels: The K known models P_k as (K, S, A, S): an array, a function (h, mu), or a `Batched` one.
+        features: The state-action weights φ as distributions (S, A, J), in the same forms. Without
+            them J is 1, and one mixture holds everywhere.
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        initial: ArrayLike,
+        n_actions: int,
+        kernels: Any,
+        reward: Any,
+        coupling: str = "state",
+        *,
+        features: Any = None,
+    ) -> None:
+        super().__init__(horizon, initial, n_actions, reward, coupling)
+        pairs = self.known.policy_shape[1:]
+        self._kernels = KnownPart("kernels", kernels, self.known, (-1, *pairs, pairs[0]), True)
+        features = np.ones((*pairs, 1)) if features is None else features
+        self._features = KnownPart("features", features, self.known, (*pairs, -1), True)
+        self._size(self._features.shape[-1], self._kernels.shape[0])
+        self.step_entries = int(np.prod(self._kernels.shape))
+
+    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
+        features, kernels = self._parts(h, densities)
+        return DenseStep(np.einsum("nrk,nkrs->nrs", features @ parameters, kernels))
+
+    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        features, kernels = self._parts(h, density[None])
+        weights = (features[0, rows, :, None] * kernels[0][:, rows, next_states].T[:, None]).reshape(
+            len(rows), -1
+        )
+        return np.broadcast_to(np.arange(weights.shape[1]), weights.shape), weights
+
+    def _parts(self, h: int, densities: Floats) -> tuple[Floats, Floats]:
+        n, (n_features, n_kernels) = len(densities), self.shape
+        kernels = self._kernels(h, densities).reshape(n, n_kernels, -1, self.known.n_states)
+        return self._features(h, densities).reshape(n, -1, n_features), kernels
+
+
+class LowRankClass(LinearClass):
+    """Prop. B.4: P(s' | s, a, μ) = φ(s, a, μ) · ψ(s'), with φ known and the parameter ψ (d, S).
+
+    Args:
+        features: φ as distributions (S, A, d): an array, a function (h, mu), or a `Batched` one.
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        initial: ArrayLike,
+        n_actions: int,
+        features: Any,
+        reward: Any,
+        coupling: str = "state",
+    ) -> None:
+        super().__init__(horizon, initial, n_actions, reward, coupling)
+        n_states = self.known.n_states
+        self._features = KnownPart("features", features, self.known, (n_states, n_actions, -1), True)
+        self._size(self._features.shape[-1], n_states)
+        self.step_entries = int(np.prod(self._features.shape))
+
+    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
+        weights = self._features(h, densities).reshape(len(densities), -1, self.shape[0])
+        return FactoredStep(weights, parameters)
+
+    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        rank, n_states = self.shape
+        weights = self._features(h, density[None]).reshape(-1, rank)[rows]
+        return np.arange(rank) * n_states + next_states[:, None], weights
+
+
+def gaussian_kernel(points: Floats, anchors: Floats) -> Floats:
+    """exp(-|x - y|² / 2) for k points and m anchors, as (k, m)."""
+    squares = (points**2).sum(axis=1)[:, None] - 2 * points @ anchors.T + (anchors**2).sum(axis=1)
+    return np.exp(-squares / 2)
+
+
+class KernelClass(LowRankClass):
+    """Prop. B.6: P(s' | x) = Σ_i k(x, x_i) ψ_i(s') / Σ_i k(x, x_i), for a point x = x(s, a, μ).
+
+    This is the part of the normalised kernel's Hilbert space that m anchors x_i span, and the
+    parameter ψ (m, S) holds a next-state distribution for each.
+
+    Args:
+        embedding: The points x as (S, A, e): an array, a function (h, mu), or a `Batched` one.
+        anchors: (m, e).
+        kernel: A non-negative function of points (k, e) and anchors (m, e) that returns (k, m).
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        initial: ArrayLike,
+        n_actions: int,
+        embedding: Any,
+        reward: Any,
+        coupling: str = "state",
+        *,
+        anchors: ArrayLike,
+        kernel: Callable[[Floats, Floats], Floats] = gaussian_kernel,
+    ) -> None:
+        centres = checks.read_only(checks.finite("anchors", anchors))
+        if centres.ndim != 2 or not centres.size:
+            raise ValueError(f"anchors must have shape (m, e), got {centres.shape}")
+        known = known_parts(horizon, initial, n_actions, reward, coupling)
+        shape = (*known.policy_shape[1:], centres.shape[1])
+        points = KnownPart("embedding", embedding, known, shape, False)
+
+        def features(steps: Ints, densities: Floats) -> Floats:
+            closeness = kernel(points(int(steps[0]), densities).reshape(-1, shape[2]), centres)
+            totals = closeness.sum(axis=1, keepdims=True)
+            if not totals.min() > 0:
+                raise ValueError("the kernel is zero at every anchor for some point; widen it or add anchors")
+            return (closeness / totals).reshape(len(densities), *shape[:2], -1)
+
+        super().__init__(horizon, initial, n_actions, Batched(features), reward, coupling)
+
+
+class TabularClass(LinearClass):
+    """All transitions that are linear in the density: P(s' | s, a, μ) = Σ_j μ_j θ[s, a, j, s'].
+
+    It needs no knowledge of the dynamics. A parameter is θ as (steps, S*A, groups, S).
+
+    Args:
+        by_step: Whether each step has a table of its own.
+        groups: The density's entries are summed in this many consecutive groups; 1 ignores it. The
+            default is one group per entry, or as many as keep a table within 131,072 numbers.
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        initial: ArrayLike,
+        n_actions: int,
+        reward: Any,
+        coupling: str = "state",
+        *,
+        by_step: bool = False,
+        groups: int | None = None,
+    ) -> None:
+        super().__init__(horizon, initial, n_actions, reward, coupling)
+        n_states, entries = self.known.n_states, int(np.prod(self.known.density_shape))
+        tables, table_size = horizon if by_step else 1, n_states * n_actions * n_states
+        if groups is None:
+            groups = min(entries, max(1, TABULAR_PARAMETERS // (tables * table_size)))
+        if checks.whole_number("groups", groups) > entries:
+            raise ValueError(f"groups may be at most {entries}, the size of the density; got {groups}")
+        self._size(tables, n_states * n_actions, groups, n_states)
+        self._first_entries = np.arange(groups) * entries // groups
+        self.prior = 1 / groups
+        self.step_entries = table_size
+
+    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
+        return DenseStep((self._masses(densities)[:, None, None] @ parameters[:, h % self.shape[0]])[:, :, 0])
+
+    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        tables, n_rows, groups, n_states = self.shape
+        simplices = (h % tables * n_rows + rows[:, None]) * groups + np.arange(groups)
+        weights = np.broadcast_to(self._masses(density[None]), simplices.shape)
+        return simplices * n_states + next_states[:, None], weights
+
+    def _masses(self, densities: Floats) -> Floats:
+        masses = np.add.reduceat(densities.reshape(len(densities), -1), self._first_entries, axis=1)
+        # Rows must sum to 1 even if the density is off by rounding, or the error doubles with each step.
+        return simplex.normalise(masses)

@@ -1,0 +1,105 @@
+"""One step's transitions for n models at once, each kept in the cheapest form that it has.
+
+Row r = s*A + a is the distribution of the next state from state s by action a.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.transitions import Rows
+
+
+class Step(Protocol):
+    def push(self, occupancies: Floats) -> Floats:
+        """The next densities (n, S) from the masses (n, S*A) on the rows."""
+
+    def expect(self, values: Floats) -> Floats:
+        """Each row's mean (n, S*A) of its model's `values` (n, S)."""
+
+    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+        """The probabilities (n, k) of k transitions."""
+
+    def dense(self) -> Floats:
+        """All rows, as (n, S*A, S)."""
+
+
+class DenseStep(NamedTuple):
+    table: Floats  # (n, S*A, S)
+
+    def push(self, occupancies: Floats) -> Floats:
+        return (occupancies[:, None] @ self.table)[:, 0]
+
+    def expect(self, values: Floats) -> Floats:
+        return (self.table @ values[:, :, None])[:, :, 0]
+
+    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+        return self.table[:, rows, next_states]
+
+    def dense(self) -> Floats:
+        return self.table
+
+
+class FactoredStep(NamedTuple):
+    """Each row mixes d distributions. Nothing of size S*A*S is formed unless it is asked for."""
+
+    weights: Floats  # (n, S*A, d)
+    components: Floats  # (n, d, S)
+
+    def push(self, occupancies: Floats) -> Floats:
+        return (occupancies[:, None] @ self.weights @ self.components)[:, 0]
+
+    def expect(self, values: Floats) -> Floats:
+        return (self.weights @ (self.components @ values[:, :, None]))[:, :, 0]
+
+    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+        return np.einsum("nkd,ndk->nk", self.weights[:, rows], self.components[:, :, next_states])
+
+    def dense(self) -> Floats:
+        return self.weights @ self.components
+
+
+class SparseStep(NamedTuple):
+    matrix: Any  # a scipy.sparse array (n*S*A, S), with the models one below the other
+    blocks: Any  # the same entries as a block diagonal (n*S*A, n*S)
+    n: int
+
+    def push(self, occupancies: Floats) -> Floats:
+        return (occupancies.ravel() @ self.blocks).reshape(self.n, -1)
+
+    def expect(self, values: Floats) -> Floats:
+        return (self.blocks @ values.ravel()).reshape(self.n, -1)
+
+    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+        first_rows = np.arange(self.n)[:, None] * (self.matrix.shape[0] // self.n)
+        return self.matrix[(first_rows + rows).ravel(), np.tile(next_states, self.n)].reshape(self.n, -1)
+
+    def dense(self) -> Floats:
+        return self.matrix.toarray().reshape(self.n, -1, self.matrix.shape[1])
+
+
+def stack(models: Sequence[Rows], n_states: int) -> Step:
+    """The rows of separately written models as one step."""
+    n = len(models)
+    if not any(len(rows.successors) for rows in models):
+        return DenseStep(np.array([rows.chances for rows in models]).reshape(n, -1, n_states))
+    from scipy.sparse import csr_array
+
+    sizes = [rows.starts[-1] for rows in models]
+    chances = np.concatenate([rows.chances[: rows.starts[-1]] for rows in models])
+    successors = np.concatenate(
+        [
+            rows.successors[:size] if len(rows.successors) else np.arange(size) % n_states
+            for rows, size in zip(models, sizes, strict=True)
+        ]
+    )
+    starts = np.concatenate([[0], *(np.diff(rows.starts) for rows in models)]).cumsum()
+    shifted = successors + np.repeat(np.arange(n) * n_states, sizes)
+    n_rows = len(starts) - 1
+    return SparseStep(
+        csr_array((chances, successors, starts), shape=(n_rows, n_states)),
+        csr_array((chances, shifted, starts), shape=(n_rows, n * n_states)),
+        n,
+    )

@@ -1,0 +1,201 @@
+"""Continuous states that move by a drift and Gaussian noise: Prop. 3.5 of Huang, Yardim and He."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mf_envs import checks, simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.fingerprints import fingerprint
+from mf_envs.immutable import Immutable
+from mf_envs.mean_field.grids import Grid, PositionObserver
+from mf_envs.mean_field.model import MeanFieldModel
+
+AgentFunction = Callable[[int, Floats, Ints, Floats], Any]
+
+# The cost of a transition grows with the noise's reach, and far past the box it only makes it uniform.
+MAX_SIGMA_OVER_LENGTH = 10
+
+
+@dataclass(frozen=True, eq=False)
+class _Dynamics:
+    """The user's functions, checked. They get copies, which they may keep or change."""
+
+    drift: AgentFunction
+    reward: AgentFunction
+    sigma: Floats
+    grid: Grid
+
+    def means(self, h: int, positions: Floats, actions: Ints, density: Floats) -> Floats:
+        means = self.drift(h, positions.copy(), actions.copy(), density.copy())
+        return checks.finite(f"the drift at step {h}", means, positions.shape)
+
+    def rewards(self, h: int, positions: Floats, actions: Ints, density: Floats) -> Floats:
+        rewards = self.reward(h, positions.copy(), actions.copy(), density.copy())
+        return checks.finite(f"the reward at step {h}", rewards, actions.shape)
+
+    def on_grid(self, horizon: int, histogram: Floats, n_actions: int, factor: int) -> MeanFieldModel:
+        """The model on cells `factor` times finer on each axis, with each agent at its cell's centre.
+
+        The functions still see the density on the original cells.
+        """
+        fine = dataclasses.replace(self.grid, bins=tuple(factor * bins for bins in self.grid.bins))
+        checks.refuse_oversize(
+            "the transitions on this grid",
+            horizon,
+            fine.n_cells,
+            n_actions,
+            fine.n_cells,
+            remedy="Use fewer bins.",
+        )
+        parents = self.grid.cells(fine.centres())
+        positions = np.repeat(fine.centres(), n_actions, axis=0)
+        actions = np.tile(np.arange(n_actions), fine.n_cells)
+
+        def transition(h: int, density: Floats) -> Floats:
+            means = self.means(h, positions, actions, np.bincount(parents, density).astype(np.float64))
+            return fine.spread(means, self.sigma).reshape(fine.n_cells, n_actions, -1)
+
+        def reward(h: int, density: Floats) -> Floats:
+            rewards = self.rewards(h, positions, actions, np.bincount(parents, density).astype(np.float64))
+            return rewards.reshape(-1, n_actions)
+
+        initial = histogram[parents] / factor ** len(fine.bins)
+        return MeanFieldModel(horizon, initial, n_actions, transition, reward, coordinates=fine.coordinates())
+
+
+class DiscretizationError(NamedTuple):
+    """How far one policy's scores move when the cells are refined."""
+
+    flow: float  # the largest total variation between the two histograms at any step
+    value: float
+    exploitability: float
+
+
+class GaussianModel(Immutable):
+    """An agent at x in a box moves to drift(h, x, a, μ) + σ·N(0, I), and the boundary rule applies.
+
+    The density μ is a histogram (S,) over the box's cells, and a policy is a table (H, S, A) over them.
+    Sampled agents move continuously. Exact scores, and the crowd's flow, are those of `discretize()`.
+
+    Args:
+        initial: The first histogram: (S,), or shaped like `bins`. Agents start uniformly within cells.
+        drift: A function (h, positions (n, d), actions (n,), mu) that returns the mean next positions.
+        reward: A function of the same arguments that returns (n,).
+        sigma: The noise's standard deviation: a number, or one for each axis.
+        low, high, bins: The box's corners and its number of cells: numbers, or one for each axis.
+        boundary: "reflect", "wrap" or "clip".
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        initial: ArrayLike,
+        n_actions: int,
+        drift: AgentFunction,
+        reward: AgentFunction,
+        sigma: ArrayLike,
+        low: ArrayLike = 0.0,
+        high: ArrayLike = 1.0,
+        bins: ArrayLike = 32,
+        boundary: str = "reflect",
+    ) -> None:
+        self.horizon = checks.whole_number("horizon", horizon)
+        self.n_actions = checks.whole_number("n_actions", n_actions)
+        if not callable(drift) or not callable(reward):
+            raise ValueError("drift and reward must be functions of (h, positions, actions, mu)")
+        given = [checks.finite("low", low), checks.finite("high", high), checks.finite("sigma", sigma), bins]
+        if max(map(np.ndim, given)) > 1 or len({np.size(part) for part in given} - {1}) > 1:
+            raise ValueError("low, high, sigma and bins must be numbers, or vectors of one length")
+        lows, highs, sigmas, counts = np.broadcast_arrays(*map(np.atleast_1d, given))
+        sizes = tuple(checks.whole_number("bins", count) for count in counts.tolist())
+        self.grid = Grid(tuple(lows.tolist()), tuple(highs.tolist()), sizes, boundary)
+        if sigmas.min() <= 0 or (sigmas > MAX_SIGMA_OVER_LENGTH * (highs - lows)).any():
+            raise ValueError(
+                f"sigma must be positive and at most {MAX_SIGMA_OVER_LENGTH} box lengths, got {sigma}"
+            )
+        histogram = checks.finite("initial", initial)
+        if histogram.shape not in (sizes, (self.grid.n_cells,)):
+            raise ValueError(
+                f"initial must have one entry for each of the {sizes} cells, got {histogram.shape}"
+            )
+        self.initial = checks.read_only(checks.distributions("initial", histogram.ravel()))
+        self.n_states = self.grid.n_cells
+        self.sigma = checks.read_only(sigmas.copy())
+        self._dynamics = _Dynamics(drift, reward, self.sigma, self.grid)
+        self._discrete = self._dynamics.on_grid(horizon, self.initial, n_actions, 1)
+
+    def __repr__(self) -> str:
+        return f"GaussianModel(horizon={self.horizon}, bins={self.grid.bins}, n_actions={self.n_actions})"
+
+    def discretize(self) -> MeanFieldModel:
+        """The model in which each agent stands at the centre of its cell."""
+        return self._discrete
+
+    def discretization_error(self, policy: Any = None, factor: int = 4) -> DiscretizationError:
+        """The change in a policy's scores when each cell is split `factor` times along each axis.
+
+        On the finer cells a deviator may also act more finely than the policy does.
+        """
+        factor = checks.whole_number("factor", factor, 2)
+        finer = self._dynamics.on_grid(self.horizon, self.initial, self.n_actions, factor)
+        assert finer.coordinates is not None
+        parents = np.ravel_multi_index(tuple(finer.coordinates.T // factor), self.grid.bins)
+        coarse = self._discrete.crowd(policy)
+        fine = finer.crowd(coarse.policy[:, parents])
+        histograms = np.array([np.bincount(parents, density) for density in fine.flow])
+        return DiscretizationError(
+            float(np.abs(histograms - coarse.flow).sum(axis=1).max() / 2),
+            abs(fine.value() - coarse.value()),
+            abs(fine.exploitability() - coarse.exploitability()),
+        )
+
+    def observer(self, observation: str) -> PositionObserver:
+        checks.one_of("observation", observation, ("state", "coordinates"))
+        return PositionObserver(self.horizon, self.grid)
+
+    def crowd(self, population: Any) -> "GaussianCrowd":
+        """What one agent faces while all the others follow `population`."""
+        return GaussianCrowd(self, self._discrete.crowd(population).flow)
+
+    def step_agents(
+        self, h: int, states: Floats, actions: Ints, density: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The next positions (n, d) and the rewards (n,) of n agents at any histogram."""
+        means = self._dynamics.means(h, states, actions, density)
+        moved = self.grid.inside(means + self.sigma * rng.standard_normal(states.shape))
+        return moved, self._dynamics.rewards(h, states, actions, density)
+
+    def arrival_chances(self, h: int, states: Floats, actions: Ints, density: Floats, cells: Ints) -> Floats:
+        """The exact probabilities (n,) that agents at these positions arrive in these cells."""
+        return self.grid.chances(self._dynamics.means(h, states, actions, density), self.sigma, cells)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.grid, self.sigma, self._discrete)
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianCrowd:
+    """The sampling side of `Crowd`, for continuous states."""
+
+    model: GaussianModel
+    flow: Floats  # (H + 1, S)
+
+    def start(self, n: int, rng: np.random.Generator) -> Floats:
+        grid = self.model.grid
+        corners = np.column_stack(np.unravel_index(simplex.draw_many(self.flow[0], n, rng), grid.bins))
+        return grid.inside(grid.low + (corners + rng.random(corners.shape)) * grid.widths)
+
+    def step(self, h: int, states: Floats, actions: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        return self.model.step_agents(h, states, actions, self.flow[h], rng)
+
+    def start_one(self, rng: np.random.Generator) -> Floats:
+        return self.start(1, rng)[0]
+
+    def step_one(self, h: int, state: Floats, action: int, rng: np.random.Generator) -> tuple[Floats, float]:
+        moved, rewards = self.step(h, state[None], np.array([action]), rng)
+        return moved[0], rewards.item()

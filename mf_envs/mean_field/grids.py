@@ -1,0 +1,130 @@
+"""A box cut into equal cells: where a position falls, and where Gaussian noise takes it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.kernels import compiled
+
+BOUNDARIES = ("reflect", "wrap", "clip")
+REFLECT, WRAP, CLIP = range(3)
+# Noise beyond this many standard deviations has less mass than float64 resolves beside 1.
+REACH = 8.5
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells are numbered in C order. The boundary rule brings a position that left the box back."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    bins: tuple[int, ...]
+    boundary: str
+
+    def __post_init__(self) -> None:
+        checks.one_of("boundary", self.boundary, BOUNDARIES)
+        if not all(low < high for low, high in zip(self.low, self.high, strict=True)):
+            raise ValueError(f"low must be below high in every entry, got {self.low} and {self.high}")
+
+    @property
+    def n_cells(self) -> int:
+        return math.prod(self.bins)
+
+    @property
+    def widths(self) -> Floats:
+        return np.subtract(self.high, self.low) / self.bins
+
+    def coordinates(self) -> Ints:
+        """Each cell's integer position (S, d)."""
+        return np.indices(self.bins).reshape(len(self.bins), -1).T
+
+    def centres(self) -> Floats:
+        return self.low + (self.coordinates() + 0.5) * self.widths
+
+    def cells(self, positions: Floats) -> Ints:
+        """The cells (n,) of positions (n, d). The far face belongs to the last cell."""
+        steps = ((positions - self.low) / self.widths).astype(np.int64)
+        cells: Any = np.ravel_multi_index(tuple(steps.T), self.bins, mode="clip")
+        return cells
+
+    def inside(self, positions: Floats) -> Floats:
+        """Positions after the boundary rule."""
+        if self.boundary != "clip":
+            length = np.subtract(self.high, self.low)
+            offsets = (positions - self.low) % (length if self.boundary == "wrap" else 2 * length)
+            positions = self.low + np.minimum(offsets, 2 * length - offsets)
+        return np.minimum(np.maximum(positions, self.low), self.high)
+
+    def spread(self, means: Floats, sigma: Floats) -> Floats:
+        """The exact cell probabilities (n, S) of noise around `means` (n, d), after the boundary rule."""
+        chances, *others = self._by_axis(means, sigma, None)
+        for axis in others:
+            chances = (chances[:, :, None] * axis[:, None]).reshape(len(means), -1)
+        return chances
+
+    def chances(self, means: Floats, sigma: Floats, cells: Ints) -> Floats:
+        """One entry (n,) of each row of `spread`."""
+        return np.prod(self._by_axis(means, sigma, np.unravel_index(cells, self.bins)), axis=0)[:, 0]
+
+    def _by_axis(self, means: Floats, sigma: Floats, targets: Any) -> list[Floats]:
+        widths, rule = self.widths, BOUNDARIES.index(self.boundary)
+        return [
+            _axis_chances(
+                (means[:, axis] - self.low[axis]) / widths[axis],
+                sigma[axis] / widths[axis],
+                bins,
+                rule,
+                np.empty(0, dtype=np.int64) if targets is None else np.array(targets[axis]),
+            )
+            for axis, bins in enumerate(self.bins)
+        ]
+
+
+@compiled
+def _axis_chances(means: Floats, sigma: float, bins: int, rule: int, targets: Ints) -> Floats:
+    """In units of cells: the chances (n, bins) of all cells, or (n, 1) of the `targets` if there are any."""
+    chances = np.zeros((len(means), 1 if len(targets) else bins))
+    scale, reach = 1 / (sigma * math.sqrt(2)), REACH * sigma
+    period = bins if rule == WRAP else 2 * bins
+    for i in range(len(means)):
+        mean = min(max(means[i], -reach - 1), bins + reach + 1) if rule == CLIP else means[i] % period
+        # Walk along the unbounded line, and add each cell's mass to the cell that it folds onto.
+        first = math.floor(mean - reach)
+        phase = first % period
+        for cell in range(first, math.floor(mean + reach) + 1):
+            folded = min(max(cell, 0), bins - 1) if rule == CLIP else min(phase, 2 * bins - 1 - phase)
+            phase = phase + 1 if phase + 1 < period else 0
+            if len(targets) and folded != targets[i]:
+                continue
+            # Taking the tail on the cell's own side keeps small masses exact.
+            near = (abs(cell + 0.5 - mean) - 0.5) * scale
+            chances[i, 0 if len(targets) else folded] += (math.erfc(near) - math.erfc(near + scale)) / 2
+    return chances
+
+
+class PositionObserver:
+    """The step divided by H, then the position."""
+
+    def __init__(self, horizon: int, grid: Grid) -> None:
+        self._horizon, self._grid = horizon, grid
+        self.representatives = grid.centres()
+        # float64, so that an observation lies in the same cell as the state behind it.
+        self.space = spaces.Box(np.array([0, *grid.low]), np.array([1, *grid.high]), dtype=np.float64)
+
+    def cells(self, states: Floats) -> Ints:
+        return self._grid.cells(states)
+
+    def encode(self, h: int, states: Floats) -> Floats:
+        return np.column_stack([np.full(len(states), h / self._horizon), states])
+
+    def encode_one(self, h: int, state: Floats) -> Floats:
+        return np.array([h / self._horizon, *state.tolist()])
+
+    def decode(self, observations: Any) -> tuple[Ints, Floats]:
+        observations = checks.finite("observations", observations)
+        return np.rint(observations[:, 0] * self._horizon).astype(np.int64), observations[:, 1:]
