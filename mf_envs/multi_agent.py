@@ -34,6 +34,7 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         self._action_counts = dict(zip(self.possible_agents, action_counts, strict=True))
         self._action_spaces: dict[str, gymnasium.Space[Any]] = {}
         self._nobody = dict.fromkeys(self.possible_agents, False)
+        self._everybody = dict.fromkeys(self.possible_agents, True)
         self._h = NOT_STARTED
 
     @abstractmethod
@@ -61,9 +62,11 @@ class LockstepParallelEnv(ParallelEnv, ABC):
             self.np_random = seeding.np_random(seed)[0]
             self._seeded()
         agents = self.possible_agents
-        observations = dict(zip(agents, self._start(options or {})))  # noqa: B905
+        observations, infos = {}, {}
+        for agent, observation in zip(agents, self._start(options or {})):  # noqa: B905
+            observations[agent], infos[agent] = observation, {}
         self.agents, self._h = agents[:], 0
-        return observations, {agent: {} for agent in agents}
+        return observations, infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         h, agents = self._h, self.possible_agents
@@ -73,6 +76,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         try:
             for agent, count in self._action_counts.items():
                 action = actions[agent]
+                if type(action) is np.int64:
+                    action = int(action)
                 if type(action) is not int or not 0 <= action < count:
                     action = self.checked_action(agent, action)
                 chosen.append(action)
@@ -85,18 +90,17 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         observations, rewards = self._advance(h, chosen)
         self._h = h + 1
         if h + 1 == self.horizon:
-            self.agents, terminations = [], dict.fromkeys(agents, True)
+            self.agents, terminations = [], self._everybody.copy()
         else:
             terminations = self._nobody.copy()
+        observed, earned = {}, {}
         # zip(strict=True) would add a tenth to the cost of a step.
-        observed, earned = dict(zip(agents, observations)), dict(zip(agents, rewards))  # noqa: B905
+        for agent, observation, reward in zip(agents, observations, rewards):  # noqa: B905
+            observed[agent], earned[agent] = observation, reward
         return observed, earned, terminations, self._nobody.copy(), infos
 
     def checked_action(self, agent: str, action: Any) -> int:
-        count = self._action_counts[agent]
-        if type(action) is np.int64 and 0 <= (number := int(action)) < count:
-            return number
-        return checks.index(f"{agent}'s action", action, count)
+        return checks.index(f"{agent}'s action", action, self._action_counts[agent])
 
     def require_running(self) -> None:
         if not 0 <= self._h < self.horizon:

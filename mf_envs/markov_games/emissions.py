@@ -161,7 +161,11 @@ class HadamardEmission(Storable):
 
 
 def _levels(n: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(2**64, size=(n + 3) // 4, dtype=np.uint64).view(np.uint16)[:n]
+    size, source = (n + 3) // 4, rng.bit_generator
+    # Raw output takes half the time, but only some generators fill all 64 bits of it.
+    raw = type(source) is np.random.PCG64
+    words = source.random_raw(size) if raw else rng.integers(2**64, size=size, dtype=np.uint64)
+    return words.view(np.uint16)[:n]
 
 
 def _signs(n: int, rng: np.random.Generator) -> Observations:

@@ -19,16 +19,29 @@ def draw_rows(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
     last = cumulative.shape[1] - 1
     drawn = np.empty(len(rows), dtype=np.int64)
     for i in range(len(rows)):
-        row = rows[i]
+        row = np.uint64(rows[i])
         threshold = uniforms[i] * cumulative[row, last]
-        # A binary search whose length does not depend on the data, so no branch is mispredicted.
-        low, span = 0, last + 1
-        while span > 1:
-            half = span >> 1
-            low += half * (cumulative[row, low + half - 1] <= threshold)
-            span -= half
-        drawn[i] = low
+        low, high = 0, last
+        while high - low > 16:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if cumulative[row, middle] <= threshold else (low, middle)
+        # Counting through a short stretch has no branch to mispredict.
+        passed = low
+        for k in range(low, high):
+            passed += cumulative[row, np.uint64(k)] <= threshold
+        drawn[i] = passed
     return drawn
+
+
+@compiled
+def move(cumulative: Floats, rewards: Floats, rows: Ints, uniforms: Floats) -> tuple[Ints, Floats]:
+    """Next states (n,) from the chosen rows, and their entries (n, M) of `rewards` (rows, Z, M)."""
+    successors = draw_rows(cumulative, rows, uniforms)
+    paid = np.empty((len(rows), rewards.shape[2]))
+    for player in range(rewards.shape[2]):
+        for i in range(len(rows)):
+            paid[i, player] = rewards[np.uint64(rows[i]), np.uint64(successors[i]), player]
+    return successors, paid
 
 
 @compiled

@@ -46,7 +46,8 @@ class Opponents:
             if seat == self._player:
                 continue
             if actions is None:
-                joint += strides[seat] * rng.integers(counts[seat], size=n)
+                # For a few thousand draws, this takes half the time of `rng.integers`.
+                joint += strides[seat] * (rng.random(n) * counts[seat]).astype(np.int64)
             else:
                 joint += strides[seat] * checks.indices(
                     f"player {seat}'s action", actions[:, column], counts[seat]

@@ -1,7 +1,9 @@
 """A Markov game as a PettingZoo parallel env."""
 
-import operator
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.markov_games import rendering
@@ -35,15 +37,14 @@ class GameParallelEnv(LockstepParallelEnv):
     def _seeded(self) -> None:
         self._stock = Stock(self.model, self.np_random)
 
-    def _start(self, options: dict[str, Any]) -> list[Observations]:
-        return self._arrive(0, self._stock.start())
+    def _start(self, options: dict[str, Any]) -> Iterable[Observations]:
+        self._observation, self._state, _ = self._stock.scene(0, self._stock.start())
+        return map(np.ndarray.copy, (self._observation,) * len(self.possible_agents))
 
-    def _advance(self, h: int, actions: list[int]) -> tuple[list[Observations], list[float]]:
-        joint = sum(map(operator.mul, actions, self.model.action_strides))
+    def _advance(self, h: int, actions: list[int]) -> tuple[Iterable[Observations], Iterable[float]]:
+        joint, player = 0, 0
+        for count in self.model.action_counts:
+            joint, player = joint * count + actions[player], player + 1
         latent, rewards = self._stock.move(h, self._state, joint)
-        return self._arrive(h + 1, latent), rewards
-
-    def _arrive(self, h: int, latent: int) -> list[Observations]:
-        observation, self._state, _ = self._stock.scene(h, latent)
-        self._observation = observation
-        return [observation.copy() for _ in self.possible_agents]
+        self._observation, self._state, _ = self._stock.scene(h + 1, latent)
+        return map(np.ndarray.copy, (self._observation,) * player), rewards

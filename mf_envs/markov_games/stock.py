@@ -5,6 +5,10 @@ that the batched envs use, and keeps a pile for each situation that it meets. Th
 independent and each is used once, so episodes have exactly the game's distribution.
 """
 
+import array
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from mf_envs.markov_games.game import MarkovGame
@@ -14,11 +18,12 @@ from mf_envs.markov_games.opponents import Opponents
 # An observation, the state that acts, and the opponents' part of the joint action.
 Scene = tuple[Observations, int, int]
 # The next latent state and each player's reward.
-Move = tuple[int, list[float]]
+Move = tuple[int, tuple[float, ...]]
 
-FIRST_PILE, LARGEST_PILE = 4, 512
-# In numbers of four bytes. A Python object counts as 32 of them.
-MAX_HELD, OBJECT_SIZE = 2**23, 32
+FIRST_PILE, LARGEST_PILE = 8, 512
+# The most numbers that all piles hold together.
+MAX_HELD = 2**22
+EMPTY: Iterator[Any] = iter(())
 
 
 class Stock:
@@ -29,8 +34,8 @@ class Stock:
     ) -> None:
         self.game, self.rng, self._opponents = game, rng, opponents
         self._starts: list[int] = []
-        self._scenes: dict[tuple[int, ...], list[Scene]] = {}
-        self._moves: dict[tuple[int, ...], list[Move]] = {}
+        self._scenes: dict[tuple[int, ...], Iterator[Scene]] = {}
+        self._moves: dict[tuple[int, ...], Iterator[Move]] = {}
         self._sizes: dict[tuple[int, ...], int] = {}
         self._held = 0
 
@@ -40,27 +45,29 @@ class Stock:
         return self._starts.pop()
 
     def scene(self, h: int, latent: int) -> Scene:
-        return (self._scenes.get((h, latent)) or self._draw_scenes(h, latent)).pop()
+        return next(self._scenes.get((h, latent), EMPTY), None) or self._draw_scenes(h, latent)
 
     def move(self, h: int, state: int, joint: int) -> Move:
-        return (self._moves.get((h, state, joint)) or self._draw_moves(h, state, joint)).pop()
+        return next(self._moves.get((h, state, joint), EMPTY), None) or self._draw_moves(h, state, joint)
 
-    def _draw_scenes(self, h: int, latent: int) -> list[Scene]:
-        game, n = self.game, self._next_size((h, latent), self.game.n_features)
+    def _draw_scenes(self, h: int, latent: int) -> Scene:
+        game, n = self.game, self._next_size((h, latent), self.game.n_features + 4)
         states = np.full(n, latent)
         observations, others = game.observe(h, states, self.rng), [0] * n
         if h < game.horizon:
             states = game.acting_states(h, states, observations, self.rng)
             if self._opponents is not None:
                 others = self._opponents.act(h, observations, self.rng).tolist()
-        self._scenes[h, latent] = list(zip(observations, states.tolist(), others, strict=True))
-        return self._scenes[h, latent]
+        self._scenes[h, latent] = zip(observations, states.tolist(), others, strict=True)
+        return next(self._scenes[h, latent])
 
-    def _draw_moves(self, h: int, state: int, joint: int) -> list[Move]:
-        n = self._next_size((h, state, joint), 8 * self.game.n_players)
+    def _draw_moves(self, h: int, state: int, joint: int) -> Move:
+        n = self._next_size((h, state, joint), 4 * (self.game.n_players + 1))
         successors, rewards = self.game.step(h, np.full(n, state), np.full(n, joint), self.rng)
-        self._moves[h, state, joint] = list(zip(successors.tolist(), rewards.tolist(), strict=True))
-        return self._moves[h, state, joint]
+        # Packed, because a pile of float objects for every joint action would not fit the cache.
+        paid = zip(*(array.array("d", column.tobytes()) for column in rewards.T), strict=True)
+        self._moves[h, state, joint] = zip(successors.tolist(), paid, strict=True)
+        return next(self._moves[h, state, joint])
 
     def _next_size(self, situation: tuple[int, ...], width: int) -> int:
         before = self._sizes.get(situation, 0)
@@ -70,5 +77,5 @@ class Stock:
         if self._held > MAX_HELD:
             self._scenes, self._moves, self._sizes, self._held = {}, {}, {}, 0
         size = self._sizes[situation] = max(FIRST_PILE, 2 * before)
-        self._held += (size - before) * (width + OBJECT_SIZE)
+        self._held += (size - before) * width
         return size

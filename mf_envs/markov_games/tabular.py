@@ -76,7 +76,5 @@ class TabularGame(MarkovGame):
 
     def _move(self, h: int, states: Ints, joint: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
         rows = states * self.n_joint + joint
-        successors = kernels.draw_rows(self._cumulative[h], rows, rng.random(len(rows)))
-        rows *= self.n_states
-        rows += successors
-        return successors, self.rewards[h].reshape(-1, self.n_players).take(rows, axis=0)
+        rewards = self.rewards[h].reshape(-1, self.n_states, self.n_players)
+        return kernels.move(self._cumulative[h], rewards, rows, rng.random(len(rows)))
