@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mf_envs import checks
+from mf_envs import checks, seeding
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.control import control_observations, control_spaces
@@ -63,9 +63,7 @@ class PopulationParallelEnv(LockstepParallelEnv):
         return rendering.density_image(self._population.grid, self._population.density()[0])
 
     def _seeded(self) -> None:
-        # Actions drawn from default_rng(seed) would otherwise repeat, agent by agent, the very
-        # numbers that chose the states.
-        self.np_random = np.random.Generator(np.random.PCG64(self.np_random.integers(2**63)))
+        seeding.separate(self.np_random)
 
     def _start(self, options: dict[str, Any]) -> Any:
         return self._observe(0, self._population.reset(self.np_random)[0])

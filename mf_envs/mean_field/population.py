@@ -83,7 +83,9 @@ class FinitePopulation:
             self._rows = grid.transitions.fixed.at(self.h)
             pairs = pairs - self._offsets * grid.n_actions
         else:
-            self._rows = _end_to_end([grid.transitions.at(self.h, density) for density in densities])
+            first = grid.transitions.at(self.h, densities[0])
+            checks.refuse_oversize("the transitions of all copies", copies, len(first.chances))
+            self._rows = _end_to_end([first, *(grid.transitions.at(self.h, mu) for mu in densities[1:])])
         return self._rows.draw(pairs.ravel(), rng), rewards
 
     def _arrive(self, states: Any) -> None:

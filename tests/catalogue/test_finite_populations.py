@@ -9,6 +9,7 @@ import mf_envs
 from mf_envs import MeanFieldModel
 from mf_envs.mean_field.catalogue.beach_bar import beach_bar
 from mf_envs.mean_field.finite_gaps import finite_gaps
+from mf_envs.mean_field.gaussian import GaussianModel
 from mf_envs.mean_field.population import FinitePopulation
 from mf_envs.mean_field.problems import build_problem
 from mf_envs.registration import MEAN_FIELD
@@ -135,3 +136,21 @@ def test_misuse_is_refused(two_roads):
         finite_gaps(two_roads, None, 10, episodes=1)
     with pytest.raises(TypeError, match="expected a mean-field model"):
         finite_gaps("mf/SIS-v0", None, 10)
+
+
+def test_continuous_agents_feel_their_own_histogram():
+    # Action a jumps to the middle of half a, and each agent pays the share of agents in its half.
+    model = GaussianModel(
+        horizon=2,
+        initial=[1, 0],
+        n_actions=2,
+        drift=lambda h, positions, actions, mu: 0.25 + 0.5 * actions[:, None],
+        reward=lambda h, positions, actions, mu: -mu[(positions[:, 0] > 0.5).astype(int)],
+        sigma=0.01,
+        bins=2,
+    )
+    gaps = finite_gaps(model, np.tile([0.75, 0.25], (2, 2, 1)), n_agents=4, episodes=1000)
+    left, right = (1 + 3 * 0.75) / 4, (1 + 3 * 0.25) / 4
+    assert_within_error(gaps.value, -1 - 0.75 * left - 0.25 * right)
+    assert_within_error(gaps.gain, 0.75 * (left - right))
+    assert gaps.limit_gain == pytest.approx(0.75 * 0.5) and gaps.gain.standard_error < 0.02

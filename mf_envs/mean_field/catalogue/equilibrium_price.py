@@ -1,4 +1,4 @@
-"""Firms that compete on one market, from Guo, Hu and Zhang (2022), as MFGLib sets them."""
+"""Firms that compete on one market, from Guo et al. (2022), as MFGLib sets them."""
 
 import numpy as np
 from numpy.typing import ArrayLike

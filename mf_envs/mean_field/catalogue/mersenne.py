@@ -17,4 +17,4 @@ def words(instance: int, n: int) -> NDArray[np.uint32]:
 
 def uniforms(instance: int, n: int) -> NDArray[np.float32]:
     """n numbers in [0, 1), each the low 24 bits of an output, as torch makes its default float32."""
-    return (words(instance, n) % 2**24).astype(np.float32) / 2**24
+    return (words(instance, n) % 2**24 / 2**24).astype(np.float32)

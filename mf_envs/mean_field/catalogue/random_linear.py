@@ -47,30 +47,27 @@ def random_linear(
     def reward(steps: Ints, densities: Floats) -> Floats:
         return r1 @ densities + r2
 
-    transition = partial(_transition, p1.transpose(1, 0, 2).copy(), p2.transpose(1, 2, 0).copy())
+    transition = partial(_transition, p1.transpose(1, 0, 2).reshape(-1, size), p2.transpose(1, 2, 0).copy())
     start = parameters.start(initial, size)
     return MeanFieldModel(horizon, start, size, transition, Batched(reward), coupling="state_action")
 
 
 def _transition(weights: Floats, biases: Floats, h: int, density: Floats) -> Floats:
-    return _softmax_rows(weights, biases, density)
+    return _softmax_rows(weights.dot(density), biases)
 
 
 @compiled
-def _softmax_rows(weights: Floats, biases: Floats, density: Floats) -> Floats:
-    """The softmax over t of biases[s, a, t] + Σ_k weights[s, t, k] density[k, a]."""
+def _softmax_rows(products: Floats, biases: Floats) -> Floats:
+    """The softmax over the next state t of products[s * S + t, a] + biases[s, a, t]."""
     size = len(biases)
-    chances = np.empty(biases.shape)
+    chances = biases.copy()
     for state in range(size):
         for action in range(size):
             row = chances[state, action]
             highest, total = -math.inf, 0.0
             for successor in range(size):
-                logit = biases[state, action, successor]
-                for k in range(size):
-                    logit += weights[state, successor, k] * density[k, action]
-                row[successor] = logit
-                highest = max(highest, logit)
+                row[successor] += products[state * size + successor, action]
+                highest = max(highest, row[successor])
             for successor in range(size):
                 row[successor] = math.exp(row[successor] - highest)
                 total += row[successor]

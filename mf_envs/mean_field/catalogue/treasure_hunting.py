@@ -1,4 +1,4 @@
-"""Conservative treasure hunting, from Guo, Hu and Zhang (2022), as MFGLib sets it."""
+"""Conservative treasure hunting, from Guo et al. (2022), as MFGLib sets it."""
 
 from functools import partial
 
