@@ -50,10 +50,9 @@ class MeanFieldArena:
     def uniform_average(self, player: int) -> OccupancyAverage:
         return OccupancyAverage(np.full(self.spec.policy_shape, UNSEEN / self.spec.n_actions))
 
-    def mixed(
-        self, average: OccupancyAverage, network: Network, weight: float, experience: Experience
-    ) -> OccupancyAverage:
-        return average.mixed(sampled_occupancy(self.policy(0, network).table, experience), weight)
+    def response(self, network: Network, experience: Experience) -> Floats:
+        """A trained network in the form that the average takes in."""
+        return sampled_occupancy(self.policy(0, network).table, experience)
 
     def average_policy(self, average: OccupancyAverage) -> TabularPolicy:
         return TabularPolicy(average.table())
@@ -103,10 +102,8 @@ class GameArena:
     def uniform_average(self, player: int) -> NetworkPolicy:
         return NetworkPolicy(self.spec.action_counts[player])
 
-    def mixed(
-        self, average: NetworkPolicy, network: Network, weight: float, experience: Experience
-    ) -> NetworkPolicy:
-        return average.mixed(network, weight)
+    def response(self, network: Network, experience: Experience) -> Network:
+        return network
 
     def average_policy(self, average: NetworkPolicy) -> NetworkPolicy:
         return average

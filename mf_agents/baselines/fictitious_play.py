@@ -5,6 +5,7 @@ against the population's), and then adds the response to its own average.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,21 @@ from mf_agents.baselines.rounds import Baseline
 from mf_agents.baselines.settings import LITERAL_DECAY_STEPS, FictitiousPlaySettings
 from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
+from mf_envs.storage import Storable
+
+BUDGET_DECAY = 0.5
+
+
+@dataclass(eq=False)
+class Averages(Storable):
+    """Each player's average, and where it would be if the latest response were repeated.
+
+    A responder trails its opponents by the rounds that it remembers, and in a game with cycles that
+    lag keeps play circling the equilibrium. Training against the anticipated average cancels it.
+    """
+
+    present: list[Any]
+    anticipated: list[Any]
 
 
 class LearnedFictitiousPlay(Baseline):
@@ -21,11 +37,13 @@ class LearnedFictitiousPlay(Baseline):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.state.answer = [self.arena.uniform_average(player) for player in range(len(self.responders))]
+        uniform = [self.arena.uniform_average(player) for player in range(len(self.responders))]
+        self.state.answer = Averages(uniform, list(uniform))
 
     def ask(self) -> Request:
         player = self.state.turn
-        return self.arena.request(self._average(), {player: self.exploring(player)}, self.request_episodes())
+        resident = self._policy(self.state.answer.anticipated)
+        return self.arena.request(resident, {player: self.exploring(player)}, self.request_episodes())
 
     def tell(self, request: Any, reply: Any) -> dict[str, Any] | None:
         state, player = self.state, self.state.turn
@@ -38,7 +56,13 @@ class LearnedFictitiousPlay(Baseline):
         training = state.trainings[player]
         weight = self._weight(completeness)
         seen = experience if training.replay is None else training.replay
-        state.answer[player] = self.arena.mixed(state.answer[player], training.network, weight, seen)
+        response, before = (
+            self.arena.response(training.network.most_likely(), seen),
+            state.answer.present[player],
+        )
+        state.answer.present[player] = before.mixed(response, weight)
+        ahead = 1 - (1 - weight) ** (1 + self.recipe.anticipation)
+        state.answer.anticipated[player] = before.mixed(response, ahead)
         record = {
             "round": state.round,
             "player": player,
@@ -49,16 +73,17 @@ class LearnedFictitiousPlay(Baseline):
         return record
 
     def report(self) -> Report:
-        return Report(self._average(), details={"rounds": self.state.round - 1})
+        return Report(self._policy(self.state.answer.present), details={"rounds": self.state.round - 1})
 
-    def _average(self) -> Any:
-        return self.arena.joint([self.arena.average_policy(average) for average in self.state.answer])
+    def _policy(self, averages: list[Any]) -> Any:
+        return self.arena.joint([self.arena.average_policy(average) for average in averages])
 
     def _weight(self, completeness: float) -> float:
         """The new response's share of the average. One whose turn was cut short counts for less."""
         weights = np.arange(1.0, self.state.round + 1) ** self.recipe.recency
         weights[-1] *= completeness
-        return float(weights[-1] / weights.sum())
+        # The uniform start counts as much as the first response.
+        return float(weights[-1] / (1 + weights.sum()))
 
     # The paper's self-play differs in when a turn ends and in its schedules.
 
@@ -77,7 +102,12 @@ class LearnedFictitiousPlay(Baseline):
         )
 
     def rates(self, episodes: int) -> tuple[float, float]:
-        return (1, 1) if self.recipe.literal else super().rates(episodes)
+        """Every round needs a new response, so a budget only lowers the rate at which a round starts."""
+        if self.recipe.literal:
+            return 1, 1
+        height = 1 - BUDGET_DECAY * self.state.episodes / self.budget if self.budget else 1
+        first, last = self.round_rates()
+        return height * first, height * last
 
 
 class DQNFictitiousPlay(LearnedFictitiousPlay):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,9 @@ class Network(Storable):
     activation: str
     greedy: bool
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.layers[-1][1] if self.layers else self.step_biases[0])
+    def most_likely(self) -> "Network":
+        """The same network without its exploration: it always plays its best score."""
+        return replace(self, greedy=True)
 
     def scores(self, h: int, inputs: Any) -> Singles:
         """(n, A) for states (n,) or float32 observations (n, D)."""

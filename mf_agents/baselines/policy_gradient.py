@@ -22,10 +22,7 @@ class PolicyGradientResponder(Responder):
 
     def _policy_options(self, action_space: spaces.Space[Any]) -> dict[str, Any]:
         options: dict[str, Any] = {"log_std_init": -1.0} if isinstance(action_space, spaces.Box) else {}
-        own_optimiser = "optimizer_class" in self.recipe.options.get("policy_kwargs", {})
-        if issubclass(self.recipe.algorithm, PPO) and not own_optimiser:
-            options["optimizer_kwargs"] = {"fused": True, "eps": 1e-5}
-        return options
+        return options | self._adam(eps=1e-5) if issubclass(self.recipe.algorithm, PPO) else options
 
     def _actor(self) -> list[torch.nn.Module]:
         return [*self.model.policy.mlp_extractor.policy_net, self.model.policy.action_net]

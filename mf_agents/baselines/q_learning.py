@@ -63,8 +63,7 @@ class QResponder(Responder):
         return {"buffer_size": 1, "target_update_interval": 1, "batch_size": int(self.recipe.batch_size)}
 
     def _policy_options(self, action_space: spaces.Space[Any]) -> dict[str, Any]:
-        own_optimiser = "optimizer_class" in self.recipe.options.get("policy_kwargs", {})
-        return {} if own_optimiser else {"optimizer_kwargs": {"fused": True}}
+        return self._adam()
 
     def _actor(self) -> list[torch.nn.Module]:
         return list(self.model.q_net.q_net)

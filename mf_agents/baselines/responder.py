@@ -124,6 +124,13 @@ class Responder(Immutable, ABC):
             replay = self._fit(training, experience, lesson, rng)
             return self._captured(features, training.units, replay)
 
+    def _adam(self, **options: float) -> dict[str, Any]:
+        """Policy keywords for Adam, unless the user names another optimiser."""
+        if "optimizer_class" in self.recipe.options.get("policy_kwargs", {}):
+            return {}
+        decay = {"weight_decay": float(self.recipe.weight_decay), "decoupled_weight_decay": True}
+        return {"optimizer_kwargs": {"fused": True, **decay, **options}}
+
     def _captured(self, features: Features, units: RewardUnits, replay: Experience | None) -> Training:
         parameters = _converted(self.model.get_parameters(), torch.Tensor, _array)
         counters = {

@@ -100,11 +100,14 @@ class Baseline(Learner):
 
     def rates(self, episodes: int) -> tuple[float, float]:
         """The shares of the learning rate before and after a request of this size."""
-        if self.budget:
-            done, size, whole = self.state.episodes, episodes, self.budget
-        else:
-            done, size, whole = self.state.request, 1, self.recipe.round_requests
-        return 1 - done / whole, 1 - (done + size) / whole
+        if not self.budget:
+            return self.round_rates()
+        left = self.budget - self.state.episodes
+        return left / self.budget, (left - episodes) / self.budget
+
+    def round_rates(self) -> tuple[float, float]:
+        left = self.recipe.round_requests - self.state.request
+        return left / self.recipe.round_requests, (left - 1) / self.recipe.round_requests
 
     def train(self, player: int, reply: Any) -> Experience:
         """Train a player's responder on its share of a reply, and return that share."""

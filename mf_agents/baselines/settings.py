@@ -38,6 +38,7 @@ class BaselineSettings:
         algorithm: "dqn", "ppo", "a2c", or one of SB3's DQN, PPO and A2C or a subclass.
         hidden: The widths of the hidden layers.
         learning_rate: Its first value. It falls linearly to zero over each round, or over `budget`.
+        weight_decay: Adam's decoupled decay (DQN and PPO). It makes a network forget the noise in observations.
         batch_size: The steps in a minibatch (DQN and PPO).
         updates: The gradient steps after each request, or more if one pass over it takes more (DQN and PPO).
         round_episodes: Round k gives a responder `round_episodes * k ** growth` episodes.
@@ -53,6 +54,7 @@ class BaselineSettings:
     algorithm: str | type | None = None
     hidden: Sequence[int] | None = None
     learning_rate: float | None = None
+    weight_decay: float | None = None
     batch_size: int | None = None
     updates: int | None = None
     round_episodes: float | None = None
@@ -73,7 +75,7 @@ class BaselineSettings:
         for name in ("learning_rate", "round_episodes", "memory"):
             if getattr(self, name) is not None and checks.real_number(name, getattr(self, name), 0) == 0:
                 raise ValueError(f"{name} must be positive")
-        for name, most in (("growth", 4), ("entropy", math.inf)):
+        for name, most in (("growth", 4), ("entropy", math.inf), ("weight_decay", math.inf)):
             if getattr(self, name) is not None:
                 checks.real_number(name, getattr(self, name), 0, most)
         if self.hidden is not None:
@@ -104,12 +106,15 @@ class FictitiousPlaySettings(BaselineSettings):
 
     Attributes:
         recency: Response k has a weight in the average in proportion to `k ** recency`.
+        anticipation: Responders train against the average as it would be after this many further
+            rounds of the latest response. With 0 they train against the average itself.
         literal: Run the DQN self-play of Ni et al., with the values of their Tables 3 and 4.
         lead: The self-play δ of those tables. A round ends only once the responder's mean return
             over a request is this far above the other players'.
     """
 
     recency: float | None = None
+    anticipation: float | None = None
     literal: bool = False
     lead: float | None = None
 
@@ -117,8 +122,9 @@ class FictitiousPlaySettings(BaselineSettings):
         super().__post_init__()
         if not isinstance(self.literal, bool):
             raise ValueError(f"literal must be True or False, got {self.literal!r}")
-        if self.recency is not None:
-            checks.real_number("recency", self.recency, 0, 8)
+        for name, most in (("recency", 8), ("anticipation", 100)):
+            if getattr(self, name) is not None:
+                checks.real_number(name, getattr(self, name), 0, most)
         if self.lead is not None:
             checks.real_number("lead", self.lead)
             if not self.literal:
@@ -132,6 +138,7 @@ class Recipe:
     algorithm: type = DQN
     hidden: Sequence[int] = (64, 64)
     learning_rate: float = 3e-3
+    weight_decay: float = 0.5
     batch_size: int = 256
     updates: int = 32
     round_episodes: float = 4
@@ -143,6 +150,7 @@ class Recipe:
     entropy: float = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     recency: float = 1
+    anticipation: float = 0
     literal: bool = False
     lead: float | None = None
 
@@ -157,23 +165,25 @@ _ON_CONTROL: dict[str, Any] = {"entropy": 0, "round_episodes": 16, "options": {"
 _UNUSED = {
     "dqn": ("entropy",),
     "ppo": ("exploration", "memory", "target_interval"),
-    "a2c": ("exploration", "memory", "target_interval", "batch_size", "updates"),
+    "a2c": ("exploration", "memory", "target_interval", "batch_size", "updates", "weight_decay"),
 }
 
 LITERAL_DECAY_STEPS = 8000  # ε's distance from its last value falls by a factor of e in this many steps
 
 
 def _literal(horizon: int) -> dict[str, Any]:
-    """Tables 3 and 4. They leave open the requests (ten episodes, one update) and the replay (100,000 steps)."""
+    """Tables 3 and 4. They leave open the requests (10 episodes, one update) and replay (100,000 steps)."""
     episodes = 10
     return {
         "hidden": (32, 32, 32),
         "learning_rate": 1e-4,
+        "weight_decay": 0,
         "batch_size": 8000,
         "exploration": (1.0, 0.01),
         "target_interval": max(1, round(1000 / (episodes * horizon))),
         "lead": 1.5 if horizon < 10 else 2.0,
         "recency": 0,
+        "anticipation": 0,
         "updates": 1,
         "round_episodes": episodes,
         "growth": 0,
@@ -192,14 +202,16 @@ def family_of(algorithm: Any) -> str:
     raise ValueError(f"algorithm must be SB3's DQN, PPO or A2C, or a subclass of one; got {algorithm!r}")
 
 
-def recipe_of(settings: BaselineSettings, spec: Spec, default: str, **changes: Any) -> Recipe:
+def recipe_of(
+    settings: BaselineSettings, spec: Spec, default: str, changes: Mapping[str, Any] = {}
+) -> Recipe:
     """The user's settings, over a learner's own `changes`, over the tuned values."""
     given = {name: value for name, value in vars(settings).items() if value is not None}
     algorithm = given.pop("algorithm", default)
     family = family_of(algorithm)
     for name in given.keys() & _UNUSED[family]:
         raise ValueError(f"{name} does not apply to {family.upper()}")
-    layers = [_TUNED[family], changes]
+    layers = [_TUNED[family], changes.get("all", {}), changes.get(family, {})]
     if not isinstance(spec, GameSpec) and spec.mode == "control":
         layers.append(_ON_CONTROL)
     if given.get("literal"):

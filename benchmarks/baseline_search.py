@@ -1,0 +1,139 @@
+"""The search that set the baselines' defaults: `python -m benchmarks.baseline_search [NAME …]`.
+
+It changes one setting at a time, and keeps a change that lowers the score by more than a twentieth.
+The score is the geometric mean, over problems that no other benchmark uses, of the exact gap as a
+share of the uniform policy's. All of it takes about a quarter of an hour.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import mf_agents
+import mf_envs
+from benchmarks.harness import show
+
+MARGIN = 0.95
+FLOOR = 0.01  # a smaller share counts as this, so that one solved problem cannot decide
+
+MEAN_FIELD = [
+    ("mf/SIS-v0", {"horizon": 40, "recovery_rate": 0.25}, 5000),
+    ("mf/Garnet-v0", {"instance": 1000}, 5000),
+    ("mf/LowRank-v0", {"class_seed": 1000}, 5000),
+    ("mf/CrowdModelling-v0", {"horizon": 8, "size": 12}, 5000),
+    ("mf/LinearQuadratic-v0", {"horizon": 5, "radius": 4}, 5000),
+]
+GAMES = [
+    ("mf/BlockGame-v0", {"instance": 1000}, 30_000),
+    ("mf/BlockGame-v0", {"instance": 1001, "horizon": 6}, 30_000),
+    ("mf/BlockGame-v0", {"instance": 1002, "zero_sum": False}, 30_000),
+]
+CONTROL = [
+    ("mf/Garnet-v0", {"instance": 1000, "mode": "control"}, 2000),
+    ("mf/RandomLinear-v0", {"instance": 1000, "mode": "control"}, 2000),
+    ("mf/CrowdModelling-v0", {"horizon": 8, "size": 12, "mode": "control"}, 2000),
+]
+
+
+@dataclass(frozen=True)
+class Search:
+    """`candidates` lists each setting's values, the starting one first."""
+
+    agent: str
+    problems: list[tuple[str, dict[str, Any], int]]
+    fixed: dict[str, Any]
+    candidates: dict[str, list[Any]]
+
+
+SHARED = {"growth": 1.25, "recency": 1}
+DQN = {
+    "hidden": [(64,), (64, 64)],
+    "learning_rate": [0.01, 0.005, 0.02],
+    "weight_decay": [0.5, 0.1, 1.5],
+    "exploration": [(0.9, 0.5), (0.6, 0.2), (1.0, 0.8)],
+    "memory": [2, 1, 4],
+    "anticipation": [1.5, 0, 4],
+    "round_episodes": [3, 1.5, 6],
+    "target_interval": [4, 2],
+}
+DQN_FIXED = SHARED | {"round_requests": 1, "updates": 32, "batch_size": 256}
+PPO = {
+    "entropy": [0.3, 0.1, 0.6],
+    "learning_rate": [0.01, 0.03],
+    "anticipation": [3, 0, 6],
+    "weight_decay": [0.5, 0.1],
+    "options": [{"gae_lambda": 0.5}, {"gae_lambda": 0.1}],
+}
+PPO_FIXED = SHARED | {
+    "hidden": (64,),
+    "round_episodes": 4,
+    "round_requests": 2,
+    "updates": 8,
+    "batch_size": 256,
+}
+A2C = {"entropy": [0.1, 0.03, 0.3], "learning_rate": [0.003, 0.01]}
+A2C_FIXED = SHARED | {"algorithm": "a2c", "hidden": (64,), "round_episodes": 8, "round_requests": 8}
+A2C_FIXED |= {"anticipation": 3, "options": {"gae_lambda": 0.5}}
+ALONE = {"entropy": [0.1, 0.02, 0.3], "learning_rate": [0.003, 0.01]}
+ALONE_FIXED = {name: value for name, value in PPO_FIXED.items() if name != "recency"}
+ALONE_FIXED |= {"weight_decay": 0.1, "options": {"gae_lambda": 0.5}}
+ON_CONTROL = {
+    "learning_rate": [0.003, 0.001, 0.01],
+    "round_episodes": [16, 4],
+    "options": [{"gae_lambda": 0.9}, {"gae_lambda": 0.5}],
+}
+CONTROL_FIXED = ALONE_FIXED | {"hidden": (64, 64), "round_requests": 4, "entropy": 0, "weight_decay": 0}
+
+SEARCHES = {
+    "dqn-mean-field": Search("dqn-fp", MEAN_FIELD, DQN_FIXED, DQN),
+    "dqn-games": Search("dqn-fp", GAMES, DQN_FIXED, DQN),
+    "ppo-mean-field": Search("ppo-fp", MEAN_FIELD, PPO_FIXED, PPO),
+    "ppo-games": Search("ppo-fp", GAMES, PPO_FIXED, PPO),
+    "a2c": Search("ppo-fp", MEAN_FIELD[:3] + GAMES[:1], A2C_FIXED, A2C),
+    "ppo-independent": Search("ppo", MEAN_FIELD[:3] + GAMES[:1], ALONE_FIXED, ALONE),
+    "ppo-control": Search("ppo", CONTROL, CONTROL_FIXED, ON_CONTROL),
+}
+
+
+def relative_gap(env: Any, policy: Any) -> float:
+    """The policy's exact gap as a share of the uniform policy's. On control, the gap to the social optimum."""
+    model, policies = env.unwrapped.model, (policy, mf_agents.make("uniform", env).policy)
+    if getattr(env.unwrapped, "mode", None) == "control":
+        optimum = mf_envs.value(model, mf_agents.solve(model, objective="social").policy)
+        own, uniform = (optimum - mf_envs.value(model, each) for each in policies)
+    else:
+        options = {"samples": 1000} if hasattr(model, "action_counts") else {}
+        own, uniform = (mf_envs.exploitability(model, each, **options) for each in policies)
+    return own / uniform
+
+
+def score(search: Search, settings: dict[str, Any]) -> float:
+    gaps = []
+    for env_id, options, episodes in search.problems:
+        env = gym.make(env_id, **options)
+        agent = mf_agents.make(search.agent, env, seed=1000, budget=episodes, **search.fixed | settings)
+        gaps.append(max(relative_gap(env, agent.learn().policy), FLOOR))
+    return float(np.exp(np.log(gaps).mean()))
+
+
+def run(name: str, search: Search) -> None:
+    best = {setting: values[0] for setting, values in search.candidates.items()}
+    least = score(search, best)
+    rows = [("start", "", least, "")]
+    for setting, values in search.candidates.items():
+        for value in values[1:]:
+            tried = score(search, best | {setting: value})
+            kept = tried < MARGIN * least
+            rows.append((setting, value, tried, "kept" if kept else ""))
+            if kept:
+                best[setting], least = value, tried
+    show(f"{name}: {best}", ("setting", "value", "score", ""), rows)
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or SEARCHES:
+        run(chosen, SEARCHES[chosen])
