@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mf_envs import checks, seeding
+from mf_envs import checks
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.control import control_observations, control_spaces
@@ -61,9 +61,6 @@ class PopulationParallelEnv(LockstepParallelEnv):
         if self.render_mode is None or self._h == NOT_STARTED:
             return None
         return rendering.density_image(self._population.grid, self._population.density()[0])
-
-    def _seeded(self) -> None:
-        seeding.separate(self.np_random)
 
     def _start(self, options: dict[str, Any]) -> Any:
         return self._observe(0, self._population.reset(self.np_random)[0])
