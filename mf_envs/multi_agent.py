@@ -6,11 +6,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec_wrapper
 
-from mf_envs import checks
+from mf_envs import checks, seeding
 from mf_envs.lockstep import NOT_STARTED, refuse_step
 
 
@@ -59,10 +58,12 @@ class LockstepParallelEnv(ParallelEnv, ABC):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None or not hasattr(self, "np_random"):
-            self.np_random = seeding.np_random(seed)[0]
+            self.np_random = gymnasium.utils.seeding.np_random(seed)[0]
+            seeding.separate(self.np_random)
             self._seeded()
         agents = self.possible_agents
-        observations, infos = {}, {}
+        observations: dict[str, Any] = {}
+        infos: dict[str, Any] = {}
         for agent, observation in zip(agents, self._start(options or {})):  # noqa: B905
             observations[agent], infos[agent] = observation, {}
         self.agents, self._h = agents[:], 0
@@ -72,7 +73,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         h, agents = self._h, self.possible_agents
         if not 0 <= h < self.horizon:
             refuse_step(h)
-        chosen, infos = [], {}
+        chosen: list[int] = []
+        infos: dict[str, Any] = {}
         try:
             for agent, count in self._action_counts.items():
                 action = actions[agent]
@@ -134,7 +136,24 @@ class TurnByTurnEnv(parallel_to_aec_wrapper):
             self.env.require_running()
         agent = self.agent_selection
         if not self.terminations[agent]:
-            action = self.env.checked_action(agent, action)
-        elif action is not None:
+            super().step(self.env.checked_action(agent, action))
+        elif action is None:
+            self._retire(agent)
+        else:
             raise ValueError(f"the episode has ended, so {agent}'s action must be None; got {action!r}")
-        super().step(action)
+
+    def _retire(self, agent: str) -> None:
+        """PettingZoo's dead step visits every agent each time, which is quadratic in a large population."""
+        if len(self.agents) == len(self.possible_agents):
+            self._clear_rewards()
+        for by_agent in (
+            self.terminations,
+            self.truncations,
+            self.rewards,
+            self._cumulative_rewards,
+            self.infos,
+        ):
+            del by_agent[agent]
+        self.agents.remove(agent)
+        if self.agents:
+            self.agent_selection = self.agents[0]

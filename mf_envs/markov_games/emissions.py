@@ -21,6 +21,8 @@ EmissionFunction = Callable[[int, Ints, np.random.Generator], ArrayLike]
 
 DEFAULT_NOISE = 0.1
 MAX_FEATURES = 2**12
+# From this width on, codes are padded and mixed by two small matrices in place of one large one.
+FACTORED_MIXING = 128
 # Relative to the distance of a state's centre from the origin.
 DISTRACTOR_LOUDNESS = 2
 
@@ -61,6 +63,11 @@ def _normal_levels() -> Observations:
     return (levels / levels.std()).astype(np.float32)
 
 
+@functools.lru_cache(maxsize=16)
+def _noise_levels(noise: float) -> Observations:
+    return np.float32(noise) * _normal_levels()
+
+
 @dataclass(frozen=True, eq=False)
 class HadamardEmission(Storable):
     """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Appendix F.1).
@@ -86,7 +93,7 @@ class HadamardEmission(Storable):
     def _code_width(self) -> int:
         return self.n_latent + self.horizon + 1
 
-    @property
+    @functools.cached_property
     def _mixed_width(self) -> int:
         return 1 << (self._code_width - 1).bit_length()
 
@@ -103,34 +110,32 @@ class HadamardEmission(Storable):
 
     @functools.cached_property
     def _mixing(self) -> Observations:
-        shared_bits = np.bitwise_count(np.arange(self._code_width)[:, None] & np.arange(self._mixed_width))
-        return 1 - 2 * (shared_bits & 1).astype(np.float32)
-
-    @functools.cached_property
-    def _noise_levels(self) -> Observations:
-        return np.float32(self.noise) * _normal_levels()
+        return _hadamard(self._mixed_width)[: self._code_width]
 
     def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
-        n, width = len(latents), self._code_width
+        n, width = (
+            len(latents),
+            self._code_width if self._mixed_width < FACTORED_MIXING else self._mixed_width,
+        )
         codes = kernels.noisy_codes(
-            _levels(n * width, rng), self._noise_levels, latents, self.n_latent + h, width
+            _levels(n * width, rng), _noise_levels(self.noise), latents, self.n_latent + h, width
         )
         if self.nonlinear:
             codes[:, : self.n_latent] *= _signs(n, rng)[:, None]
-        observations = codes @ self._mixing
+        observations = self._mix(codes)
         if self.nonlinear:
             np.arcsinh(observations, out=observations)
         if not self.distractors:
             return observations
         size = n * self.distractors
-        extra = DISTRACTOR_LOUDNESS * _signs(size, rng) + self._noise_levels.take(_levels(size, rng))
+        extra = DISTRACTOR_LOUDNESS * _signs(size, rng) + _noise_levels(self.noise).take(_levels(size, rng))
         extra *= math.sqrt(self._mixed_width)
         return np.concatenate([observations, extra.reshape(n, self.distractors)], axis=1)
 
     def state_codes(self, observations: ArrayLike) -> Observations:
         """(n, Z): the state's noisy one-hot code, with the mixing undone."""
         mixed = observation_batch(observations, self.n_features)[:, : self._mixed_width]
-        unmixing = self._mixing[: self.n_latent].T / self._mixed_width
+        unmixing = self._mixing[: self.n_latent].T / np.float32(self._mixed_width)
         return np.abs(np.sinh(mixed) @ unmixing) if self.nonlinear else mixed @ unmixing
 
     def log_density(self, h: int, observations: ArrayLike) -> Floats:
@@ -158,6 +163,24 @@ class HadamardEmission(Storable):
 
     def decoder(self) -> Decoder:
         return self
+
+    def _mix(self, codes: Observations) -> Observations:
+        n, size = len(codes), self._mixed_width
+        if size < FACTORED_MIXING:
+            return codes @ self._mixing
+        # A Hadamard matrix is the Kronecker product of two smaller ones.
+        inner = 1 << size.bit_length() // 2
+        codes[:, self._code_width :] = 0
+        halfway = (codes.reshape(-1, inner) @ _hadamard(inner)).reshape(n, size // inner, inner)
+        np.matmul(_hadamard(size // inner), halfway, out=codes.reshape(halfway.shape))
+        return codes
+
+
+@functools.cache
+def _hadamard(size: int) -> Observations:
+    """Sylvester's matrix, for a power of two."""
+    order = np.arange(size, dtype=np.uint16)
+    return 1 - 2 * (np.bitwise_count(order[:, None] & order) & 1).astype(np.float32)
 
 
 def _levels(n: int, rng: np.random.Generator) -> np.ndarray:

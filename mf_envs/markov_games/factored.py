@@ -13,9 +13,8 @@ from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
 from mf_envs.markov_games.decoders import Decoder, observation_batch
 from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction, make_emission
-from mf_envs.markov_games.game import MAX_PLAYERS, MarkovGame
+from mf_envs.markov_games.game import MarkovGame, checked_players, refuse_large_game
 from mf_envs.markov_games.kernels import Observations
-from mf_envs.markov_games.tabular import MAX_TABLE_ENTRIES
 from mf_envs.storage import Storable
 
 Neighbourhoods = tuple[tuple[int, ...], ...]
@@ -28,8 +27,7 @@ MAX_EXACT_ENTRIES = 2**24
 
 def checked_neighbourhoods(neighbourhoods: Iterable[Iterable[int]]) -> Neighbourhoods:
     groups = [list(group) for group in neighbourhoods]
-    if not 1 <= len(groups) <= MAX_PLAYERS:
-        raise ValueError(f"a game must have from 1 to {MAX_PLAYERS} players, got {len(groups)}")
+    checked_players(len(groups))
     for player, group in enumerate(groups):
         checks.indices(f"player {player}'s neighbour", group, len(groups))
         if player not in group or len(set(group)) < len(group):
@@ -50,9 +48,9 @@ def local_shapes(
         states = (horizon, *[n_latent] * len(group))
         transitions.append((*states, action_counts[player], n_latent))
         rewards.append((*states, *(action_counts[member] for member in group)))
-    entries = sum(map(math.prod, transitions + rewards))
-    remedy = "Use smaller neighbourhoods."
-    checks.refuse_oversize("this game's local tables", entries, remedy=remedy, limit=MAX_TABLE_ENTRIES)
+    refuse_large_game(
+        horizon, n_latent, sum(map(math.prod, transitions + rewards)), "Use smaller neighbourhoods."
+    )
     return transitions, rewards
 
 

@@ -12,10 +12,25 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.immutable import Immutable
 from mf_envs.markov_games.decoders import Decoder
-from mf_envs.markov_games.emissions import Emission
+from mf_envs.markov_games.emissions import MAX_FEATURES, Emission
 from mf_envs.markov_games.kernels import Observations
 
 MAX_PLAYERS = 30
+# Rewards are the largest table, and a game holds a few of about that size.
+MAX_TABLE_ENTRIES = 2**26
+
+
+def checked_players(n_players: int) -> int:
+    if checks.whole_number("n_players", n_players) > MAX_PLAYERS:
+        raise ValueError(f"a game may have {MAX_PLAYERS} players at most, got {n_players}")
+    return int(n_players)
+
+
+def refuse_large_game(horizon: int, n_latent: int, table_entries: int, remedy: str) -> None:
+    checks.refuse_oversize(
+        "the code of the step and the latent state", horizon + 1 + n_latent, limit=MAX_FEATURES
+    )
+    checks.refuse_oversize("this game's tables", table_entries, remedy=remedy, limit=MAX_TABLE_ENTRIES)
 
 
 class MarkovGame(Immutable, ABC):
@@ -58,6 +73,10 @@ class MarkovGame(Immutable, ABC):
         self.reward_noise = reward_noise
         declared = extreme_rewards if reward_range is None else reward_range
         self.reward_range = _covering("as reward_range declares", declared, extreme_rewards)
+
+    def __repr__(self) -> str:
+        sizes = f"horizon={self.horizon}, n_latent={self.n_latent}, action_counts={self.action_counts}"
+        return f"{type(self).__name__}({sizes})"
 
     @property
     def observation_space(self) -> spaces.Box:

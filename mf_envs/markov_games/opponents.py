@@ -9,11 +9,11 @@ from mf_envs.checks import Ints
 from mf_envs.markov_games.evaluation import joint_policy
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.kernels import Observations
-from mf_envs.policies import Policy, draw_actions
+from mf_envs.policies import Policy, ProductPolicy, UniformPolicy, draw_actions
 
 
 class Opponents:
-    """Everyone but `player`. They make one joint draw, so any correlation among them is kept.
+    """Everyone but `player`. A joint policy makes one draw, so any correlation among them is kept.
 
     `policy` is None for uniform play, a policy for the other players alone, a policy for all players
     (whose draw for `player` is dropped), or a sequence of one-agent policies for either group.
@@ -21,46 +21,55 @@ class Opponents:
 
     def __init__(self, game: MarkovGame, player: int, policy: Any) -> None:
         self._game, self._player = game, player
-        self._policy = None if policy is None else joint_policy(policy)
-        self._seats = [seat for seat in range(game.n_players) if seat != player]
-        if self._policy is None:
-            return
+        everyone = list(range(game.n_players))
+        others = [seat for seat in everyone if seat != player]
+        policy = UniformPolicy(game.action_counts) if policy is None else joint_policy(policy)
+        parts = _independent_parts(policy)
         sample = game.observe(0, np.zeros(1, dtype=np.int64), np.random.default_rng(0))
-        given = checks.floats("the opponents' policy", self._policy.probabilities(0, sample))
-        others = tuple(game.action_counts[seat] for seat in self._seats)
-        if given.shape[1:] == game.action_counts:
-            self._seats = list(range(game.n_players))
-        elif given.shape[1:] != others:
+        shapes = [np.shape(part.probabilities(0, sample))[1:] for part in parts]
+        given = sum(shapes, ())
+        seats = iter(everyone if given == game.action_counts else others)
+        if given not in (game.action_counts, self._counts(others)):
             raise ValueError(
-                f"the opponents' policy must be over the actions {others} of the other players, or "
-                f"{game.action_counts} of all; its probabilities have shape {given.shape}"
+                f"the opponents' policy must be over the actions {self._counts(others)} of the other "
+                f"players, or {game.action_counts} of all, but it is over {given}"
             )
-        checks.distributions("the opponents' policy", given.reshape(1, -1))
+        groups = [(part, [next(seats) for _ in shape]) for part, shape in zip(parts, shapes, strict=True)]
+        self._groups = [(part, group) for part, group in groups if group != [player]]
+        self.act(0, sample, np.random.default_rng(0))  # a bad policy is refused when it is set
 
     def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Ints:
         """(n,) joint actions in which `player` takes action 0."""
-        counts, strides, n = self._game.action_counts, self._game.action_strides, len(observations)
-        joint = np.zeros(n, dtype=np.int64)
-        actions = None if self._policy is None else self._draw(self._policy, h, observations, rng)
-        for column, seat in enumerate(self._seats):
-            if seat == self._player:
-                continue
-            if actions is None:
-                # For a few thousand draws, this takes half the time of `rng.integers`.
-                joint += strides[seat] * (rng.random(n) * counts[seat]).astype(np.int64)
-            else:
-                joint += strides[seat] * checks.indices(
-                    f"player {seat}'s action", actions[:, column], counts[seat]
-                )
+        joint = np.zeros(len(observations), dtype=np.int64)
+        for policy, seats in self._groups:
+            columns = self._draw(policy, self._counts(seats), h, observations, rng)
+            for seat, actions in zip(seats, columns, strict=True):
+                if seat != self._player:
+                    joint += self._game.action_strides[seat] * actions
         return joint
 
-    def _draw(self, policy: Policy, h: int, observations: Observations, rng: np.random.Generator) -> Ints:
-        shape = (len(observations), len(self._seats))
-        if getattr(type(policy), "act", Policy.act) is not Policy.act:
-            return np.reshape(policy.act(h, observations, rng), shape)
-        # The default `act` would draw from anything, NaN included.
-        name = f"the opponents' policy at step {h}"
-        counts = [self._game.action_counts[seat] for seat in self._seats]
-        chances = checks.finite(name, policy.probabilities(h, observations), (shape[0], *counts))
-        checks.distributions(name, chances.reshape(shape[0], -1))
-        return draw_actions(chances, rng).reshape(shape)
+    def _counts(self, seats: list[int]) -> tuple[int, ...]:
+        return tuple(self._game.action_counts[seat] for seat in seats)
+
+    @staticmethod
+    def _draw(
+        policy: Policy, counts: tuple[int, ...], h: int, observations: Observations, rng: np.random.Generator
+    ) -> list[Ints]:
+        n, name = len(observations), f"the opponents' policy at step {h}"
+        if type(policy) is UniformPolicy:
+            # For a few thousand draws, this takes half the time of `rng.integers`.
+            return [(rng.random(n) * count).astype(np.int64) for count in counts]
+        if getattr(type(policy), "act", Policy.act) is Policy.act:
+            # That `act` would draw from anything, NaN included.
+            chances = checks.finite(name, policy.probabilities(h, observations), (n, *counts))
+            checks.distributions(name, chances.reshape(n, -1))
+            return list(draw_actions(chances, rng).reshape(n, len(counts)).T)
+        columns = np.reshape(policy.act(h, observations, rng), (n, len(counts))).T
+        return [checks.indices("an opponent's action", *pair) for pair in zip(columns, counts, strict=True)]
+
+
+def _independent_parts(policy: Policy) -> list[Policy]:
+    """Independent players apart, since their joint distribution may be too large to write down."""
+    if type(policy) is UniformPolicy:
+        return [UniformPolicy((count,)) for count in policy.action_counts]
+    return list(policy.seats) if type(policy) is ProductPolicy else [policy]

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from mf_envs import checks
+from mf_envs import checks, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.markov_games import rendering
@@ -38,6 +38,7 @@ class Seat:
 
 class SeatEnv(Seat, gymnasium.Env[Any, Any]):
     metadata = rendering.METADATA
+    _observation: Observations
 
     def __init__(
         self, game: MarkovGame, player: int = 0, opponents: Any = None, render_mode: str | None = None
@@ -56,6 +57,7 @@ class SeatEnv(Seat, gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
             super().reset(seed=seed)
+            seeding.separate(self.np_random)
         if options and "opponents" in options:
             self.set_opponents(options["opponents"])
         stock = self._stock

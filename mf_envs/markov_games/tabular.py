@@ -1,5 +1,7 @@
 """Latent dynamics stored as whole tables, which block and low-rank games have in common."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,18 +10,14 @@ from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
 from mf_envs.markov_games.emissions import EmissionFunction, make_emission
-from mf_envs.markov_games.game import MAX_PLAYERS, MarkovGame
-
-# Rewards are the largest table, and a game holds a few of about that size.
-MAX_TABLE_ENTRIES = 2**26
+from mf_envs.markov_games.game import MarkovGame, checked_players, refuse_large_game
 
 
 def refuse_large_tables(horizon: int, n_latent: int, action_counts: tuple[int, ...]) -> None:
-    if len(action_counts) > MAX_PLAYERS:
-        raise ValueError(f"a game may have {MAX_PLAYERS} players at most, got {len(action_counts)}")
-    sizes = (horizon, n_latent, *action_counts, n_latent, len(action_counts))
-    remedy = "Use fewer joint actions or latent states, or a FactoredGame."
-    checks.refuse_oversize("this game's reward table", *sizes, remedy=remedy, limit=MAX_TABLE_ENTRIES)
+    entries = horizon * n_latent**2 * math.prod(action_counts) * checked_players(len(action_counts))
+    refuse_large_game(
+        horizon, n_latent, entries, "Use fewer joint actions or latent states, or a FactoredGame."
+    )
 
 
 class TabularGame(MarkovGame):

@@ -15,6 +15,7 @@ from mf_envs.markov_games.catalogue.random_tables import (
 )
 from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction
 from mf_envs.markov_games.factored import FactoredGame, checked_neighbourhoods, local_shapes
+from mf_envs.markov_games.game import checked_players
 
 
 def factored_game(
@@ -67,7 +68,11 @@ def _adjacency(graph: Any) -> list[list[int]]:
             'graph must be "ring", "grid", or a list or mapping that gives the neighbours of each of the '
             f"players 0, 1, …; got {graph!r}"
         )
-    return [checks.indices("neighbour", list(others), len(graph)).tolist() for others in graph]
+    checked_players(len(graph))
+    neighbours = [checks.indices("neighbour", list(others), len(graph)).tolist() for others in graph]
+    if any(len(set(others)) < len(others) for others in neighbours):
+        raise ValueError("graph names a neighbour twice: give lists of neighbours, not an adjacency matrix")
+    return neighbours
 
 
 def _ring(n: int) -> list[list[int]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mf_envs import checks
 from mf_envs.checks import Floats
-from mf_envs.markov_games.game import MAX_PLAYERS
+from mf_envs.markov_games.game import checked_players
 from mf_envs.markov_games.tabular import refuse_large_tables
 
 REWARD_RANGE = (-1.0, 1.0)
@@ -23,8 +23,7 @@ def action_counts(
     n_actions: int | Sequence[int], n_players: int | None, default_players: int
 ) -> tuple[int, ...]:
     """Each player's number of actions, from one number for all or from one for each."""
-    if n_players is not None and checks.whole_number("n_players", n_players) > MAX_PLAYERS:
-        raise ValueError(f"a game may have {MAX_PLAYERS} players at most, got {n_players}")
+    n_players = None if n_players is None else checked_players(n_players)
     if not isinstance(n_actions, (list, tuple, np.ndarray)):
         return (checks.whole_number("n_actions", n_actions),) * (n_players or default_players)
     if not len(n_actions) or n_players not in (None, len(n_actions)):

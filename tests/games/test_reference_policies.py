@@ -1,0 +1,94 @@
+import gymnasium as gym
+import numpy as np
+import pettingzoo
+import pytest
+
+import mf_agents
+import mf_envs
+from mf_agents.planning.latent_games import solve_game, solve_latent_game
+from mf_envs.markov_games.evaluation import returns
+
+GAMES = {
+    "block": ("mf/BlockGame-v0", {}),
+    "hard block": ("mf/BlockGame-v0", {"n_actions": (2, 3, 2), "emission": "nonlinear", "distractors": 2}),
+    "own emission": ("mf/BlockGame-v0", {"emission": lambda h, z, rng: rng.normal(20 * z, 1, (2, len(z))).T}),
+    "low-rank": ("mf/LowRankGame-v0", {"horizon": 2}),
+    "factored": ("mf/FactoredGame-v0", {"n_players": 4}),
+}
+every_game = pytest.mark.parametrize(("env_id", "settings"), GAMES.values(), ids=GAMES)
+
+
+@every_game
+@pytest.mark.parametrize("concept", ["nash", "cce", "ce"])
+def test_planning_on_the_true_model_leaves_no_gap(env_id, settings, concept):
+    game = gym.make(env_id, **settings).model
+    solution, tolerance = solve_game(game, concept), 0.005 if "LowRank" in env_id else 1e-6
+    assert mf_envs.exploitability(game, solution.policy, concept) < tolerance
+    np.testing.assert_allclose(returns(game, solution.policy), solution.values, atol=tolerance)
+
+
+def test_backward_induction_by_hand():
+    # Action 1 costs 1 now and leads to the state that pays 3.
+    transitions = np.broadcast_to(np.eye(2), (2, 2, 2, 2))
+    solution = solve_latent_game(transitions, np.reshape([0, -1, 0, -1, 0, 0, 3, 3], (2, 2, 2, 1)))
+    np.testing.assert_allclose(solution.values[..., 0], [[2, 2], [0, 3], [0, 0]])
+    np.testing.assert_allclose(solution.policy[0], [[0, 1], [0, 1]])
+
+
+@every_game
+def test_the_oracle_closes_the_gap_in_fixed_memory_and_its_policy_is_usable(env_id, settings, tmp_path):
+    env = pettingzoo.make("parallel", env_id, **settings)
+    agent = mf_agents.make("latent-oracle", env)
+    sizes = {name: array.shape for name, array in agent.learner.state.items()}
+    uniform = mf_envs.exploitability(env.model, mf_agents.make("uniform", env).learn().policy)
+    policy = agent.learn(100_000).policy
+    gap = mf_envs.exploitability(env.model, policy)
+    assert gap < uniform / 20
+    assert sizes == {name: array.shape for name, array in agent.learner.state.items()}
+    policy.save(tmp_path / "policy")
+    assert mf_envs.exploitability(env.model, mf_envs.load_policy(tmp_path / "policy")) == gap
+    actions, _ = agent.predict(env.reset(seed=0)[0]["player_0"], episode_start=True)
+    env.step(dict(zip(env.agents, actions, strict=True)))
+
+
+def test_the_oracle_learns_from_its_episodes_and_not_from_the_model():
+    env = gym.make("mf/LockGame-v0", n_players=1)
+    assert returns(env.model, mf_agents.make("latent-oracle", env).learn(5000).policy) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id"),
+    [
+        *(("latent-oracle", f"mf/{kind}Game-v0") for kind in ("Block", "LowRank", "Factored")),
+        *((name, env_id) for name in ("uniform", "myopic") for env_id in ("mf/BlockGame-v0", "mf/SIS-v0")),
+    ],
+)
+def test_the_contract_holds(name, env_id):
+    mf_agents.check_agent(name, gym.make(env_id, **({"horizon": 1} if "LowRank" in env_id else {})))
+
+
+def test_myopic_play_is_exact_for_one_step_and_takes_the_lure_of_a_lock():
+    env = gym.make("mf/BlockGame-v0", horizon=1, zero_sum=False)
+    assert mf_envs.exploitability(env.model, mf_agents.make("myopic", env).learn().policy) < 1e-9
+    env = gym.make("mf/LockGame-v0", n_players=1)
+    assert returns(env.model, mf_agents.make("myopic", env).learn().policy) == pytest.approx([0.05])
+
+
+@pytest.mark.parametrize("coupling", ["state", "state_action"])
+def test_a_myopic_crowd_best_responds_to_each_steps_own_reward(random_model, coupling):
+    model = random_model(2, coupling=coupling)
+    table = mf_agents.make("myopic", gym.make("mf/MeanField-v0", model=model)).learn().policy.table
+    for h, states in enumerate(mf_envs.flow(model, table)):
+        rewards = model.reward(h, states if coupling == "state" else states[:, None] * table[h])
+        assert states @ (rewards.max(axis=1) - (table[h] * rewards).sum(axis=1)) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["uniform", "myopic"])
+@pytest.mark.parametrize(
+    ("env_id", "mode"), [("mf/SIS-v0", "probe"), ("mf/SIS-v0", "control"), ("mf/Swarm-v0", "probe")]
+)
+def test_fixed_policies_act_in_every_mean_field_env(name, env_id, mode):
+    env = gym.make(env_id, mode=mode)
+    agent = mf_agents.make(name, env)
+    assert agent.learn(100).episodes == 0
+    assert agent.predict(env.reset(seed=0)[0])[0] in env.action_space
