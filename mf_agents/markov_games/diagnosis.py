@@ -51,9 +51,9 @@ class Hindsight(Storable):
                 samples = regression.samples_of(
                     past, step.actions, step.rewards, [step.next_observations], ~step.counted, rng
                 )
-                misfit = regression.misfit(samples, decoder.features(step.observations), past, rng)
+                misfit = regression.misfit_of(samples, decoder.features(step.observations), rng)
                 if _fails(misfit):
-                    return Hindsight(episodes, h, misfit.share)
+                    return Hindsight(episodes, h, misfit[1])
             actions = one_hot(np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH, HISTORY_WIDTH)
             news = [whitened(block, rng, 16) for block in (step.observations, step.rewards, actions)]
             past = np.hstack([*news, past], dtype=np.float32)[:, :HISTORY_WIDTH]
@@ -77,8 +77,8 @@ def reason(fits: Sequence[Fit], hindsight: Hindsight, settings: GerlSettings) ->
         wider = 'decoder="mlp"' if settings.decoder == "linear" else "a wider decoder"
         return (
             f"At step {h} the decoder misses {fits[h].misfit[1]:.0%} of what the observation says about the "
-            f"rewards and the next observation, so the policy may be far from an equilibrium. Raise n_latent; "
-            f"if that does not help, try {wider} or more gradient_steps."
+            "rewards and the next observation, so the policy may be far from an equilibrium. Raise "
+            f"n_latent; if that does not help, try {wider} or more gradient_steps."
         )
     if hindsight.step is not None:
         return (

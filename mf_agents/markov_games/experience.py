@@ -13,7 +13,7 @@ from mf_envs.storage import Storable
 
 HELD_OUT = 0.25
 # A decoder is fitted again when the buffer has gained this much of each visited cell's count.
-NOVELTY = 0.15
+NOVELTY = 0.25
 
 
 @dataclass(eq=False)
@@ -175,6 +175,12 @@ class Experience(Storable):
         if fit.decoder is not old.decoder:
             for k in touched:
                 self._recount(k)
+
+    def restart(self, decoders: list[Decoder]) -> None:
+        """Replace every step's decoder, and count again what the buffers hold."""
+        self.fits[:-1] = map(Fit, decoders)
+        for h in range(len(decoders)):
+            self._recount(h)
 
     def _recount(self, h: int) -> None:
         decoder, following = self.fits[h].decoder, self.fits[h + 1].decoder

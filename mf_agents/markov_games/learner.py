@@ -13,10 +13,11 @@ from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import GameSpec
 from mf_agents.markov_games import collection, diagnosis, planning
 from mf_agents.markov_games.diagnosis import Hindsight
-from mf_agents.markov_games.experience import Experience
-from mf_agents.markov_games.planning import Bonus, Plan
+from mf_agents.markov_games.experience import Experience, Transitions
+from mf_agents.markov_games.planning import Bonus
 from mf_agents.markov_games.policies import CellPolicy, EquilibriumPolicy
 from mf_agents.markov_games.representation.fitting import Fit
+from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.step_models import StepModel
 from mf_agents.markov_games.threads import one_thread
@@ -27,6 +28,8 @@ from mf_envs.storage import Storable
 
 BUFFER_ENTRIES = 2**25
 SMALLEST_BUFFER, LARGEST_BUFFER = 2**11, 2**17
+# A settled decoder is only checked, for which observations with this many numbers in all are enough.
+CHECKED_ENTRIES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,18 +140,26 @@ class GerlLearner(Learner):
                 plan = planning.plan(self._models(), spec.action_counts, concept, None)
                 policy = EquilibriumPolicy.of(plan, decoders, spec.action_counts, spec.n_features, concept)
             details["values"] = (self._start() @ plan.values).tolist()
-        status, reason = self._verdict()
-        return Report(policy, status, details=details, reason=reason)
+        reason = diagnosis.reason(state.experience.fits[:-1], state.hindsight, self.settings)
+        return Report(policy, Status.STALLED if reason else Status.BUDGET, details=details, reason=reason)
 
-    def _represent(self, steps: list[Any]) -> None:
+    def _n_latent(self, declared: int | None) -> int:
+        if (n_latent := self.settings.n_latent or declared) is None:
+            raise ValueError("this env does not declare its number of latent states: pass n_latent=")
+        return n_latent
+
+    def _foremost(self, h: int, dimension: int) -> tuple[Transitions, Array]:
+        """What to fit features of this dimension to, and which of it is held out."""
+        experience = self.state.experience
+        enough = max(CHECKED_ENTRIES // self.spec.n_features, SMALLEST_BUFFER, 32 * dimension)
+        kept, held_out = experience.buffers[h].foremost(enough if experience.fits[h].settled else None)
+        return kept, held_out & (not self.settings.literal)
+
+    def _represent(self, steps: list[Transitions]) -> None:
         experience = self.state.experience
         for h in reversed(range(self.spec.horizon)):
             if len(steps[h]) and (self.settings.literal or experience.is_stale(h)):
                 experience.install(h, self._fit(h))
-
-    def _verdict(self) -> tuple[Status, str]:
-        reason = diagnosis.reason(self.state.experience.fits[:-1], self.state.hindsight, self.settings)
-        return Status.STALLED if reason else Status.BUDGET, reason
 
     def _slack(self, zeta: float) -> float:
         """The last term of Δ."""
@@ -169,7 +180,7 @@ class GerlLearner(Learner):
         high = high if high > low else low + max(1, abs(low))
         factor = (0.1 if settings.literal else 1.0) if settings.bonus is None else settings.bonus
         bonus = Bonus(factor, (low, high), spec.horizon, settings.literal)
-        plan: Plan = planning.plan(models, spec.action_counts, self._exploring_concept, bonus)
+        plan = planning.plan(models, spec.action_counts, self._exploring_concept, bonus)
         upper, lower = start @ plan.values, start @ planning.pessimistic_values(models, plan.rules, bonus)
         samples = self.state.episodes / (2 * spec.horizon if settings.literal else 1)
         delta = float((upper - lower).max()) + (1 if settings.literal else high - low) * self._slack(

@@ -1,5 +1,6 @@
 """The policies that the GERL_MG2 agents explore with and return."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,10 @@ class CellPolicy(Policy):
 
     def probabilities(self, h: int, observations: Any) -> Floats:
         h = checks.index("step", h, len(self.rules))
-        with one_thread():
-            return self._joint(h, self._flat(observations)).reshape(-1, *self.action_counts)
+        flat = self._flat(observations)
+        # BLAS gives a small batch one thread anyway.
+        with one_thread() if flat.size > 1024 else nullcontext():
+            return self._joint(h, flat).reshape(-1, *self.action_counts)
 
     def _joint(self, h: int, observations: Array) -> Floats:
         return self.rules[h].take(self.decoders[h].cells(observations), axis=0)

@@ -1,6 +1,5 @@
 """The default representation update: closed-form starts, gradient descent, then rounding to blocks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,8 +15,16 @@ from mf_agents.markov_games.representation.linear_algebra import (
     nearest,
     one_hot,
     principal_axes,
+    whitened,
 )
-from mf_agents.markov_games.representation.partitions import Partition, discriminant, refinements
+from mf_agents.markov_games.representation.partitions import (
+    Partition,
+    discriminant,
+    distinct,
+    is_compact,
+    refinements,
+    with_outliers,
+)
 from mf_agents.markov_games.representation.regression import Misfit, Samples
 from mf_agents.markov_games.representation.trainer import Trainer
 from mf_agents.markov_games.representation.training import Layer, layers_on
@@ -38,17 +45,15 @@ class Fit(Storable):
     """A step's decoder and what is known about it.
 
     Attributes:
-        settled: Its states are clusters with gaps between them, and it misses nothing.
+        settled: Each of its states is one tight cluster, and it misses nothing.
         misfit: What the discriminator finds; see `regression.Misfit`.
         gain: By how many standard errors it predicts better than the decoder before it.
-        parts: In a factored game, the fits of the players' own decoders.
     """
 
     decoder: Decoder = field(default_factory=BlindDecoder)
     settled: bool = False
     misfit: tuple[float, float] = (0.0, 0.0)
     gain: float = 0.0
-    parts: tuple["Fit", ...] = ()
 
 
 class Candidate(NamedTuple):
@@ -64,6 +69,14 @@ class Candidate(NamedTuple):
         return isinstance(self.decoder, (Network, SoftDecoder))
 
     @property
+    def linear(self) -> bool:
+        return self.network is None or self.network.is_linear
+
+    @property
+    def n_states(self) -> int:
+        return self.features.shape[1]
+
+    @property
     def labels(self) -> Ints:
         return self.features.argmax(axis=1)
 
@@ -72,78 +85,107 @@ class Candidate(NamedTuple):
         return self.decoder if isinstance(self.decoder, Network) else getattr(self.decoder, "network", None)
 
 
-def update(previous: Fit, samples: Samples, trainer: Trainer, rng: np.random.Generator) -> Fit:
+def update(previous: Decoder, samples: Samples, trainer: Trainer, rng: np.random.Generator) -> Fit:
     """Fit a decoder to one step's samples. The previous one stays if it is settled and nothing is new."""
-    if trainer.n_latent == 1 or not samples.targets.shape[1] or not samples.splits:
-        features = previous.decoder.features(samples.inputs)
-        return Fit(previous.decoder, misfit=tuple(regression.misfit(samples, features, samples.inputs, rng)))
+    if trainer.n_latent == 1 or not samples.targets.shape[1] or samples.held_out.all():
+        features = previous.features(samples.inputs)
+        return Fit(previous, misfit=regression.misfit_of(samples, features, rng))
     return _Search(previous, samples, trainer, rng).run()
 
 
 class _Search:
-    def __init__(self, previous: Fit, samples: Samples, trainer: Trainer, rng: np.random.Generator) -> None:
+    def __init__(
+        self, previous: Decoder, samples: Samples, trainer: Trainer, rng: np.random.Generator
+    ) -> None:
         self.samples, self.trainer, self.rng = samples, trainer, rng
         # With few samples per axis, a discriminant separates any labels at all.
         self.max_axes = int(np.clip(len(samples.inputs) // 16, 4, MAX_AXES))
         self.axes = principal_axes(samples.inputs, rng, self.max_axes)
         self.points = self.axes.whiten(samples.inputs)
+        self.probes = regression.probes_of(samples.inputs, rng)
         self.blind = self._candidate(BlindDecoder())._replace(clear=True)
-        self.incumbent = self._candidate(previous.decoder)
-        if isinstance(previous.decoder, BlockDecoder):
+        self.incumbent = self._candidate(previous)
+        if isinstance(previous, BlockDecoder):
             # It stays clear only if recentring on today's samples would move none of them.
-            labels, points = self.incumbent.labels, self._embedding(previous.decoder.network)[1]
+            labels, points = self.incumbent.labels, self._embedding(previous.network)[1]
             partition = discriminant(points, labels)
             clear = np.array_equal(partition.labels, labels) and partition.is_clear(points)
             self.incumbent = self.incumbent._replace(clear=clear)
-        elif isinstance(previous.decoder, BlindDecoder):
+        elif isinstance(previous, BlindDecoder):
             self.incumbent = self.blind = self.incumbent._replace(clear=True)
 
     def run(self) -> Fit:
         incumbent, kind = self.incumbent, self.trainer.kind
-        linear = list(self._linear_starts())
+        kept = self._fit(incumbent) if incumbent.clear else None
+        if kept and kept.settled and incumbent.n_states == self.trainer.n_latent:
+            return kept
+        if not self.points.shape[1]:
+            return self._fit(incumbent)
+        # A soft decoder has beaten the partitions before, and training goes on from it.
+        linear = [incumbent] if incumbent.soft and incumbent.linear else self._linear_starts()
         start = self._best([incumbent, *linear])
-        if incumbent.clear and start.decoder is incumbent.decoder:
-            fit = self._fit(incumbent)
-            if fit.settled:
-                return fit
-        if not linear:
-            return self._fit(start)
+        teacher = None if kind == "linear" or self._is_compact(start) else self._better_grouping(start)
+        if kept and kept.misfit[0] < SUSPECT and start is incumbent and teacher is None:
+            return kept
         guide = min(linear, key=lambda candidate: candidate.errors.sum())
-        if kind in ("auto", "linear"):
-            best = self._best([*self._train(self._softened(guide)), incumbent, *linear])
-            fit = self._fit(best)
-            nonlinear = best.network is not None and not best.network.is_linear
-            if kind == "linear" or (fit.misfit[0] < SUSPECT and not nonlinear):
+        if kind in ("mlp", "module"):
+            if teacher is None and guide.clear and self._misfit(guide).score < SUSPECT:
+                teacher = guide.labels
+            return self._fit(self._best([*self._train_network(teacher), incumbent]))
+        if teacher is None:
+            start = self._best([*self._train(self._softened(guide)), incumbent, *linear])
+            fit = self._fit(start)
+            if kind == "linear" or (fit.misfit[0] < SUSPECT and start.linear):
                 return fit
-            return self._fit(self._best([best, *self._train_network(None)]))
-        # A linear start that is clear and misses nothing is a short cut to a network's first weights.
-        teacher = guide.labels if guide.clear and self._misfit(guide).score < SUSPECT else None
-        return self._fit(self._best([*self._train_network(teacher), incumbent]))
+        return self._fit(self._best([*self._train_network(teacher), start]))
 
-    def _linear_starts(self) -> Iterator[Candidate]:
+    def _linear_starts(self) -> list[Candidate]:
         """Clusters along the directions that predict best, and clusters of the observations as they are."""
-        samples, n_latent, axes, points = self.samples, self.trainer.n_latent, self.axes, self.points
-        if not points.shape[1]:
-            return
-        moments = regression.cross_moments(samples, points, samples.targets)
-        predictive = points @ regression.leading_directions(moments, n_latent - 1)
-        loudest = (points * (axes.deviations / axes.deviations[0]))[:, : n_latent + 4]
-        bare = Network(axes.mean, ((axes.matrix, np.zeros(points.shape[1], dtype=np.float32)),))
-        for view in (predictive, loudest):
-            labels = nearest(view, k_means(view[:CLUSTERED], n_latent, self.rng))
-            for partition in refinements(points, labels):
-                network = bare.with_head(axes.matrix @ partition.weights, partition.bias)
-                yield self._blocks(network, partition, points)
-            if view is predictive:
-                # Recentring follows the density, which may lead away from what predicts.
-                partition = discriminant(points, labels)
-                network = bare.with_head(axes.matrix @ partition.weights, partition.bias)
-                yield self._blocks(network, partition, points)
+        n_latent, points = self.trainer.n_latent, self.points
+        predictive, loud = self._predictive_clusters(points), self._loud_clusters(n_latent)
+        partitions = [*refinements(points, predictive), *refinements(points, loud)]
+        # Recentring follows the density, which may lead away from what predicts.
+        partitions.append(discriminant(points, predictive))
+        starts = [self._linear(partition) for partition in distinct(partitions)]
+        while (best := self._best([self.incumbent, *starts])).clear and best.n_states < n_latent:
+            starts.append(self._linear(with_outliers(points, best.labels)))
+            if self._best([self.incumbent, *starts]) is not starts[-1]:
+                break
+        return starts
+
+    def _better_grouping(self, rival: Candidate) -> Ints | None:
+        """Labels that beat the rival by joining many small clusters by their outcomes, if there are any.
+
+        They are found where one state is several clusters, which no linear decoder can join.
+        """
+        fine = self._loud_clusters(4 * self.trainer.n_latent)
+        labels = self._predictive_clusters(whitened(one_hot(fine, fine.max() + 1), self.rng))
+        errors = regression.held_out_errors(self.samples, one_hot(labels, labels.max() + 1))
+        return labels if regression.excess(rival.errors, errors) > WORSE else None
+
+    def _predictive_clusters(self, points: Array) -> Ints:
+        samples, n_latent = self.samples, self.trainer.n_latent
+        view = points @ regression.predictive_directions(samples, points, samples.targets, n_latent - 1)
+        return nearest(view, k_means(view[:CLUSTERED], n_latent, self.rng))
+
+    def _loud_clusters(self, count: int) -> Ints:
+        deviations = self.axes.deviations[: count + 4]
+        view = self.points[:, : len(deviations)] * (deviations / deviations[0])
+        return nearest(view, k_means(view[:CLUSTERED], count, self.rng))
+
+    def _is_compact(self, candidate: Candidate) -> bool:
+        return candidate.clear and is_compact(self.points, self.axes.deviations, candidate.labels)
+
+    def _linear(self, partition: Partition) -> Candidate:
+        network = Network(self.axes.mean, ((self.axes.matrix @ partition.weights, partition.bias),))
+        return self._blocks(network, partition, self.points)
 
     def _softened(self, guide: Candidate) -> list[Layer]:
         """The guide's layer with logits small enough to pass gradients, and all `n_latent` outputs."""
         assert guide.network is not None
         ((weights, bias),) = layers_on(self.axes, guide.network)
+        if guide.soft:
+            return [(weights, bias)]
         scale = 2 / max(float(np.linalg.norm(weights, axis=0).max()), 1e-9)
         spare = self.trainer.n_latent - len(bias)
         extra = 0.1 * self.rng.standard_normal((len(weights), spare))
@@ -161,19 +203,21 @@ class _Search:
     def _roundings(self, network: Network) -> list[Candidate]:
         """A trained network as block decoders, with its last layer recentred, and as it is."""
         features = simplex.softmax(np.asfortranarray(network(self.samples.inputs)))
-        soft = Candidate(network, features, regression.held_out_errors(self.samples, features))
+        soft = []
+        if self.trainer.net_size is not None:
+            soft.append(Candidate(network, features, regression.held_out_errors(self.samples, features)))
         axes, points = self._embedding(network)
         if not points.shape[1]:
-            return [soft]
+            return soft
         labels = nearest(features, k_means(features[:CLUSTERED], self.trainer.n_latent, self.rng))
         candidates = []
-        for partition in (*refinements(points, labels), discriminant(points, labels)):
+        for partition in distinct([*refinements(points, labels), discriminant(points, labels)]):
             head = axes.matrix @ partition.weights
             offset = 0 if network.is_linear else axes.mean @ head
             candidates.append(
                 self._blocks(network.with_head(head, partition.bias - offset), partition, points)
             )
-        return [*candidates, soft]
+        return candidates + soft
 
     def _embedding(self, network: Network) -> tuple[Axes, Array]:
         """The input of the network's last layer, whitened."""
@@ -196,24 +240,26 @@ class _Search:
         """The plainest candidate that is not significantly worse than the best.
 
         Clear blocks come first, the finest of them before the others, since telling apart two real
-        clusters costs little and may reveal a state that is still rare. Soft decoders come last.
+        clusters costs little and may reveal a state that is still rare. Then blocks come before
+        soft decoders, and linear ones before networks.
         """
         candidates = [*candidates, self.blind]
         least = min(candidates, key=lambda candidate: candidate.errors.sum()).errors
         return min(
             (candidate for candidate in candidates if regression.excess(candidate.errors, least) < WORSE),
-            key=lambda c: (0, -c.features.shape[1]) if c.clear else (1 + c.soft, c.errors.sum()),
+            key=lambda c: (0, -c.n_states) if c.clear else (1 + c.soft + 2 * (not c.linear), c.errors.sum()),
         )
 
     def _misfit(self, candidate: Candidate) -> Misfit:
-        return regression.misfit(self.samples, candidate.features, self.samples.inputs, self.rng)
+        return regression.misfit(self.samples, candidate.features, self.probes)
 
     def _fit(self, best: Candidate) -> Fit:
         decoder, misfit = best.decoder, self._misfit(best)
         if isinstance(decoder, Network):
+            assert self.trainer.net_size is not None
             decoder = soft_decoder(decoder, best.features, self.trainer.net_size, self.rng)
         gain = regression.excess(self.incumbent.errors, best.errors)
-        return Fit(decoder, best.clear and misfit.score < SUSPECT, tuple(misfit), gain)
+        return Fit(decoder, misfit.score < SUSPECT and self._is_compact(best), misfit, gain)
 
 
 def soft_decoder(network: Network, features: Array, net_size: int, rng: np.random.Generator) -> SoftDecoder:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mf_agents.markov_games.representation import grouped
 from mf_envs.checks import Floats, Ints
 
 Array = NDArray[Any]
 
 MAX_AXES = 256
 # Directions with less than this share of the largest variance are rounding error in float32.
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE = 1e-12
 
 
 class Axes(NamedTuple):
@@ -28,8 +29,10 @@ class Axes(NamedTuple):
 
 def principal_axes(points: Array, rng: np.random.Generator, limit: int = MAX_AXES) -> Axes:
     """At most `limit` axes; none if all the points are the same."""
-    mean = points.mean(axis=0, dtype=np.float64).astype(points.dtype)
-    centred = (points - mean).astype(np.float64)
+    # NumPy's own mean is slow down a narrow array.
+    shares, centred = np.full(len(points), 1 / len(points)), points.astype(np.float64)
+    mean = shares @ centred
+    centred -= mean
     span = np.eye(min(points.shape[1], MAX_AXES))
     if points.shape[1] > MAX_AXES:
         # Subspace iteration, since the covariance of an image is too large to factor.
@@ -37,17 +40,20 @@ def principal_axes(points: Array, rng: np.random.Generator, limit: int = MAX_AXE
         for _ in range(2):
             span = np.linalg.qr(centred.T @ (centred @ span))[0]
         centred = centred @ span
-    offset = centred.mean(axis=0)
-    variances, directions = np.linalg.eigh(centred.T @ centred / len(points) - np.outer(offset, offset))
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(points))
     rounding = (4 * np.finfo(points.dtype).eps * np.abs(mean).max(initial=0)) ** 2
     kept = np.flatnonzero(variances > max(_NEGLIGIBLE * variances.max(initial=0), rounding))[::-1][:limit]
     deviations = np.sqrt(variances[kept])
     matrix = span @ directions[:, kept] / deviations
-    return Axes(mean, matrix.astype(points.dtype), deviations.astype(points.dtype))
+    return Axes(*(array.astype(points.dtype) for array in (mean, matrix, deviations)))
 
 
 def whitened(points: Array, rng: np.random.Generator, limit: int = MAX_AXES) -> Array:
     return principal_axes(points, rng, limit).whiten(points)
+
+
+def squared_norms(points: Array) -> Array:
+    return np.einsum("nd,nd->n", points, points)
 
 
 def one_hot(labels: Ints, size: int) -> Array:
@@ -70,7 +76,7 @@ def nearest(points: Array, centres: Array) -> Ints:
 def class_means(points: Array, labels: Ints) -> tuple[Floats, Ints]:
     """The mean and the size of each class that occurs."""
     sizes = np.bincount(labels)
-    sums = one_hot(labels, len(sizes)).T @ points
+    sums = grouped.products(np.ones((len(labels), 1), dtype=np.float32), points, labels, len(sizes))[:, 0]
     return sums[sizes > 0] / sizes[sizes > 0, None], sizes[sizes > 0]
 
 
@@ -91,7 +97,7 @@ def k_means(points: Array, k: int, rng: np.random.Generator, restarts: int = 3) 
 
 
 def _seeds(points: Array, k: int, rng: np.random.Generator) -> Array:
-    norms = np.square(points).sum(axis=1)
+    norms = squared_norms(points)
 
     def distances_to(rows: Ints) -> Array:
         return np.maximum(norms[rows, None] + norms - 2 * points[rows] @ points.T, 0)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mf_agents.markov_games.representation.linear_algebra import Array, k_means, nearest
 from mf_agents.markov_games.representation.partitions import discriminant
-from mf_agents.markov_games.representation.regression import Samples, cross_moments, leading_directions
+from mf_agents.markov_games.representation.regression import Samples, predictive_directions
 from mf_agents.markov_games.representation.training import Batches, tensor
 
 
@@ -57,13 +57,13 @@ class Likelihood:
         # Components start as clusters along the directions of o′ that the first features predict.
         labels = np.zeros(len(start), dtype=np.int64)
         if successors.shape[1]:
-            moments = cross_moments(samples, samples.targets[:, samples.rewards.shape[1] :], start)
-            points = successors @ leading_directions(moments, max(1, n_latent - 1))
+            centred = samples.targets[:, samples.rewards.shape[1] :]
+            points = successors @ predictive_directions(samples, centred, start, max(1, n_latent - 1))
             labels = nearest(points, k_means(points[:2048], n_latent, rng))
         components = discriminant(successors, labels)
         softness = 1 / max(1.0, components.separations.max() ** 2 / 16)
         arrivals = np.eye(len(components.bias), dtype=np.float32)[components.labels]
-        counts = np.stack([start[rows].T @ arrivals[rows] for rows, _ in samples.splits])
+        counts = samples.training_products(start, arrivals)[samples.training_sizes > 0]
         initial = (softness * components.weights, softness * components.bias, np.log(counts + 1))
         self.parameters = [tensor(array, device).requires_grad_() for array in initial]
         self._rewards = tensor(samples.targets[:, : samples.rewards.shape[1]], device)

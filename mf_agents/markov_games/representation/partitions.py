@@ -1,15 +1,17 @@
 """Partitions of whitened points by linear discriminants."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mf_agents.markov_games.representation.linear_algebra import Array, class_means
+from mf_agents.markov_games.representation.linear_algebra import Array, class_means, squared_norms
 from mf_envs.checks import Floats, Ints
 
 # Halves of one Gaussian lie 2.7 deviations apart, and halves of a uniform density 3.5.
 _ONE_CLUSTER = 5.0
+_COMPACT = 7.0
+_FEWEST = 3
 
 
 class Partition(NamedTuple):
@@ -25,14 +27,17 @@ class Partition(NamedTuple):
 
     def is_clear(self, points: Array) -> bool:
         """Whether the middle quarter of the way between any two classes is all but empty."""
-        scores = points @ self.weights + self.bias
-        margins = scores.max(axis=1, keepdims=True) - scores
-        between = (margins < (self.separations**2 / 8)[self.labels]).any(axis=1)
-        return bool((np.bincount(self.labels, between) <= 1e-3 * np.bincount(self.labels)).all())
+        scores, sizes = self.weights.T @ points.T + self.bias[:, None], np.bincount(self.labels)
+        required = (self.separations**2 / 8).astype(scores.dtype).take(self.labels, axis=1)
+        between = (scores.max(axis=0) - scores < required).any(axis=0)
+        return bool(sizes.min() >= _FEWEST and (np.bincount(self.labels, between) <= 1e-3 * sizes).all())
 
 
 def discriminant(points: Array, labels: Ints) -> Partition:
-    """Fisher's discriminant for these labels. The points' covariance must be the identity."""
+    """Fisher's discriminant for these labels, less the classes that win no point.
+
+    The points' covariance must be the identity.
+    """
     means, sizes = class_means(points, labels)
     shares = sizes / len(points)
     # The within-class covariance is I - meansᵀ diag(shares) means; Woodbury inverts it at size Z.
@@ -42,7 +47,9 @@ def discriminant(points: Array, labels: Ints) -> Partition:
     norms = np.diag(products)
     separations = np.sqrt(np.maximum(norms[:, None] + norms - products - products.T, 0))
     weights, bias = weights.astype(points.dtype), (np.log(shares) - norms / 2).astype(points.dtype)
-    return Partition((points @ weights + bias).argmax(axis=1), weights, bias, separations)
+    labels = (points @ weights + bias).argmax(axis=1)
+    won = np.bincount(labels, minlength=len(bias)) > 0
+    return Partition((won.cumsum() - 1)[labels], weights[:, won], bias[won], separations[won][:, won])
 
 
 def recentred(points: Array, labels: Ints) -> Partition:
@@ -52,8 +59,6 @@ def recentred(points: Array, labels: Ints) -> Partition:
         if np.array_equal(partition.labels, labels):
             break
         labels = partition.labels
-    while not np.bincount(partition.labels, minlength=len(partition.bias)).all():
-        partition = discriminant(points, partition.labels)
     return partition
 
 
@@ -69,3 +74,39 @@ def refinements(points: Array, labels: Ints) -> Iterator[Partition]:
         partition = discriminant(points, np.where(partition.labels == dropped, kept, partition.labels))
     if partition is not first:
         yield recentred(points, partition.labels)
+
+
+def with_outliers(points: Array, labels: Ints) -> Partition:
+    """Make a new class of the point furthest from its own, and of those that stray the same way.
+
+    A state that exploration has only just reached is too rare for k-means.
+    """
+    residuals = points - class_means(points, labels)[0].astype(points.dtype).take(labels, axis=0)
+    furthest = residuals[squared_norms(residuals).argmax()]
+    straying = residuals @ furthest > 0.4 * (furthest @ furthest)
+    return recentred(points, np.where(straying, labels.max() + 1, labels))
+
+
+def distinct(partitions: Iterable[Partition]) -> list[Partition]:
+    """Those that differ from all before them in more than the names of their classes."""
+    kept: list[Partition] = []
+    for partition in partitions:
+        size = len(partition.bias)
+        rivals = (other for other in kept if len(other.bias) == size)
+        if all(
+            np.count_nonzero(np.bincount(other.labels * size + partition.labels)) > size for other in rivals
+        ):
+            kept.append(partition)
+    return kept
+
+
+def is_compact(points: Array, deviations: Array, labels: Ints) -> bool:
+    """Whether there are several classes, each tight enough to be one cluster, before any whitening."""
+    means, sizes = class_means(points, labels)
+    if len(means) < 2:
+        return False
+    means = means * deviations
+    within = np.diag(deviations.astype(np.float64) ** 2) - means.T * (sizes / len(points)) @ means
+    norms = squared_norms(means)
+    distances = (norms[:, None] + norms - 2 * means @ means.T)[np.triu_indices(len(means), 1)]
+    return bool(distances.min() > _COMPACT**2 * np.linalg.eigvalsh(within)[-1])

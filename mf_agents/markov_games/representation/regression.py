@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mf_agents.markov_games.representation.linear_algebra import Array, principal_axes, whitened
+from mf_agents.markov_games.representation import grouped
+from mf_agents.markov_games.representation.linear_algebra import (
+    Array,
+    class_means,
+    principal_axes,
+    squared_norms,
+    whitened,
+)
 from mf_envs.checks import Floats, Ints
 
 
@@ -16,7 +23,7 @@ class Samples:
 
     Attributes:
         inputs: (n, D) observations.
-        groups: (n,) what else the outcome depends on: the joint action.
+        groups: (n,) what else the outcome depends on, such as the joint action, numbered without gaps.
         rewards: (n, R) whitened rewards.
         successors: (n, K) whitened features of the next observation: the linear discriminators.
         held_out: (n,) marks the samples on which nothing is trained.
@@ -29,29 +36,32 @@ class Samples:
     held_out: Array
 
     @cached_property
+    def n_groups(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @cached_property
     def targets(self) -> Array:
         """Rewards and successors, less their mean in each group."""
         targets = np.hstack([self.rewards, self.successors], dtype=np.float32)
-        for rows in self.members:
-            targets[rows] -= targets[rows].mean(axis=0)
-        return targets
+        return targets - class_means(targets, self.groups)[0].astype(np.float32).take(self.groups, axis=0)
 
     @cached_property
-    def members(self) -> list[Ints]:
-        order = np.argsort(self.groups, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(self.groups[order])) + 1)
+    def training_sizes(self) -> Ints:
+        return np.bincount(self.groups[~self.held_out], minlength=self.n_groups)
+
+    def training_products(self, left: Array, right: Array) -> Floats:
+        """(G, L, R): leftᵀ right over the training rows of each group."""
+        return grouped.products(left, right, self._folds, 2 * self.n_groups)[::2]
 
     @cached_property
-    def splits(self) -> list[tuple[Ints, Ints]]:
-        """The training rows and the held-out rows of each group that has any of the former."""
-        pairs = [(rows[~self.held_out[rows]], rows[self.held_out[rows]]) for rows in self.members]
-        return [pair for pair in pairs if len(pair[0])]
+    def _folds(self) -> Ints:
+        return 2 * self.groups + self.held_out
 
 
 def samples_of(
     inputs: Array,
     groups: Ints,
-    rewards: Array,
+    rewards: Floats,
     following: list[Array],
     held_out: Array,
     rng: np.random.Generator,
@@ -60,17 +70,16 @@ def samples_of(
     # Each further target adds noise, so the minor axes join only as the data grow.
     limit = int(np.clip(len(inputs) // 500, 6, 32))
     successors = whitened(np.hstack([whitened(block, rng, limit) for block in following]), rng)
-    return Samples(inputs, groups, whitened(rewards, rng), successors, held_out)
+    sizes = np.array([np.abs(column).max() or 1 for column in rewards.T])
+    numbers = np.cumsum(np.bincount(groups) > 0) - 1
+    return Samples(inputs, numbers[groups], whitened(rewards / sizes, rng), successors, held_out)
 
 
-def cross_moments(samples: Samples, left: Array, right: Array) -> Array:
-    """(groups, L, R): the training rows' cross-moments, scaled so that noise is alike in all groups."""
-    return np.stack([left[rows].T @ right[rows] / len(rows) ** 0.5 for rows, _ in samples.splits])
-
-
-def leading_directions(moments: Array, count: int) -> Array:
-    """(L, count): the directions of the left variable that tell most about the right one."""
-    stacked = moments.swapaxes(0, 1).reshape(moments.shape[1], -1).astype(np.float64)
+def predictive_directions(samples: Samples, left: Array, right: Array, count: int) -> Array:
+    """(L, count): the directions of `left` (n, L) that tell most about `right`, given the group."""
+    # Scaled so that noise is alike in all groups.
+    moments = samples.training_products(left, right) / np.sqrt(1 + samples.training_sizes)[:, None, None]
+    stacked = moments.swapaxes(0, 1).reshape(left.shape[1], -1)
     return np.linalg.eigh(stacked @ stacked.T)[1][:, ::-1][:, :count].astype(np.float32)
 
 
@@ -79,24 +88,20 @@ def held_out_errors(samples: Samples, features: Array) -> Floats:
 
     Coefficients are shrunk as by James and Stein, so that a state costs nothing where it has no effect.
     """
-    errors = []
-    for training, held_out in samples.splits:
-        known = features[training].astype(np.float64)
-        scales, axes = np.linalg.eigh(known.T @ known)
-        root = axes / np.sqrt(scales + 0.1) @ axes.T
-        effects = root @ (known.T @ samples.targets[training])
-        strength = np.square(effects).sum(axis=1, keepdims=True)
-        effects *= 1 - effects.shape[1] / np.maximum(strength, effects.shape[1])
-        errors.append(
-            np.square(samples.targets[held_out] - features[held_out] @ (root @ effects)).sum(axis=1)
-        )
-    return np.concatenate(errors)
+    scales, axes = np.linalg.eigh(samples.training_products(features, features))
+    root = axes / np.sqrt(scales + 0.1)[:, None] @ axes.mT
+    effects = root @ samples.training_products(features, samples.targets)
+    noise = effects.shape[-1]
+    effects *= 1 - noise / np.maximum(np.square(effects).sum(axis=-1, keepdims=True), noise)
+    rows = np.flatnonzero(samples.held_out)
+    predicted = grouped.predictions(features.take(rows, axis=0), root @ effects, samples.groups[rows])
+    return squared_norms(samples.targets.take(rows, axis=0) - predicted).astype(np.float64)
 
 
 def excess(errors: Floats, others: Floats) -> float:
     """By how many standard errors `errors` exceed `others`, sample by sample."""
     differences = errors - others
-    return float(differences.sum() / np.sqrt(np.square(differences).sum() + 1e-6))
+    return float(differences.sum() / np.sqrt(differences @ differences + 1e-6))
 
 
 class Misfit(NamedTuple):
@@ -107,43 +112,55 @@ class Misfit(NamedTuple):
     share: float
 
 
-def misfit(samples: Samples, features: Array, evidence: Array, rng: np.random.Generator) -> Misfit:
-    """Test whether some function of `evidence` (n, E) predicts what the features leave unexplained.
+def misfit(samples: Samples, features: Array, probes: Array) -> Misfit:
+    """Test whether the whitened `probes` (n, P) predict what the features leave unexplained.
 
-    This is the discriminator's part in Algorithm 3, over random features. One half of each group
-    picks the direction and the other half tests it, which needs no assumption on the noise.
+    This is the rival's part in Algorithm 3, line 5, in closed form. One half of each group picks the
+    direction and the other half tests it, which needs no assumption on the noise.
     """
-    probes = _probes(evidence, rng)
-    total = variance = missed = explained = 0.0
-    for rows in samples.members:
-        if len(rows) < 4 * (features.shape[1] + 1):
-            continue
-        halves = []
-        for half in (rows[::2], rows[1::2]):
-            known, both = features[half], np.hstack([probes[half], samples.targets[half]])
-            gram = known.T.astype(np.float64) @ known + 1e-6 * np.eye(known.shape[1])
-            fitted = known @ np.linalg.solve(gram, known.T @ both).astype(np.float32)
-            explained += np.square(fitted[:, probes.shape[1] :]).sum()
-            halves.append(np.hsplit(both - fitted, [probes.shape[1]]))
-        (first_probes, first_errors), (second_probes, second_errors) = halves
-        terms = (second_probes @ (first_probes.T @ first_errors) * second_errors).sum(
-            axis=1, dtype=np.float64
-        )
-        total += terms.sum()
-        variance += np.square(terms).sum() / (1 - features.shape[1] / len(terms))
-        missed += 4 * terms.sum() / len(rows)
-    if missed < 1e-4 * len(features):
+    groups, n_halves, n_features = samples.groups, 2 * samples.n_groups, features.shape[1]
+    halves = 2 * groups + np.arange(len(groups)) % 2
+    sizes = np.bincount(halves, minlength=n_halves)[1::2]
+    if sizes.max() < 2 * n_features:
         return Misfit(0.0, 0.0)
-    return Misfit(float(total / np.sqrt(variance)), float(missed / (missed + explained)))
+    inverse = np.linalg.inv(
+        grouped.products(features, features, halves, n_halves) + 1e-6 * np.eye(n_features)
+    )
+
+    def fitted(values: Array) -> Array:
+        return grouped.predictions(
+            features, inverse @ grouped.products(features, values, halves, n_halves), halves
+        )
+
+    explained = fitted(samples.targets)
+    errors, probes = samples.targets - explained, probes - fitted(probes)
+    directions = grouped.products(errors[::2], probes[::2], groups[::2].copy(), samples.n_groups)
+    directions[sizes < 2 * n_features] = 0
+    tested = groups[1::2].copy()
+    terms = np.einsum(
+        "np,np->n", grouped.predictions(errors[1::2], directions, tested), probes[1::2], dtype=float
+    )
+    sizes = np.maximum(sizes, 2 * n_features)[tested]
+    missed = 2 * (terms / sizes).sum()
+    if missed <= 1e-4 * len(groups):
+        return Misfit(0.0, 0.0)
+    deviation = np.sqrt((terms**2 / (1 - n_features / sizes)).sum())
+    return Misfit(float(terms.sum() / deviation), float(missed / (missed + squared_norms(explained).sum())))
 
 
-def _probes(evidence: Array, rng: np.random.Generator) -> Array:
+def misfit_of(samples: Samples, features: Array, rng: np.random.Generator) -> Misfit:
+    """`misfit` against functions of the samples' own inputs."""
+    return misfit(samples, features, probes_of(samples.inputs, rng))
+
+
+def probes_of(evidence: Array, rng: np.random.Generator) -> Array:
+    """Whitened linear and random Fourier features of `evidence` (n, E)."""
     axes = principal_axes(evidence, rng, 32)
-    white = axes.whiten(evidence).astype(np.float32)
+    white = axes.whiten(evidence).astype(np.float32, copy=False)
     if not white.shape[1]:
         return white
-    # Half of the units see the data's own geometry, and half give quiet directions an equal say.
-    count = int(np.clip(len(evidence) // 200, 8, 32))
+    # Half of the waves follow the data's own geometry, and half give quiet directions an equal say.
+    count = int(np.clip(len(evidence) // 200, 8, 24))
     scales = np.repeat(np.stack([axes.deviations, np.ones_like(axes.deviations)], axis=1), count, axis=1)
     weights = rng.standard_normal(scales.shape) * scales / np.linalg.norm(scales, axis=0)
     waves = np.cos(white @ (1.5 * weights).astype(np.float32) + 6.28 * rng.random(2 * count, np.float32))

@@ -22,13 +22,13 @@ LINEAR_SPEED = 10
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """`shape` is that of an observation, and `net_size` the most cells that a soft decoder may have."""
+    """`shape` is that of an observation. `net_size` is the most cells of a soft decoder, if one may be."""
 
     settings: GerlSettings
     objective: ObjectiveType
     n_latent: int
     shape: tuple[int, ...]
-    net_size: int
+    net_size: int | None
 
     def __post_init__(self) -> None:
         if self.kind != "module":
@@ -55,7 +55,7 @@ class Trainer:
     def batches(self, samples: Samples, rng: np.random.Generator) -> Batches:
         size = self.settings.batch_size or 512
         if not (self.settings.batch_size or self.settings.literal):
-            size = max(1024, 8 * self.n_latent * len(samples.splits))
+            size = max(1024, 8 * self.n_latent * samples.n_groups)
         return Batches(samples, size, rng, self.settings.device)
 
     def build(

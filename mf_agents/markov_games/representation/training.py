@@ -104,11 +104,15 @@ class Batches:
     """Minibatches (G, m) with m training rows of each group, so that a regression per group is one bmm."""
 
     def __init__(self, samples: Samples, size: int, rng: np.random.Generator, device: str) -> None:
-        groups = [rows for rows, _ in samples.splits]
-        self._order, self._rng, self.device = np.concatenate(groups), rng, device
-        self._sizes = np.array([len(rows) for rows in groups])[:, None]
+        rows = np.flatnonzero(~samples.held_out)
+        self._order, self._rng, self.device = (
+            rows[np.argsort(samples.groups[rows], kind="stable")],
+            rng,
+            device,
+        )
+        self._sizes = samples.training_sizes[samples.training_sizes > 0, None]
         self._starts = self._sizes.cumsum(axis=0) - self._sizes
-        self._width = int(min(max(2, size // len(groups)), 2 * self._sizes.max()))
+        self._width = int(min(max(2, size // len(self._sizes)), 2 * self._sizes.max()))
         # The weight of one row in a mean over the data, with shape (G, 1, 1).
         self.weights = tensor(self._sizes[:, None] / (len(self._order) * self._width), device)
 

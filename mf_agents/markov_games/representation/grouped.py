@@ -1,0 +1,49 @@
+"""Matrix products within groups of rows. Zeros on the left, as in one-hot features, cost nothing."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs.checks import Floats, Ints
+
+
+def products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: int) -> Floats:
+    """(G, L, R): leftᵀ right over the rows of each group, from (n, L) and (n, R)."""
+    return _products(_plain(left), _plain(right), groups, n_groups)
+
+
+def predictions(left: NDArray[Any], coefficients: NDArray[Any], groups: Ints) -> NDArray[np.float32]:
+    """(n, R): each row of (n, L) times the coefficients (G, L, R) of its group."""
+    return _predictions(_plain(left), _plain(coefficients), groups)
+
+
+def _plain(array: NDArray[Any]) -> NDArray[np.float32]:
+    return np.ascontiguousarray(array, dtype=np.float32)
+
+
+@numba.njit(cache=True)
+def _products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: int) -> Floats:
+    sums = np.zeros((n_groups, left.shape[1], right.shape[1]))
+    for i in range(len(groups)):
+        for j in range(left.shape[1]):
+            factor = np.float64(left[i, j])
+            if factor != 0:
+                row = sums[groups[i], j]
+                for k in range(right.shape[1]):
+                    row[k] += factor * right[i, k]
+    return sums
+
+
+@numba.njit(cache=True)
+def _predictions(left: NDArray[Any], coefficients: NDArray[Any], groups: Ints) -> NDArray[np.float32]:
+    result = np.zeros((len(groups), coefficients.shape[2]), dtype=np.float32)
+    for i in range(len(groups)):
+        for j in range(left.shape[1]):
+            factor = left[i, j]
+            if factor != 0:
+                row = coefficients[groups[i], j]
+                for k in range(len(row)):
+                    result[i, k] += factor * row[k]
+    return result
