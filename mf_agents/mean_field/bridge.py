@@ -15,7 +15,7 @@ from mf_agents.mean_field.bridge_median import MedianBridge
 from mf_agents.mean_field.confidence import FiniteSet
 from mf_agents.mean_field.fit_test import FitTest
 from mf_agents.mean_field.reporting import report_of
-from mf_agents.mean_field.task import Batch, class_for
+from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, class_for
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -90,9 +90,9 @@ class Bridge(Learner):
         fit_queries = settings.fit_queries
         if fit_queries is None:
             fit_queries = min(FIT_QUERIES_PER_STEP * spec.horizon, MOST_FIT_QUERIES)
-        level = settings.delta / 2 if fit_queries else settings.delta
+        level, fit = SET_SHARE * settings.delta, FitTest(fit_queries, FIT_SHARE * settings.delta)
         search = GridBridge.of(chosen, settings, level) if settings.literal else MedianBridge()
-        self.state = BridgeState(FiniteSet.whole(chosen, level, rng), FitTest(fit_queries, level), search)
+        self.state = BridgeState(FiniteSet.whole(chosen, level, rng), fit, search)
 
     @property
     def iterations(self) -> int | None:  # type: ignore[override]

@@ -10,8 +10,9 @@ from typing import ClassVar
 import numpy as np
 
 from mf_agents.mean_field.distances import squared_hellinger
-from mf_agents.mean_field.selection import PLANNER_SHARE, Plan, Verdict, equilibrium, nash_verdict
+from mf_agents.mean_field.selection import Plan, Verdict, equilibrium, nash_verdict, planner_tolerance
 from mf_agents.mean_field.task import ClassSettings
+from mf_agents.planning import kernels
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -34,7 +35,7 @@ def median_model(members: FiniteClass) -> MeanFieldModel:
     def transition(h: int, density: Floats) -> Floats:
         ordered = np.sort(members.step(h, density).dense(), axis=0)
         median = (ordered[middle] + ordered[-1 - middle]) / 2
-        return simplex.project(median).reshape(n_states, -1, n_states)
+        return kernels.project(median.reshape(n_states, -1, n_states))
 
     return members.family.with_transition(transition)
 
@@ -61,7 +62,7 @@ class MedianBridge(Storable):
         """Bring the verdict up to date with the survivors, on a new bridge if the old one is spent."""
         if self.verdict is not None:
             self._judge(labels, self.verdict.epsilon)
-        if self.verdict is None or (
+        while self.verdict is None or (
             self.verdict.bound > self.verdict.epsilon and self._spent(labels, queries)
         ):
             self._solve(members, labels, settings)
@@ -85,6 +86,9 @@ class MedianBridge(Storable):
 
     def _spent(self, labels: Ints, queries: int) -> bool:
         assert self.labels is not None and self.committee is not None and self.verdict is not None
+        assert self.plan is not None
+        if not self.plan.is_fine_enough(self.verdict.epsilon, self.verdict.bound):
+            return True
         if len(labels) == len(self.labels):
             return False
         halved = 2 * len(labels) <= len(self.labels) or np.isin(self.committee, labels).mean() <= 0.5
@@ -93,9 +97,11 @@ class MedianBridge(Storable):
     def _solve(self, members: FiniteClass, labels: Ints, settings: ClassSettings) -> None:
         size = _committee_size(members)
         bridge, likeliest = median_model(members.take(slice(size))), members[0]
-        epsilon = settings.target(likeliest, likeliest.crowd(None).exploitability())
+        uniform_gap = likeliest.crowd(None).exploitability()
+        epsilon = settings.target(likeliest, uniform_gap)
+        bound = uniform_gap if self.verdict is None else self.verdict.bound
         start = None if self.plan is None else self.plan.table
-        self.plan = equilibrium(bridge, PLANNER_SHARE * epsilon, start, settings)
+        self.plan = equilibrium(bridge, planner_tolerance(epsilon, bound), start, settings)
         self.densities = bridge.crowd_of_table(self.plan.table).densities
         self.rows = np.array([bridge.transition(h, mu) for h, mu in enumerate(self.densities)]).reshape(
             bridge.horizon, -1, bridge.n_states

@@ -99,7 +99,10 @@ class SampledSet(Storable):
     def observe(self, model_class: ContinuousClass, batches: list[Batch], rng: np.random.Generator) -> None:
         fresh = estimation.log_likelihoods(self.members(model_class), batches)
         self.predicted += float(np.logaddexp.reduce(fresh)) - math.log(self.size)
-        self.batches = [*self.batches, *batches]
+        for batch in batches:
+            # Each population costs a flow for every parameter tried, so equal ones share a batch.
+            repeats = bool(self.batches) and np.array_equal(self.batches[-1].population, batch.population)
+            self.batches.append(self.batches.pop().joined(batch) if repeats else batch)
         self.fits += 1
         start = self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")]
         parameters = estimation.estimate(model_class, start, self.batches, rng)

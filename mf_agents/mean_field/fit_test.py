@@ -18,11 +18,12 @@ from mf_envs.mean_field.classes.tally import Tally
 from mf_envs.storage import Storable
 
 # The shares of a row that a rival moves to one next state.
-TILTS = np.array([0.025, 0.07, 0.15, 0.3])
+TILTS = np.array([0.04, 0.1, 0.22, 0.42])
 # The test's own samples are taken once learning ends, or has used this share of their number.
-DUE_AFTER = 0.4
+DUE_AFTER = 0.2
 LEAST_CHANCE = 1e-300
 MEMBERS_AT_ONCE = 16
+LOOKS = 5
 
 
 def log_evidence(tally: Tally, chances: Floats, policy_shape: tuple[int, int, int]) -> Floats:
@@ -87,6 +88,15 @@ def refuted(members: FiniteClass, batch: Batch, level: float) -> bool:
     )
 
 
+def suspicions(model: FiniteClass, batch: Batch) -> Floats:
+    """The log evidence (S*A,) against each row of a class's first member; 0 where there is no data."""
+    _, n_states, n_actions = model.known.policy_shape
+    tally, gains = batch.tally, np.zeros(n_states * n_actions)
+    chances = np.maximum(batch.chances(model.take(slice(1))), LEAST_CHANCE)
+    gains[np.unique(tally.rows)] = _tilt_gains(tally.rows, tally, chances, n_states)[0]
+    return gains
+
+
 @dataclass
 class FitTest(Storable):
     """When the test takes its own samples, and how its level is shared among the batches.
@@ -109,9 +119,8 @@ class FitTest(Storable):
         return not self.passed and (settled or self.spent > 0 or learning_samples >= DUE_AFTER * self.size)
 
     def next_size(self) -> int:
-        """A quarter comes first, which is enough to refute a class that is far off."""
-        quarter = self.size // 4
-        return (quarter if self.spent < quarter else self.size) - self.spent
+        """The samples come in a few parts, so that a class that is far off falls early."""
+        return min(math.ceil(self.size / LOOKS), self.size - self.spent)
 
     def rejects_own(self, members: FiniteClass, batch: Batch, samples: int) -> bool:
         self.spent += samples

@@ -14,9 +14,10 @@ from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field.confidence import FiniteSet, SampledSet
 from mf_agents.mean_field.fit_test import FitTest
 from mf_agents.mean_field.omle_literal import Regret2Pac, Rounds
+from mf_agents.mean_field.probing import covering_probe
 from mf_agents.mean_field.reporting import report_of
 from mf_agents.mean_field.selection import Choice, Selector, Verdict
-from mf_agents.mean_field.task import Batch, ClassSettings, class_for, return_range
+from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, ClassSettings, class_for, return_range
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -40,7 +41,7 @@ class OmleSettings(ClassSettings):
         rounds: The paper's K, with `literal=True`. None runs until the target is reached.
     """
 
-    fit_episodes: int = 700
+    fit_episodes: int = 800
     rounds: int | None = None
 
     def __post_init__(self) -> None:
@@ -79,8 +80,7 @@ class OptimisticMLE(Learner):
         chosen = class_for(spec, settings)
         self._classes: list[Any] = _generic_classes(spec) if chosen is None else [chosen]
         self._finite = isinstance(chosen, FiniteClass)
-        # The confidence set and the test of fit can each lose the truth, so they share delta.
-        level = settings.delta / 2 if settings.fit_episodes else settings.delta
+        level = SET_SHARE * settings.delta
         confidence: FiniteSet | SampledSet
         if isinstance(chosen, FiniteClass):
             confidence, self.given = FiniteSet.whole(chosen, level, rng), f"{len(chosen):,} models, reward"
@@ -89,18 +89,14 @@ class OptimisticMLE(Learner):
             self.given = f"{math.prod(chosen.shape):,}-parameter class, reward" if chosen else "reward, start"
         self._continuous_states = hasattr(confidence.members(self._classes[0])[0], "arrival_chances")
         rounds = Rounds(settings.rounds, settings.objective == "nash") if settings.literal else None
-        self.state = OmleState(confidence, FitTest(settings.fit_episodes, level), rounds)
+        self.state = OmleState(confidence, FitTest(settings.fit_episodes, FIT_SHARE * settings.delta), rounds)
 
     def ask(self) -> ProbeRequest | None:
         state, rounds = self.state, self.state.rounds
         if state.rejected:
             return None
         if self._testing():
-            assert state.verdict is not None
-            population = state.verdict.table if state.fit.own is None else state.fit.own.population
-            # The first quarter follows the answer, and the rest tries every action.
-            follows = state.fit.spent < state.fit.size // 4
-            return self._request(population, population if follows else None, state.fit.next_size())
+            return self._fit_request()
         if self._ended():
             return None
         if rounds is not None and rounds.conversion is not None:
@@ -109,7 +105,7 @@ class OptimisticMLE(Learner):
         choice = state.selector.last
         if choice is None:
             return self._request(None, None, self._batch_size(None))
-        policy = choice.blend if rounds is None else rounds.probe_policy(choice)
+        policy = choice.probe if rounds is None or rounds.deviating else choice.population
         return self._request(choice.population, policy, self._batch_size(choice))
 
     def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, Any]:
@@ -166,7 +162,16 @@ class OptimisticMLE(Learner):
             return max(FIRST_CONTINUOUS_BATCH, int(CONTINUOUS_GROWTH * (state.episodes + state.fit.spent)))
         # A model that has lasted long earns a longer turn; a new one is tried briefly.
         on_this_model = 0 if choice is None else state.episodes_by_model.get(choice.label, 0)
-        return min(LARGEST_BATCH, max(1, on_this_model // 4, state.episodes // 32))
+        return min(LARGEST_BATCH, max(1, on_this_model // 6, state.episodes // 32))
+
+    def _fit_request(self) -> ProbeRequest:
+        """One population throughout. The probe first follows it, and then makes up for the rows it missed."""
+        state, fit = self.state, self.state.fit
+        if fit.own is None:
+            assert state.verdict is not None
+            return self._request(state.verdict.table, state.verdict.table, fit.next_size())
+        policy = covering_probe(state.confidence.members(self._class), fit.own, fit.next_size())
+        return self._request(fit.own.population, policy, fit.next_size())
 
     def _request(self, population: Floats | None, policy: Floats | None, episodes: int) -> ProbeRequest:
         crowd, probe = (

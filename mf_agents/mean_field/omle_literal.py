@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mf_agents.mean_field.sample_sizes import regret2pac_sizes
-from mf_agents.mean_field.selection import Choice, Verdict
+from mf_agents.mean_field.selection import Verdict
 from mf_envs.checks import Floats
 from mf_envs.storage import Storable
 
@@ -62,9 +62,6 @@ class Rounds(Storable):
         """Line 9. K is the limit, or what the budget allows, or else this round's own number."""
         planned = self.limit or (budget or 0) // ((1 + self.is_game) * horizon)
         return math.log(2 * n_models * max(planned, self.done + 1) * horizon / delta)
-
-    def probe_policy(self, choice: Choice) -> Floats:
-        return choice.deviation if self.deviating else choice.population
 
     def ends_round(self) -> bool:
         """Count a request, and say whether it was the last of its round."""

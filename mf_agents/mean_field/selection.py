@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mf_agents.core.results import Status
+from mf_agents.mean_field.probing import telling_probe
 from mf_agents.mean_field.task import ClassSettings
-from mf_agents.planning.averaging import OccupancyAverage
 from mf_agents.planning.solving import solve
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -32,6 +32,10 @@ class Plan(Storable):
     score: float
     final: bool
 
+    def is_fine_enough(self, epsilon: float, bound: float) -> bool:
+        """Whether solving an equilibrium more finely would hardly lower its worst gap, `bound`."""
+        return self.final or self.score <= 2 * planner_tolerance(epsilon, bound)
+
 
 @dataclass(frozen=True, eq=False)
 class Verdict(Storable):
@@ -50,16 +54,16 @@ class Verdict(Storable):
 
 @dataclass(frozen=True, eq=False)
 class Choice(Storable):
-    """The present answer, and where to sample next: the population's policy, from the model `label`.
-
-    In a game, `deviation` is the best response in the worst model and `blend` visits what both do.
-    """
+    """The present answer, and what to sample next: a plan of the model `label`, and the probe's policy."""
 
     verdict: Verdict
     label: int
     population: Floats
-    deviation: Floats
-    blend: Floats
+    probe: Floats
+
+
+def planner_tolerance(epsilon: float, bound: float) -> float:
+    return max(PLANNER_SHARE * epsilon, ROUGH_SHARE * bound)
 
 
 def equilibrium(model: Any, tolerance: float, start: Floats | None, settings: ClassSettings) -> Plan:
@@ -103,23 +107,20 @@ class Selector(Storable):
         model = members[leader].discretize()
         uniform_gap = model.crowd(None).exploitability()
         epsilon = settings.target(model, uniform_gap)
-        bound = uniform_gap if self.last is None else self.last.verdict.bound
+        bound = uniform_gap if self.last is None else min(uniform_gap, self.last.verdict.bound)
         plan = self.plans.get(label)
         while True:
-            # Solve only as finely as the worst gap shows to be of use.
-            tolerance = max(PLANNER_SHARE * epsilon, ROUGH_SHARE * min(bound, uniform_gap))
-            if plan is None or not (plan.final or plan.score <= 2 * tolerance):
+            if plan is None or not plan.is_fine_enough(epsilon, bound):
                 start = plan.table if plan else self.last.population if self.last else None
-                plan = self.plans[label] = equilibrium(model, tolerance, start, settings)
+                plan = equilibrium(model, planner_tolerance(epsilon, bound), start, settings)
             gaps = members.exploitability(plan.table)
             bound = float(gaps.max())
-            if plan.final or plan.score <= 2 * max(PLANNER_SHARE * epsilon, ROUGH_SHARE * bound):
+            if plan.is_fine_enough(epsilon, bound):
                 break
+        self.plans[label] = plan
         crowd = members[int(gaps.argmax())].discretize().crowd_of_table(plan.table)
-        deviation = crowd.best_response()
-        own = OccupancyAverage(crowd.flow[:-1, :, None] * plan.table)
-        blend = own.mixed(crowd.deviator_flow(deviation)[:-1, :, None] * deviation, 0.5).table()
-        return Choice(nash_verdict(plan, gaps, epsilon), label, plan.table, deviation, blend)
+        probe = crowd.best_response() if settings.literal else telling_probe(members, crowd, gaps, epsilon)
+        return Choice(nash_verdict(plan, gaps, epsilon), label, plan.table, probe)
 
     def _control(self, members: FiniteClass, labels: Ints, settings: ClassSettings) -> Choice:
         known = members.family.social_optima(members.parameters)
@@ -140,7 +141,7 @@ class Selector(Storable):
             if not choice.verdict.settled:
                 # Optimism among the solved models gives enough to explore, but no bound yet.
                 unbounded = Verdict(choice.verdict.table, math.inf, choice.verdict.epsilon, exact=False)
-                return Choice(unbounded, choice.label, *[choice.population] * 3)
+                return Choice(unbounded, choice.label, choice.population, choice.probe)
             effort *= 2
 
     def _optimum(self, model: Any, settings: ClassSettings) -> Plan:
@@ -169,4 +170,5 @@ def _optimistic(
     bounds = [max(float((optima - members.value(tables[i])).max()), 0.0) for i in candidates]
     answer = int(np.argmin(bounds)) if min(bounds) <= epsilon else 0
     verdict = Verdict(tables[candidates[answer]].copy(), bounds[answer], epsilon, exact)
-    return Choice(verdict, int(labels[leader]), *[tables[leader].copy()] * 3)
+    table = tables[leader].copy()
+    return Choice(verdict, int(labels[leader]), table, table)

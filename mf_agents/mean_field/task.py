@@ -15,6 +15,8 @@ from mf_envs.mean_field.classes.tally import Tally
 from mf_envs.storage import Storable
 
 RELATIVE_TARGET = 0.01
+# The shares of delta. The set's bound is nearly tight and a lost truth costs a run, so it gets little.
+SET_SHARE, FIT_SHARE = 0.2, 0.8
 # Rewards that differ by less than this share of their range count as equal; float32 rounding does too.
 REWARD_TOLERANCE = 1e-6
 

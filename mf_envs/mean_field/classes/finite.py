@@ -135,6 +135,10 @@ class FiniteClass(Immutable):
         """The densities (n, H, …) as the members' functions see them, under a trusted table."""
         return self._batched(lambda part: part._forward(table)[1])
 
+    def rows_along(self, table: Floats) -> Floats:
+        """Each member's transitions (n, H, S*A, S) at its own flow, under a trusted table."""
+        return np.stack([step.dense() for step in self._forward(table)[2]], axis=1)
+
     def _hold(self, family: Family, parameters: Any) -> None:
         self.family, self.parameters, self.known = family, checks.read_only(parameters.view()), family.known
 

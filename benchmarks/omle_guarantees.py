@@ -1,0 +1,189 @@
+"""How often `omle` and `bridge` certify, err and reject, and what that costs in samples.
+
+Run as `python -m benchmarks.omle_guarantees [certify] [fit] [literal] [bridge] [separation]`.
+"""
+
+import sys
+
+import gymnasium as gym
+import numpy as np
+
+import mf_agents
+import mf_envs
+from benchmarks.harness import show
+from mf_agents.mean_field.separation import separation_samples
+from mf_envs.mean_field.catalogue.sis import INFECTION_RATES, RECOVERY_RATES, SISClass
+from mf_envs.mean_field.classes.linear import TabularClass
+
+DELTA = 0.05
+LITERAL_BRIDGE = {"literal": True, "grid": 12, "alignment": 0.1}
+
+
+def env_of(model, model_class):
+    return gym.make("mf/MeanField-v0", mode="generative", model=model, model_class=model_class)
+
+
+def low_rank(seed, n_models=256):
+    return gym.make("mf/LowRank-v0", mode="generative", n_models=n_models, class_seed=seed, instance=seed)
+
+
+def unstructured(seed, n_models=256):
+    """Members with independent random tables for every step, state, action and corner of the simplex."""
+    rng = np.random.default_rng(seed)
+    family = TabularClass(
+        3, np.full(3, 1 / 3), 2, rng.random((3, 1)) + 0.1 * rng.random((3, 2)), by_step=True
+    )
+    members = family.members(rng.dirichlet(np.ones(3), (n_models, *family.shape[:-1])))
+    return env_of(members[rng.integers(n_models)], members)
+
+
+def sis(seed):
+    rng = np.random.default_rng(seed)
+    rates = {"infection_rate": rng.choice(INFECTION_RATES), "recovery_rate": rng.choice(RECOVERY_RATES)}
+    return gym.make("mf/SIS-v0", mode="generative", **rates)
+
+
+def sis_off_grid(seed):
+    epidemics = SISClass()
+    return env_of(epidemics.model([0.81, 0.35 if seed % 2 else 0.25]), epidemics.grid())
+
+
+def low_rank_off(seed, steps=None):
+    """A random row gives 0.2 of its mass, taken in proportion, to a random next state with room for it."""
+    problem = low_rank(seed).unwrapped.problem
+    model, rng = problem.model, np.random.default_rng(seed)
+    state, action = rng.integers(model.n_states), rng.integers(model.n_actions)
+    corners = np.array([model.transition(0, mu)[state, action] for mu in np.eye(model.n_states)])
+    target = rng.choice(np.flatnonzero(corners.max(axis=0) < 0.8))
+
+    def transition(h, mu):
+        chances = model.transition(h, mu)
+        if steps is None or h in steps:
+            row = chances[state, action]
+            moved = row[target] + 0.2
+            row *= (1 - moved) / (1 - row[target])
+            row[target] = moved
+        return chances
+
+    changed = mf_envs.MeanFieldModel(model.horizon, model.initial, model.n_actions, transition, model.reward)
+    return env_of(changed, problem.model_class())
+
+
+def tenth(env):
+    return mf_envs.exploitability(env.unwrapped.model, None) / 10
+
+
+def learn(name, env, seed, episodes=100_000, **settings):
+    agent = mf_agents.make(name, env, seed, epsilon=tenth(env), delta=DELTA, **settings)
+    return agent.learn(episodes=episodes)
+
+
+def learning_samples(result):
+    return result.details.get("learning_episodes", result.details.get("learning_queries"))
+
+
+def certify(seeds=range(200)):
+    rows = []
+    for build in (low_rank, unstructured, sis):
+        for name in ("omle", "bridge"):
+            outcomes = []
+            for seed in seeds:
+                env = build(seed)
+                result = learn(name, env, seed)
+                gap = mf_envs.exploitability(env.unwrapped.model, result.policy)
+                wrong = result.certificate is not None and gap > result.certificate + 1e-9
+                statuses = (result.status == "converged", wrong, result.status == "class_rejected")
+                outcomes.append((*statuses, learning_samples(result), result.episodes + result.queries))
+            medians = np.median(outcomes, axis=0)[3:].astype(int)
+            rows.append((build.__name__, name, *np.sum(outcomes, axis=0)[:3], *medians))
+    header = (
+        "class",
+        "agent",
+        "certified (>= 95%)",
+        "wrong (<= 5%)",
+        "rejected (<= 5%)",
+        "to learn",
+        "in all",
+    )
+    show(f"Runs out of {len(seeds)}, and median samples, at a tenth of the uniform gap", header, rows)
+
+
+def fit(seeds=range(200)):
+    cases = {
+        "SIS, recovery 0.05 off the grid": sis_off_grid,
+        "LowRank, a row 0.2 off": low_rank_off,
+        "LowRank, a row 0.2 off at one step (no target)": lambda seed: low_rank_off(seed, steps=[2]),
+    }
+    rows = []
+    for label, build in cases.items():
+        for name in ("omle", "bridge"):
+            results = [learn(name, build(seed), seed, episodes=1000) for seed in seeds]
+            rejected = [
+                result.episodes + result.queries for result in results if result.status == "class_rejected"
+            ]
+            certified = sum(result.certificate is not None for result in results)
+            rows.append((label, name, len(rejected), certified, int(np.median(rejected or [0]))))
+    header = ("case", "agent", "rejected (>= 95%)", "certified", "median samples to reject")
+    show(f"Runs out of {len(seeds)} within 1,000 episodes, or as many transitions in queries", header, rows)
+
+
+def literal(seeds=range(40)):
+    rows = []
+    for build in (low_rank, unstructured, sis):
+        results = [
+            [learn("omle", build(seed), seed, literal=form, fit_episodes=0) for seed in seeds]
+            for form in (False, True)
+        ]
+        certified = [sum(result.status == "converged" for result in form) for form in results]
+        default, printed = (np.median([result.episodes for result in form]) for form in results)
+        rows.append(
+            (build.__name__, f"{certified[0]}, {certified[1]}", default, int(printed), default / printed)
+        )
+    header = ("class", "certified", "default", "literal", "ratio (<= 0.25)")
+    show(f"Median episodes of omle over {len(seeds)} seeds; the test of fit would add 800", header, rows)
+
+
+def bridge(seeds=range(40)):
+    rows = []
+    for build in (low_rank, unstructured):
+        medians = []
+        for n_models in (16, 4096):
+            results = [learn("bridge", build(seed, n_models), seed) for seed in seeds]
+            medians.append(
+                np.median([(result.queries, learning_samples(result)) for result in results], axis=0)
+            )
+        for part, label in enumerate(("default", "less the test of fit")):
+            small, large = medians[0][part], medians[1][part]
+            rows.append((build.__name__, label, int(small), int(large), large / small))
+    header = ("class", "queries", "16 models", "4,096 models", "ratio (<= 4)")
+    show(f"Median queries of bridge over {len(seeds)} seeds", header, rows)
+    rows = []
+    for build in (low_rank, unstructured):
+        for n_models in (16, 256, 4096):
+            envs = [build(seed, n_models) for seed in seeds]
+            results = [
+                learn("bridge", env, seed, None, **LITERAL_BRIDGE)
+                for seed, env in zip(seeds, envs, strict=True)
+            ]
+            certified = sum(result.status == "converged" for result in results)
+            rounds = max(result.details["rounds"] for result in results)
+            queries = float(np.median([result.queries for result in results]))
+            rows.append((build.__name__, n_models, certified, rounds, n_models.bit_length(), queries))
+    header = ("class", "models", "certified", "most rounds", "limit", "median queries")
+    show(f"The literal bridge over {len(seeds)} seeds, with {LITERAL_BRIDGE}", header, rows)
+
+
+def separation(seeds=range(11)):
+    rows = []
+    for d in (3, 4, 6, 8):
+        runs = [separation_samples(d, seed) for seed in seeds]
+        control, game, _, _, n_models = np.median(runs, axis=0).astype(int)
+        rows.append((d, n_models, control, game, max(max(run.control_gap, run.game_gap) for run in runs)))
+    header = ("d", "models", "control", "game", "largest gap (<= 0.05)")
+    show(f"Median samples on mf/Separation-v0 over {len(seeds)} seeds", header, rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (certify, fit, literal, bridge, separation)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()

@@ -1,0 +1,65 @@
+"""What the probe agent should play. It does not move the crowd, so each choice is an ordinary MDP."""
+
+import dataclasses
+
+import numpy as np
+
+from mf_agents.mean_field.distances import squared_hellinger
+from mf_agents.mean_field.fit_test import suspicions
+from mf_agents.mean_field.task import Batch
+from mf_agents.planning.averaging import OccupancyAverage
+from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.crowd import Crowd
+
+# Rivals are compared row by row: up to this many of them, and within this many numbers.
+MOST_RIVALS, COMPARED_ENTRIES = 8, 2**22
+TELLING_SHARE = 0.9
+# Fewer visits than this show little, so a row that cannot get them draws no special effort.
+USEFUL_VISITS = 50
+COVERING_STEPS, MOST_SUSPICION = 16, 6.0
+
+
+def telling_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: float) -> Floats:
+    """A policy that tells the likeliest member from those in which its plan has a gap above epsilon.
+
+    `worst` is the crowd in the worst of them. A share of the probe's visits always go to the paper's two
+    modes, the plan and the deviation from it there, on which the guarantee rests.
+    """
+    own = OccupancyAverage(_occupancy(worst, worst.policy))
+    modes = own.mixed(_occupancy(worst, worst.best_response()), 0.5)
+    room = COMPARED_ENTRIES // (worst.policy.size * members.known.n_states) - 1
+    rivals = np.flatnonzero(gaps[1:] > epsilon)[: max(0, min(MOST_RIVALS, room))] + 1
+    if not len(rivals):
+        return modes.table()
+    rows = members.take([0, *rivals]).rows_along(worst.policy)
+    distances = squared_hellinger(rows[1:], rows[0]).reshape(len(rivals), *worst.policy.shape)
+    # The rivals that are hardest to tell apart last longest, so they count most.
+    bonus = (distances / np.maximum(distances.sum(axis=(1, 2, 3), keepdims=True), 1e-300)).sum(axis=0)
+    return modes.mixed(_occupancy(worst, _seeking(worst, bonus)), TELLING_SHARE).table()
+
+
+def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
+    """A policy that evens out the visits to all rows, but favours those that fit badly so far.
+
+    It is Frank-Wolfe on Σ weight / visits in the likeliest member.
+    """
+    crowd = members[0].discretize().crowd(seen.population)
+    horizon, n_states, n_actions = crowd.policy.shape
+    weights = 1 + np.exp(np.minimum(suspicions(members, seen), MOST_SUSPICION))
+    before = USEFUL_VISITS + np.bincount(seen.tally.rows, seen.tally.counts, len(weights))
+    average = OccupancyAverage(_occupancy(crowd, members.known.table(None)))
+    for step in range(COVERING_STEPS):
+        visits = before + episodes * average.occupancy.sum(axis=0).ravel()
+        bonus = np.tile((weights / visits**2).reshape(n_states, n_actions), (horizon, 1, 1))
+        # The uniform policy keeps a share, for the rows that the model wrongly takes to be out of reach.
+        average = average.mixed(_occupancy(crowd, _seeking(crowd, bonus)), 1 / (step + 4))
+    return average.table()
+
+
+def _occupancy(crowd: Crowd, policy: Floats) -> Floats:
+    return crowd.deviator_flow(policy)[:-1, :, None] * policy
+
+
+def _seeking(crowd: Crowd, bonus: Floats) -> Floats:
+    return dataclasses.replace(crowd, rewards=bonus).best_response()
