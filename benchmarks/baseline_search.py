@@ -99,7 +99,7 @@ SEARCHES = {
 
 
 def relative_gap(env: Any, policy: Any) -> float:
-    """The policy's exact gap as a share of the uniform policy's. On control, the gap to the social optimum."""
+    """The exact gap as a share of the uniform policy's. On control it is the gap to the social optimum."""
     model, policies = env.unwrapped.model, (policy, mf_agents.make("uniform", env).policy)
     if getattr(env.unwrapped, "mode", None) == "control":
         optimum = mf_envs.value(model, mf_agents.solve(model, objective="social").policy)

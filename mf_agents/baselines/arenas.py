@@ -71,7 +71,7 @@ def sampled_occupancy(table: Floats, experience: Experience) -> Floats:
         occupancy[h] = (density[:, None] + UNSEEN) * table[h]
         pairs = states[:, h] * n_actions + experience.actions[:, h]
         shares = occupancy[h].take(pairs) / np.bincount(pairs).take(pairs)
-        density = simplex.normalise(np.bincount(states[:, h + 1], shares, n_states))
+        density = simplex.normalise(np.bincount(states[:, h + 1], shares, n_states).astype(np.float64))
     return occupancy
 
 

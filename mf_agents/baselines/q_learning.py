@@ -56,7 +56,7 @@ class QResponder(Responder):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         for network in (self.model.q_net, self.model.q_net_target):
-            network.register_forward_hook(_shrunk)
+            network.q_net.register_forward_hook(_shrunk)
 
     def _options(self) -> dict[str, Any]:
         # `_fit` calls `_on_step` whenever the target network is due.

@@ -38,7 +38,7 @@ class BaselineSettings:
         algorithm: "dqn", "ppo", "a2c", or one of SB3's DQN, PPO and A2C or a subclass.
         hidden: The widths of the hidden layers.
         learning_rate: Its first value. It falls linearly to zero over each round, or over `budget`.
-        weight_decay: Adam's decoupled decay (DQN and PPO). It makes a network forget the noise in observations.
+        weight_decay: Adam's decoupled decay, by which a network forgets noise (DQN and PPO).
         batch_size: The steps in a minibatch (DQN and PPO).
         updates: The gradient steps after each request, or more if one pass over it takes more (DQN and PPO).
         round_episodes: Round k gives a responder `round_episodes * k ** growth` episodes.

@@ -1,0 +1,161 @@
+"""The Stable-Baselines3 baselines: `python -m benchmarks.baselines [responses|targets|others|vec_env …]`."""
+
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from stable_baselines3 import DQN
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import mf_agents
+import mf_envs
+from benchmarks.baseline_search import relative_gap
+from benchmarks.harness import cpu_seconds, show
+from mf_agents.baselines.exploiter import train_best_response
+from mf_agents.baselines.wrapping import from_sb3
+
+STEPS = 30_000
+UNIFORM = mf_envs.UniformPolicy((3, 3))
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.process_time()
+    return work(), time.process_time() - started
+
+
+def sb3_defaults(instance: int) -> Any:
+    env = gym.make("mf/BlockGame-v0", instance=instance)
+    return from_sb3(DQN("MlpPolicy", env, seed=instance).learn(STEPS), env)
+
+
+def sb3_batched(instance: int) -> Any:
+    """The settings that docs/baselines.md recommends."""
+    env = gym.make_vec("mf/BlockGame-v0", num_envs=60, instance=instance)
+    model = DQN(
+        "MlpPolicy",
+        mf_agents.to_sb3(env),
+        learning_rate=lambda left: 0.01 * left,
+        buffer_size=STEPS,
+        learning_starts=1000,
+        batch_size=256,
+        gamma=1,
+        train_freq=1,
+        target_update_interval=500,
+        exploration_fraction=1,
+        exploration_final_eps=0.3,
+        policy_kwargs={"optimizer_kwargs": {"fused": True}},
+        seed=instance,
+    )
+    return from_sb3(model.learn(STEPS), env)
+
+
+def from_requests(instance: int) -> Any:
+    return train_best_response(gym.make("mf/BlockGame-v0", instance=instance), UNIFORM, STEPS // 3, instance)
+
+
+def responses() -> None:
+    from_requests(1000)  # torch finishes importing at its first optimiser
+    ways = {
+        "SB3's defaults, one env": sb3_defaults,
+        "to_sb3": sb3_batched,
+        "train_best_response": from_requests,
+    }
+    figures: dict[str, list[tuple[float, float]]] = {name: [] for name in ways}
+    for instance in range(5):
+        game = gym.make("mf/BlockGame-v0", instance=instance).unwrapped.model
+        for name, way in ways.items():
+            response, seconds = timed(functools.partial(way, instance))
+            figures[name].append((mf_envs.deviation_gains(game, [response, UNIFORM.seat(1)])[0], seconds))
+    gaps, times = np.array(list(figures.values())).transpose(2, 0, 1)
+    times = times.mean(axis=1)
+    show(
+        "A DQN best response to uniform play, 30,000 steps (targets: a gap of 0.01, and 10 times faster)",
+        ("", "mean gap", "worst gap", "seconds", "times faster"),
+        zip(ways, gaps.mean(axis=1), gaps.max(axis=1), times, times[0] / times, strict=True),
+    )
+
+
+def runs(
+    agent: str, env_id: str, options: Any, episodes: int, seeds: int, budget: bool, **settings: Any
+) -> Any:
+    """Each run's gap as a share of the uniform policy's, and their mean time. Seed i plays instance i."""
+    gaps, seconds = [], []
+    for seed in range(seeds):
+        env = gym.make(env_id, **options | ({"instance": seed} if env_id == "mf/BlockGame-v0" else {}))
+        learner = mf_agents.make(agent, env, seed, episodes if budget else None, **settings)
+        result, spent = timed(functools.partial(learner.learn, episodes))
+        gaps.append(relative_gap(env, result.policy))
+        seconds.append(spent)
+    return float(np.mean(gaps)), float(np.max(gaps)), float(np.mean(seconds))
+
+
+def targets() -> None:
+    runs("dqn-fp", "mf/SIS-v0", {}, 10, 1, True)
+    agents = [
+        ("dqn-fp", "", 5, False, {}),
+        ("dqn-fp", ", budget=", 5, True, {}),
+        ("ppo-fp", ", budget=", 2, True, {}),
+        ("ppo-fp", " with A2C, budget=", 2, True, {"algorithm": "a2c"}),
+        ("dqn", ", budget=", 2, True, {}),
+        ("ppo", ", budget=", 2, True, {}),
+    ]
+    for env_id, episodes in (("mf/SIS-v0", 10_000), ("mf/BlockGame-v0", 100_000)):
+        show(
+            f"{env_id}, {episodes:,} episodes: share of the uniform gap (target for dqn-fp: 0.5)",
+            ("agent", "runs", "mean", "worst", "seconds"),
+            (
+                (agent + note, seeds, *runs(agent, env_id, {}, episodes, seeds, budget, **settings))
+                for agent, note, seeds, budget, settings in agents
+            ),
+        )
+
+
+def others() -> None:
+    runs("dqn-fp", "mf/SIS-v0", {}, 10, 1, True)
+    cases = [
+        ("dqn-fp", "mf/SIS-v0", {}, 100_000, {}),
+        ("dqn-fp", "mf/LowRank-v0", {}, 10_000, {}),
+        ("dqn-fp", "mf/Swarm-v0", {}, 10_000, {}),
+        ("ppo-fp", "mf/Swarm-v0", {}, 10_000, {}),
+        ("dqn-fp", "mf/CrowdModelling2D-v0", {"observation": "coordinates"}, 10_000, {}),
+        ("dqn-fp", "mf/BlockGame-v0", {"horizon": 10}, 100_000, {}),
+        ("dqn-fp", "mf/BlockGame-v0", {"n_players": 3}, 100_000, {}),
+        ("dqn-fp", "mf/BlockGame-v0", {}, 100_000, {"literal": True}),
+        ("ppo", "mf/SIS-v0", {"mode": "control"}, 10_000, {}),
+        ("ppo", "mf/Garnet-v0", {"mode": "control"}, 10_000, {}),
+    ]
+    rows = []
+    for agent, env_id, options, episodes, settings in cases:
+        gap, _, seconds = runs(agent, env_id, options, episodes, 1, True, **settings)
+        rows.append((agent, env_id, options | settings, episodes, gap, seconds))
+    show("One run each: share of the uniform gap", ("agent", "env", "", "episodes", "share", "seconds"), rows)
+
+
+def vec_env() -> None:
+    rows = []
+    for env_id in ("mf/SIS-v0", "mf/BlockGame-v0"):
+        for copies in (64, 1024):
+            rates = []
+            for env in (
+                mf_agents.to_sb3(gym.make_vec(env_id, num_envs=copies)),
+                DummyVecEnv([functools.partial(gym.make, "CartPole-v1")] * copies),
+            ):
+                env.reset()
+                actions = np.zeros(copies, dtype=np.int64)
+                # Whole episodes, so that the terminal observations are paid for.
+                rates.append(51 * copies / cpu_seconds(lambda: [env.step(actions) for _ in range(51)]))  # noqa: B023
+            rows.append((env_id, copies, rates[0] / 1e6, rates[0] / rates[1]))
+    show("to_sb3", ("env", "copies", "million steps a second", "times DummyVecEnv of CartPole"), rows)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    parts = {part.__name__: part for part in (responses, targets, others, vec_env)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
+        sys.stdout.flush()
