@@ -26,6 +26,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     # Rich's help formatter alone takes as long to import as everything else here.
     rich_markup_mode=None,
+    # So does Pydantic, which Typer would load for `list` only to validate an unset --help.
+    context_settings={"default_map": {"help": False, "list": {"help": False}}},
 )
 
 

@@ -1,5 +1,6 @@
 """Users' labels stay text in every format that we write."""
 
+import functools
 import re
 
 # Control characters, line breaks, the marks that reorder text, and bytes that were not UTF-8.
@@ -36,6 +37,7 @@ def latex(text: str) -> str:
     return re.sub(r"(?<!\{-\})\{-\}(?!\{-\})", "-", visible(text).translate(_LATEX))
 
 
+@functools.lru_cache(maxsize=256)  # the rows of a run repeat its labels
 def spreadsheet(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
     text = visible(text)

@@ -11,10 +11,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from mf_agents.experiments.escaping import visible
 from mf_agents.experiments.runs import GOALS
-from mf_agents.experiments.summaries import Band, Panel, Series
+from mf_agents.experiments.summaries import Panel, Series
 from mf_envs.storage import atomic_file
 
 MAX_PANELS = 12
@@ -69,6 +70,8 @@ def draw_panel(axes: Axes, panel: Panel) -> None:
         series = sorted(series, key=lambda one: one.curve[0][-1], reverse=not gaps)[:MAX_CURVES]
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="Episodes allowed", ylabel=GOALS[panel.goal], xscale="log")
+    points = [point for one in panel.series for point in one.run.points]
+    axes.set_xlim(min(points) / 1.3, max(points) * 1.3)
     draw_bands(axes, [(legend_label(one), one.run.points, one.curve) for one in series], log=gaps)
 
 
@@ -76,11 +79,14 @@ def legend_label(series: Series) -> str:
     return f"{series.label} [given: {series.given}]"
 
 
-def draw_bands(axes: Axes, curves: Sequence[tuple[str, Sequence[float], Band]], log: bool) -> None:
-    """Labelled means with their intervals. The means set the scale, so a wide band may run off it."""
-    if not curves:
+def draw_bands(axes: Axes, curves: Sequence[tuple[str, Sequence[float], ArrayLike]], log: bool) -> None:
+    """Labelled curves, each with x (P,) and a band (3, P): the mean and the ends of its interval.
+
+    The means set a log scale, so a wide band may run off it. NaN leaves a hole.
+    """
+    means = np.array([mean for _, _, band in curves for mean in np.asarray(band)[0] if not np.isnan(mean)])
+    if not len(means):
         return
-    means = np.concatenate([band[0] for _, _, band in curves])
     floor = -math.inf
     if log and means.max() > 0:
         lowest = max(means[means > 0].min(), means.max() / 10**DECADES)

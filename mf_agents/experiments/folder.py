@@ -127,7 +127,7 @@ def _read_manifest(path: Path) -> tuple[dict[str, Labels], list[str]]:
 
 def _read_record(file: Path) -> Record:
     with _content(file, " Delete it, and its sweep will do that run again.") as content:
-        record = Record(**content | {"run": Run(**content["run"])})
+        record = Record(Run(**content.pop("run")), **content)
     if record.run.key != file.stem:
         raise ValueError(f"{file} is an edited or a second copy of a record; remove it from {file.parent}")
     return record

@@ -1,0 +1,121 @@
+"""The command line, sweeps and reports: `python -m benchmarks.sweeps [start] [report] [intervals] [workers]`.
+
+`workers` is timed by the wall clock, so it needs two idle cores. It takes about a minute.
+"""
+
+import itertools
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import show
+from mf_agents.experiments import folder, read_results
+from mf_agents.experiments.intervals import mean_interval
+from mf_agents.experiments.runs import Record
+from mf_agents.experiments.sweeps import load_sweep
+
+MFRL = str(Path(sys.executable).with_name("mfrl"))
+
+
+def child_seconds(*command: str) -> float:
+    """The CPU time of a command and of the processes that it waits for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def start() -> None:
+    commands = {
+        "import gymnasium": (sys.executable, "-c", "import gymnasium"),
+        "mfrl --help": (MFRL, "--help"),
+        "mfrl list": (MFRL, "list"),
+    }
+    rounds = [[child_seconds(*command) for command in commands.values()] for _ in range(7)]
+    best = np.min(rounds, axis=0).tolist()
+    rows = [
+        (name, seconds, seconds / best[0], "at most 2") for name, seconds in zip(commands, best, strict=True)
+    ]
+    show("Starting", ["command", "CPU s", "ratio", "target"], [(*rows[0][:3], ""), *rows[1:]])
+
+
+def report() -> None:
+    rng, rows = np.random.default_rng(0), []
+    for envs, agents, seeds in ((1, 2, 5_000), (4, 5, 500), (100, 10, 10), (1, 10_000, 1)):
+        sweep = load_sweep(
+            {
+                "envs": [{"id": "BlockGame", "grid": {"horizon": range(1, envs + 1)}}],
+                "agents": [{"name": "gerl", "grid": {"bonus": range(agents)}}],
+                "episodes": 10_000,
+                "seeds": seeds,
+            }
+        )
+        with tempfile.TemporaryDirectory() as name:
+            folder.begin_sweep(Path(name), sweep.labels)
+            for run in sweep.runs:
+                curve = [
+                    {"episodes": n, "queries": 0, "exploitability": gap, "standard_error": 0, "value": -gap}
+                    for n, gap in zip(
+                        run.points, rng.gamma(3, np.power(run.points, -0.5)).tolist(), strict=True
+                    )
+                ]
+                record = Record(run, "nash", "budget", "", "sizes only", curve=curve, learner_seconds=1.0)
+                folder.write_record(Path(name), record)
+            rows.append((f"{envs} × {agents:,} × {seeds:,}", child_seconds(MFRL, "report", name), "seconds"))
+    show("mfrl report on 10,000 made-up runs of 7 points", ["envs × agents × seeds", "CPU s", "target"], rows)
+
+
+def intervals() -> None:
+    rng, trials = np.random.default_rng(0), 4_000
+    laws = {
+        "normal returns": (lambda shape: rng.normal(1, 1, shape), False),
+        "gaps, gamma of shape 3": (lambda shape: rng.gamma(3, 1 / 3, shape), True),
+        "gaps, exponential": (lambda shape: rng.exponential(1, shape), True),
+    }
+    rows = []
+    for (name, (draw, gaps)), n in itertools.product(laws.items(), (3, 5, 20)):
+        samples = draw((n, trials))
+        _, low, high = mean_interval(samples, gaps)
+        plain = np.quantile(
+            rng.multinomial(n, np.full(n, 1 / n), 2_000) / n @ samples, [0.025, 0.975], axis=0
+        )
+        rows.append((name, n, *(float(np.mean((a <= 1) & (b >= 1))) for a, b in ((low, high), plain))))
+    show(
+        "How often a 95% interval holds the true mean",
+        ["scores", "runs", "ours", "percentile bootstrap"],
+        rows,
+    )
+
+
+def workers() -> None:
+    # The planner is cut off by its iterations, so every run does the same work.
+    command = [MFRL, "compare", "CrowdModelling2D", "--agents", "fictitious-play", "--seeds", "8"]
+    command += ["--set", "iterations=40000", "--set", "tolerance=0"]
+    seconds, scores = [], []
+    with tempfile.TemporaryDirectory() as name:
+        # One short run fills Numba's cache.
+        subprocess.run([*command[:5], "--seeds", "1", "--out", f"{name}/0"], check=True, capture_output=True)
+        for count in ("1", "2"):
+            started = time.perf_counter()
+            subprocess.run(
+                [*command, "--workers", count, "--out", f"{name}/{count}"], check=True, capture_output=True
+            )
+            seconds.append(time.perf_counter() - started)
+            scores.append([record.curve for record in read_results(f"{name}/{count}").records])
+    row = (*seconds, seconds[0] / seconds[1], "at least 1.7", scores[0] == scores[1])
+    show(
+        "Eight equal runs, whole command",
+        ["1 worker, s", "2 workers, s", "ratio", "target", "same scores"],
+        [row],
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start, report, intervals, workers)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
