@@ -1,4 +1,7 @@
+from .baselines.exploiter import train_best_response as train_best_response
+from .baselines.exploiter import trained_exploitability as trained_exploitability
 from .baselines.sb3_env import to_sb3 as to_sb3
+from .baselines.wrapping import from_sb3 as from_sb3
 from .core.agent import Agent as Agent
 from .core.checkpoints import load as load
 from .core.contract import check_agent as check_agent
@@ -19,5 +22,14 @@ from .core.sampler import answer as answer
 from .core.specs import GameSpec as GameSpec
 from .core.specs import MeanFieldSpec as MeanFieldSpec
 from .core.specs import spec_of as spec_of
+from .mean_field.eluder import eluder_dimension as eluder_dimension
+from .mean_field.lipschitz import lipschitz_estimates as lipschitz_estimates
+from .mean_field.sample_sizes import bridge_sizes as bridge_sizes
+from .mean_field.sample_sizes import control_lower_bound as control_lower_bound
+from .mean_field.sample_sizes import omle_episodes as omle_episodes
+from .mean_field.sample_sizes import regret2pac_sizes as regret2pac_sizes
+from .mean_field.separation import separation_samples as separation_samples
+from .planning.latent_games import solve_game as solve_game
 from .planning.solving import solve as solve
 from .planning.stage_games import solve_stage_games as solve_stage_games
+from .planning.stage_games import stage_gaps as stage_gaps

@@ -1,8 +1,8 @@
 """The default planner: methods with different strengths take turns, each while it makes progress.
 
-1. Projected ascent with a step size for each state settles congestion games, however large.
+1. Mirror ascent with a step size for each state settles congestion games, however large.
 2. Anderson acceleration finishes from nearby, also at equilibria that ascent circles around.
-3. Where those fail, the central path and random restarts get a turn in each round.
+3. Where those fail, damped best responses, a random restart and the central path get a turn too.
 """
 
 import itertools
@@ -10,11 +10,14 @@ import math
 
 import numpy as np
 
-from mf_agents.planning import homotopy, kernels
+from mf_agents.planning import classic, homotopy, kernels
 from mf_agents.planning.anderson import Anderson
 from mf_agents.planning.driver import Point, Search, Steps
 from mf_envs.checks import Floats
 
+# A logit has to move this much further than a probability, for a like effect.
+LOGIT_SCALE = 3
+FLOOR_MARGIN = 2.5
 ANDERSON_MEMORY = 10
 # Above this many policy entries, Anderson's history would take more memory than all the rest.
 ANDERSON_MAX_ENTRIES = 2**21
@@ -54,24 +57,26 @@ def auto(search: Search, start: Point) -> Steps[None]:
     yield start.best_response()
     shape, size = start.policy.shape, start.policy.size
     first_step = _first_step_size(start)
-    step_sizes = np.full(shape[:2], first_step)
+    step_sizes = np.full(shape[:2], LOGIT_SCALE * first_step)
     main = Attempt(_ascend(start, step_sizes), start)
     path = Attempt(homotopy.follow_central_path(search.model.policy_shape, 4 * first_step), start)
-    # A change at the last step needs about one pass per step to be felt at the first.
-    patience = max(20.0, 3.0 * shape[0])
+    damped = Attempt(classic.fixed_point(search, start), start)
+    # Changes travel along the horizon a step at a time, and back, so long games get longer turns.
+    patience = max(20.0, 5.0 * shape[0])
     yield from main.run(patience)
     rng, fruitless, record = search.rng(), 0, math.inf
     while fruitless < FRUITLESS_ROUNDS:
         before = main.best.gap
         guessed_step = first_step * 10 ** rng.uniform(-1.5, 0.5)
-        step = guessed_step if fruitless % 2 else float(np.median(step_sizes)) / 2
+        step = guessed_step if fruitless % 2 else first_step / 2
         found = yield from _finish(main.best, step, patience)
         if found.gap < main.best.gap / 2:
             main = Attempt(_ascend(found, step_sizes), found)
         yield from main.run(patience)
         if main.best.gap > 0.7 * before:
+            yield from damped.run(patience)
             fresh = yield rng.dirichlet(np.ones(shape[2]), shape[:2])
-            restart = Attempt(_ascend(fresh, np.full(shape[:2], first_step)), fresh)
+            restart = Attempt(_ascend(fresh, np.full(shape[:2], LOGIT_SCALE * first_step)), fresh)
             yield from restart.run(patience)
             yield from _finish(restart.best, guessed_step, patience)
             if size <= homotopy.MAX_ENTRIES:
@@ -91,11 +96,15 @@ def _first_step_size(point: Point) -> float:
 
 
 def _ascend(point: Point, step_sizes: Floats) -> Steps[None]:
-    previous = point.policy
+    logits, previous = kernels.logits_of(point.policy), point.policy
+    velocity = np.zeros_like(logits)
+    most_at_stake, floor = point.return_range() * logits.shape[2], 0.0
     while True:
-        table = kernels.adaptive_step(point.policy, previous, point.own_q(), step_sizes)
+        # Bad actions keep a chance that costs a small part of the gap, so they can return quickly.
+        floor = min(floor, math.log(max(point.gap / most_at_stake, 1e-16)) - FLOOR_MARGIN)
+        kernels.adaptive_step(logits, velocity, step_sizes, point.policy, previous, point.own_q(), floor)
         previous = point.policy
-        point = yield table
+        point = yield kernels.rescale(np.exp(logits))
 
 
 def _finish(point: Point, step: float, patience: float) -> Steps[Point]:

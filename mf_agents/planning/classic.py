@@ -2,12 +2,9 @@
 
 import itertools
 
-import numpy as np
-
 from mf_agents.planning import kernels
 from mf_agents.planning.averaging import OccupancyAverage
 from mf_agents.planning.driver import Point, Search, Steps
-from mf_envs.checks import Floats
 
 PRIOR_PERIOD = 50
 
@@ -30,7 +27,7 @@ def fixed_point(search: Search, point: Point, step_size: float = 0.1) -> Steps[N
 
 def mirror_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
     """Perolat et al. (2021): the softmax of the summed Q-values."""
-    logits = logits_of(point.policy)
+    logits = kernels.logits_of(point.policy)
     while True:
         logits += step_size * point.own_q()
         point = yield kernels.softmax(logits)
@@ -38,7 +35,7 @@ def mirror_descent(search: Search, point: Point, step_size: float = 1.0) -> Step
 
 def prior_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
     """Cui and Koeppl (2021): softmax responses at temperature 1 / `step_size` around a moving prior."""
-    prior = logits_of(point.policy)
+    prior = kernels.logits_of(point.policy)
     while True:
         for _ in range(PRIOR_PERIOD):
             logits = prior + step_size * point.optimal_q
@@ -50,8 +47,3 @@ def proximal(search: Search, point: Point, step_size: float = 0.5) -> Steps[None
     """Appendix E of Huang, Yardim and He: argmax of Q·u - ‖π - u‖², which is a step size of ½."""
     while True:
         point = yield kernels.project(point.policy + step_size * point.own_q())
-
-
-def logits_of(policy: Floats) -> Floats:
-    """Logits from which an action that the policy never takes can still return."""
-    return np.log(np.maximum(policy, 1e-12))

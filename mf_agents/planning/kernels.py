@@ -6,30 +6,48 @@ from mf_envs.checks import Floats
 from mf_envs.mean_field.kernels import compiled
 
 # How a state's step size changes when its last move proved right or wrong, and its momentum.
-GROWTH, SHRINKAGE, MOMENTUM = 1.1, 0.8, 0.9
+GROWTH, SHRINKAGE, MOMENTUM = 1.05, 0.9, 0.9
+# A longer move of a logit could empty a state at once, where rewards such as -log μ blow up.
+LONGEST_MOVE = 3.0
 
 
 @compiled
-def adaptive_step(policy: Floats, previous: Floats, q: Floats, step_sizes: Floats) -> Floats:
-    """A projected step along `q`, which is overwritten, with a step size (H, S) for each state.
+def adaptive_step(
+    logits: Floats,
+    velocity: Floats,
+    step_sizes: Floats,
+    policy: Floats,
+    previous: Floats,
+    q: Floats,
+    floor: float,
+) -> None:
+    """Move centred `logits` along `q`, in place, with a step size (H, S) for each state.
 
     While a state's last move still points uphill its step grows and the move is carried on;
-    once it has overshot, the step shrinks and the momentum is dropped.
+    once it has overshot, the step shrinks and the momentum is dropped. No logit falls below `floor`.
     """
     horizon, n_states, n_actions = policy.shape
-    centre(q)
     for h in range(horizon):
         for s in range(n_states):
+            # Measured against the likeliest action, the moves of rare ones are not lost to rounding.
+            baseline = 0.0
+            for a in range(n_actions):
+                if logits[h, s, a] == 0:
+                    baseline = q[h, s, a]
             slope = 0.0
             for a in range(n_actions):
-                slope += (policy[h, s, a] - previous[h, s, a]) * q[h, s, a]
+                slope += (policy[h, s, a] - previous[h, s, a]) * (q[h, s, a] - baseline)
             if slope != 0:
                 step_sizes[h, s] *= GROWTH if slope > 0 else SHRINKAGE
-            momentum = MOMENTUM if slope > 0 else 0.0
+            momentum, top = MOMENTUM if slope > 0 else 0.0, -np.inf
             for a in range(n_actions):
-                carried = momentum * (policy[h, s, a] - previous[h, s, a])
-                q[h, s, a] = policy[h, s, a] + step_sizes[h, s] * q[h, s, a] + carried
-    return project(q)
+                push = momentum * velocity[h, s, a] + step_sizes[h, s] * (q[h, s, a] - baseline)
+                velocity[h, s, a] = logits[h, s, a] + min(max(push, -LONGEST_MOVE), LONGEST_MOVE)
+                top = max(top, velocity[h, s, a])
+            for a in range(n_actions):
+                moved = max(velocity[h, s, a] - top, floor)
+                velocity[h, s, a] = moved - logits[h, s, a] + top
+                logits[h, s, a] = moved
 
 
 @compiled
@@ -91,3 +109,8 @@ def softmax(logits: Floats) -> Floats:
     # The floor keeps weights and their products clear of subnormal numbers, which are slow.
     weights = np.maximum(centre(logits), -300)
     return rescale(np.exp(weights, out=weights))
+
+
+def logits_of(policy: Floats) -> Floats:
+    """Centred logits from which an action that the policy never takes can still return."""
+    return centre(np.log(np.maximum(policy, 1e-10)))
