@@ -159,9 +159,10 @@ def chain(states, horizon):
     cells = np.arange(states)
     successors = np.clip(cells[:, None, None] + np.arange(-1, 2)[:, None] + np.arange(-1, 2), 0, states - 1)
     chances = np.broadcast_to([0.025, 0.95, 0.025], successors.shape)
-    costs = np.array([2, 0, 2]) + 3 * (cells[:, None] - states // 2) ** 2
-    reward = mf_envs.Batched(lambda h, mu: -costs - (40 * mu).repeat(3, axis=1).reshape(-1, states, 3))
-    return mf_envs.MeanFieldModel(horizon, np.full(states, 1 / states), 3, chances, reward, successors=successors)
+    payoffs = np.array([-2.0, 0, -2]) - 3 * (cells[:, None] - states // 2) ** 2
+    reward = mf_envs.Batched(lambda h, mu: payoffs - 40 * mu[:, :, None])
+    initial = np.full(states, 1 / states)
+    return mf_envs.MeanFieldModel(horizon, initial, 3, chances, reward, successors=successors)
 """
 
 

@@ -14,6 +14,7 @@ from mf_agents.planning import classic, homotopy, kernels
 from mf_agents.planning.anderson import Anderson
 from mf_agents.planning.driver import Point, Search, Steps
 from mf_envs.checks import Floats
+from mf_envs.compiling import unroll
 
 # A logit has to move this much further than a probability, for a like effect.
 LOGIT_SCALE = 3
@@ -54,7 +55,7 @@ class Attempt:
 
 def auto(search: Search, start: Point) -> Steps[None]:
     # Many games have a pure equilibrium one best response away.
-    yield start.best_response()
+    yield start.crowd.best_response()
     shape, size = start.policy.shape, start.policy.size
     first_step = _first_step_size(start)
     step_sizes = np.full(shape[:2], LOGIT_SCALE * first_step)
@@ -90,21 +91,21 @@ def auto(search: Search, start: Point) -> Steps[None]:
 
 def _first_step_size(point: Point) -> float:
     """A step that moves a typical agent's policy by about 0.3, whatever the rewards' scale."""
-    spread = float(np.vdot(point.crowd.flow[:-1], np.ptp(point.optimal_q, axis=-1)))
+    spread = float(np.vdot(point.crowd.flow[:-1], np.ptp(point.q, axis=-1)))
     # Near a mixed equilibrium the Q-values tie, and only the rewards still show the scale.
     return 0.3 * len(point.policy) / max(spread, 0.02 * point.return_range())
 
 
 def _ascend(point: Point, step_sizes: Floats) -> Steps[None]:
     logits, previous = kernels.logits_of(point.policy), point.policy
-    velocity = np.zeros_like(logits)
-    most_at_stake, floor = point.return_range() * logits.shape[2], 0.0
+    velocity, actions = np.zeros_like(logits), unroll(logits.shape[2], logits.size)
+    most_at_stake, floor = max(point.return_range(), point.gap) * logits.shape[2], 0.0
     while True:
         # Bad actions keep a chance that costs a small part of the gap, so they can return quickly.
         floor = min(floor, math.log(max(point.gap / most_at_stake, 1e-16)) - FLOOR_MARGIN)
-        kernels.adaptive_step(logits, velocity, step_sizes, point.policy, previous, point.own_q(), floor)
+        kernels.adaptive_step(logits, velocity, step_sizes, point.policy, previous, point.q, floor, actions)
         previous = point.policy
-        point = yield kernels.rescale(np.exp(logits))
+        point = yield kernels.rescale(np.exp(logits), actions)
 
 
 def _finish(point: Point, step: float, patience: float) -> Steps[Point]:
@@ -119,7 +120,7 @@ def _accelerate(point: Point, step: float) -> Steps[None]:
     anderson = Anderson(point.policy.size, ANDERSON_MEMORY)
     position = point.policy - 1 / point.policy.shape[2]
     while True:
-        image = point.policy + step * point.own_q()
+        image = point.policy + step * point.q
         image -= image.mean(axis=-1, keepdims=True)
         position = anderson.next_point(image, image - position)
         point = yield kernels.project(position)

@@ -13,7 +13,7 @@ def fictitious_play(search: Search, point: Point, step_size: float | None = None
     """Perrin et al. (2020). The k-th best response has weight 1 / (k + 1), or `step_size`."""
     average = OccupancyAverage(point.crowd.flow[:-1, :, None] * point.policy)
     for k in itertools.count(1):
-        response = point.best_response()
+        response = point.crowd.best_response()
         occupancy = point.crowd.deviator_flow(response)[:-1, :, None] * response
         average = average.mixed(occupancy, 1 / (k + 1) if step_size is None else step_size)
         point = yield average.table()
@@ -22,15 +22,14 @@ def fictitious_play(search: Search, point: Point, step_size: float | None = None
 def fixed_point(search: Search, point: Point, step_size: float = 0.1) -> Steps[None]:
     """Move the policy a share `step_size` of the way to its best response."""
     while True:
-        point = yield (1 - step_size) * point.policy + step_size * point.best_response()
+        point = yield (1 - step_size) * point.policy + step_size * point.crowd.best_response()
 
 
 def mirror_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
     """Perolat et al. (2021): the softmax of the summed Q-values."""
     logits = kernels.logits_of(point.policy)
     while True:
-        logits += step_size * point.own_q()
-        point = yield kernels.softmax(logits)
+        point = yield kernels.mirror_step(logits, step_size, point.q)
 
 
 def prior_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps[None]:
@@ -38,12 +37,12 @@ def prior_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps
     prior = kernels.logits_of(point.policy)
     while True:
         for _ in range(PRIOR_PERIOD):
-            logits = prior + step_size * point.optimal_q
-            point = yield kernels.softmax(logits)
+            logits = prior.copy()
+            point = yield kernels.mirror_step(logits, step_size, point.crowd.q_values())
         prior = logits
 
 
 def proximal(search: Search, point: Point, step_size: float = 0.5) -> Steps[None]:
     """Appendix E of Huang, Yardim and He: argmax of Q·u - ‖π - u‖², which is a step size of ½."""
     while True:
-        point = yield kernels.project(point.policy + step_size * point.own_q())
+        point = yield kernels.project(point.policy + step_size * point.q)

@@ -18,6 +18,8 @@ from mf_envs.policies import TabularPolicy
 
 RELATIVE_TOLERANCE = 1e-6
 RESOLUTION = 1e-12
+# Values this close, as a share of their size, are equal as far as float64 can tell.
+ROUNDING = 1e-15
 
 
 @dataclass(slots=True, eq=False)
@@ -25,28 +27,20 @@ class Point:
     """A policy after one forward and one backward pass."""
 
     crowd: Crowd
-    optimal_q: Floats
+    q: Floats  # the policy's own Q-values
     gap: float
 
     @classmethod
     def of(cls, model: MeanFieldModel, table: Floats) -> "Point":
         crowd = model.crowd_of_table(table)
-        optimal_q = crowd.q_values()
-        gap = crowd.exploitability(optimal_q)
+        q, gap = crowd.backward(table, crowd.flow, optimal=False)
         if not math.isfinite(gap):
             raise FloatingPointError("the values overflowed; scale the rewards or the step size down")
-        return cls(crowd, optimal_q, gap)
+        return cls(crowd, q, gap)
 
     @property
     def policy(self) -> Floats:
         return self.crowd.policy
-
-    def own_q(self) -> Floats:
-        """The Q-values of the policy itself."""
-        return self.crowd.q_values(self.crowd.policy)
-
-    def best_response(self) -> Floats:
-        return self.crowd.best_response(self.optimal_q)
 
     def return_range(self) -> float:
         rewards = self.crowd.rewards.reshape(len(self.policy), -1)
@@ -80,21 +74,29 @@ class Search:
 
     @staticmethod
     def default_tolerance(uniform: Point) -> float:
-        return max(RELATIVE_TOLERANCE * uniform.gap, RESOLUTION * uniform.return_range())
+        rounding = ROUNDING * float(np.abs(uniform.q[0]).max())
+        return max(RELATIVE_TOLERANCE * uniform.gap, RESOLUTION * uniform.return_range(), rounding)
 
     @property
     def finished(self) -> bool:
         return self.exhausted or self.best.gap <= self.tolerance
 
     def advance(self) -> None:
+        if (table := self.propose()) is not None:
+            self.accept(Point.of(self.model, table))
+
+    def propose(self) -> Floats | None:
+        """The next policy to evaluate, or None if the method has run out."""
         try:
-            table = self._steps.send(self.latest) if self.iterations else next(self._steps)
+            return self._steps.send(self.latest) if self.iterations else next(self._steps)
         except StopIteration:
             self.exhausted = True
-            return
-        self.latest = Point.of(self.model, table)
+            return None
+
+    def accept(self, point: Point) -> None:
+        self.latest = point
         self.iterations += 1
-        self.consider(self.latest)
+        self.consider(point)
 
     def consider(self, point: Point) -> None:
         if point.gap < self.best.gap:

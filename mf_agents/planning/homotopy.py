@@ -32,7 +32,7 @@ def follow_central_path(shape: tuple[int, int, int], scale: float) -> Steps[None
         weights, slack = np.where(x > 0, larger, smaller), np.where(x > 0, smaller, larger)
         totals = weights.sum(axis=-1, keepdims=True)
         point = yield weights / totals
-        levels = t * scale * point.own_q() + slack
+        levels = t * scale * point.q + slack
         return (levels - levels.mean(axis=-1, keepdims=True) + 1 - totals).ravel()
 
     position = np.append(np.full(np.prod(shape), 1 / n_actions - 1), 0.0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mf_envs.checks import Floats
-from mf_envs.mean_field.kernels import compiled
+from mf_envs.compiling import Unroll, compiled, unroll
 
 # How a state's step size changes when its last move proved right or wrong, and its momentum.
 GROWTH, SHRINKAGE, MOMENTUM = 1.05, 0.9, 0.9
@@ -20,13 +20,14 @@ def adaptive_step(
     previous: Floats,
     q: Floats,
     floor: float,
+    actions: Unroll,
 ) -> None:
     """Move centred `logits` along `q`, in place, with a step size (H, S) for each state.
 
     While a state's last move still points uphill its step grows and the move is carried on;
     once it has overshot, the step shrinks and the momentum is dropped. No logit falls below `floor`.
     """
-    horizon, n_states, n_actions = policy.shape
+    horizon, n_states, n_actions = len(q), q.shape[1], len(actions) or q.shape[2]
     for h in range(horizon):
         for s in range(n_states):
             # Measured against the likeliest action, the moves of rare ones are not lost to rounding.
@@ -76,41 +77,44 @@ def project(points: Floats) -> Floats:
 
 
 @compiled
-def centre(values: Floats) -> Floats:
-    """Subtract each state's largest entry, in place."""
-    horizon, n_states, n_actions = values.shape
-    for h in range(horizon):
-        for s in range(n_states):
-            top = values[h, s, 0]
-            for a in range(1, n_actions):
-                top = max(top, values[h, s, a])
-            for a in range(n_actions):
-                values[h, s, a] -= top
-    return values
-
-
-@compiled
-def rescale(weights: Floats) -> Floats:
+def rescale(weights: Floats, actions: Unroll) -> Floats:
     """Divide each state's entries by their sum, in place."""
-    horizon, n_states, n_actions = weights.shape
-    for h in range(horizon):
-        for s in range(n_states):
-            total = 0.0
-            for a in range(n_actions):
-                total += weights[h, s, a]
-            share = 1 / total
-            for a in range(n_actions):
-                weights[h, s, a] *= share
+    n_actions = len(actions) or weights.shape[2]
+    rows = weights.reshape(-1, n_actions)
+    for row in range(len(rows)):
+        total = 0.0
+        for a in range(n_actions):
+            total += rows[row, a]
+        share = 1 / total
+        for a in range(n_actions):
+            rows[row, a] *= share
     return weights
 
 
-def softmax(logits: Floats) -> Floats:
-    """The softmax policy. The logits are centred in place, which leaves their meaning as it is."""
-    # The floor keeps weights and their products clear of subnormal numbers, which are slow.
-    weights = np.maximum(centre(logits), -300)
-    return rescale(np.exp(weights, out=weights))
+def mirror_step(logits: Floats, step_size: float, q: Floats) -> Floats:
+    """Add `step_size` times `q` to the logits, in place, and return their softmax."""
+    actions = unroll(q.shape[2], q.size)
+    exponents = _add_and_centre(logits, float(step_size), q, actions)
+    return rescale(np.exp(exponents, out=exponents), actions)
+
+
+@compiled
+def _add_and_centre(logits: Floats, step_size: float, q: Floats, actions: Unroll) -> Floats:
+    horizon, n_states, n_actions = len(q), q.shape[1], len(actions) or q.shape[2]
+    exponents = np.empty_like(logits)
+    for h in range(horizon):
+        for s in range(n_states):
+            top = -np.inf
+            for a in range(n_actions):
+                logits[h, s, a] += step_size * q[h, s, a]
+                top = max(top, logits[h, s, a])
+            for a in range(n_actions):
+                logits[h, s, a] -= top
+                # The floor keeps the weights clear of subnormal numbers, which are slow.
+                exponents[h, s, a] = max(logits[h, s, a], -300.0)
+    return exponents
 
 
 def logits_of(policy: Floats) -> Floats:
     """Centred logits from which an action that the policy never takes can still return."""
-    return centre(np.log(np.maximum(policy, 1e-10)))
+    return np.log(np.maximum(policy / policy.max(axis=-1, keepdims=True), 1e-10))

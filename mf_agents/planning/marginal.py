@@ -1,8 +1,10 @@
 """What an action is worth to the whole population: the gradient of the social return."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from mf_agents.planning import kernels
+from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.crowd import Crowd
 from mf_envs.mean_field.model import MeanFieldModel
@@ -22,33 +24,64 @@ def marginal_q(model: MeanFieldModel, crowd: Crowd) -> Floats:
         q[h] = crowd.rewards[h] + crowd.rows.at(h).expect(values).reshape(q.shape[1:])
         q[h] += _externality(model, crowd, h, values).reshape(model.n_states, -1)
         values = np.einsum("sa,sa->s", crowd.policy[h], q[h])
-    return kernels.centre(q)
+    return q - q.max(axis=-1, keepdims=True)
+
+
+def refuse_slow_differences(model: MeanFieldModel) -> None:
+    """Finite differences evaluate the model once for each entry of the density."""
+    if _reward_needs_differences(model) or model.transitions.fixed is None:
+        checks.refuse_oversize(
+            "the finite differences for one gradient of the social return",
+            *model.policy_shape,
+            *model.density_shape,
+            remedy="Use fixed transitions and a Batched reward with gradient=.",
+        )
+
+
+def _reward_needs_differences(model: MeanFieldModel) -> bool:
+    return model.reward.fixed is None and model.reward.gradient is None
 
 
 def _externality(model: MeanFieldModel, crowd: Crowd, h: int, values: Floats) -> Floats:
-    """How the population's reward and continuation value change as mass enters each entry of the density.
+    """How the population's reward and continuation value change as mass enters each entry of the density."""
+    density, occupancy = crowd.densities[h], crowd.flow[h, :, None] * crowd.policy[h]
+    weights = occupancy.ravel()
+    slopes = np.zeros(density.shape)
+    if model.reward.gradient is not None:
+        gradient = model.reward.gradient(h, density.copy(), occupancy.copy())
+        slopes += checks.finite(f"the reward's gradient at step {h}", gradient, density.shape)
+    elif _reward_needs_differences(model):
 
-    The differences move towards a vertex of the simplex, since a model is defined only on it.
+        def reward_changes(nearby: Floats) -> Floats:
+            changes = model.reward.batch(np.full(len(nearby), h), nearby) - crowd.rewards[h]
+            return changes.reshape(len(nearby), -1) @ weights
+
+        slopes += _differences(reward_changes, density, len(weights))
+    if model.transitions.fixed is None and h < model.horizon - 1:
+        continuation = crowd.rows.at(h).expect(values)
+
+        def value_changes(nearby: Floats) -> Floats:
+            return (
+                np.array([model.transitions.at(h, mu).expect(values) for mu in nearby]) - continuation
+            ) @ weights
+
+        slopes += _differences(value_changes, density, len(weights))
+    return slopes
+
+
+def _differences(changes: Callable[[Floats], Floats], density: Floats, cost: int) -> Floats:
+    """Slopes towards each vertex of the simplex, since a model is defined only on it.
+
+    They differ from the partial derivatives by one constant, which no choice of action can feel.
     """
-    density = crowd.densities[h].ravel()
-    occupancy = (crowd.flow[h, :, None] * crowd.policy[h]).ravel()
-    changes = np.zeros(len(density))
-    moves_dynamics = model.transitions.fixed is None and h < model.horizon - 1
-    if model.reward.fixed is not None and not moves_dynamics:
-        return changes
+    flat = density.ravel()
     # Rewards such as -log μ bend sharply where mass is small, so the step shrinks with it.
-    sizes = 1e-7 * np.sqrt(np.maximum(density, 1e-4))
-    continuation = crowd.rows.at(h).expect(values)
-    batch = max(1, BATCH_ENTRIES // len(occupancy))
-    for first in range(0, len(density), batch):
-        entries = np.arange(first, min(first + batch, len(density)))
-        moved = np.outer(1 - sizes[entries], density)
-        moved[entries - first, entries] += sizes[entries]
-        moved = moved.reshape(len(entries), *model.density_shape)
-        if model.reward.fixed is None:
-            rewards = model.reward.batch(np.full(len(entries), h), moved) - crowd.rewards[h]
-            changes[entries] += rewards.reshape(len(entries), -1) @ occupancy
-        if moves_dynamics:
-            for entry, nearby in zip(entries, moved, strict=True):
-                changes[entry] += (model.transitions.at(h, nearby).expect(values) - continuation) @ occupancy
-    return changes / sizes
+    sizes = 1e-7 * np.sqrt(np.maximum(flat, 1e-4))
+    slopes = np.empty(len(flat))
+    batch = max(1, BATCH_ENTRIES // cost)
+    for first in range(0, len(flat), batch):
+        entries = np.arange(first, min(first + batch, len(flat)))
+        nearby = np.outer(1 - sizes[entries], flat)
+        nearby[entries - first, entries] += sizes[entries]
+        slopes[entries] = changes(nearby.reshape(-1, *density.shape)) / sizes[entries]
+    return slopes.reshape(density.shape)

@@ -11,8 +11,9 @@ from mf_agents.core.results import Report, Status
 from mf_agents.planning import kernels
 from mf_agents.planning.auto import auto
 from mf_agents.planning.driver import Point, Search, Steps
-from mf_agents.planning.marginal import marginal_q
+from mf_agents.planning.marginal import marginal_q, refuse_slow_differences
 from mf_envs.checks import Floats
+from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.policies import TabularPolicy
 
 DRAWS_PER_RESTART = 8
@@ -25,8 +26,9 @@ LINE_SEARCH_MEMORY = 10
 class SocialSearch(Search):
     """A search that keeps the policy with the highest return."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, model: MeanFieldModel, *arguments: Any) -> None:
+        refuse_slow_differences(model)
+        super().__init__(model, *arguments)
         self.best_value = self.latest_value = self.best.crowd.value()
 
     @staticmethod
@@ -60,13 +62,12 @@ class SocialSearch(Search):
 
 def social(search: SocialSearch, first: Point, restarts: int = 8) -> Steps[None]:
     """Climb a little from the start, from Nash and from random policies; then finish the best."""
-    nash = Search(search.model, auto, None, None, search.seed)
-    # Keeping the equilibrium among the candidates means that the answer is never worse than it.
-    while not nash.finished:
-        nash.advance()
-    equilibrium = yield nash.best.policy
-    yield from _climb(search, equilibrium, SCOUTING_STEPS)
     yield from _climb(search, first, SCOUTING_STEPS)
+    # With the equilibrium among the candidates, the answer is never worse than it.
+    nash = Search(search.model, auto, None, None, search.seed)
+    while not nash.finished and (table := nash.propose()) is not None:
+        nash.accept((yield table))
+    yield from _climb(search, (yield nash.best.policy), SCOUTING_STEPS)
     rng = search.rng()
     horizon, n_states, n_actions = search.model.policy_shape
     for restart in range(restarts):

@@ -67,6 +67,8 @@ class PlannerSettings:
 
 def begin(model: Any, method: str, settings: PlannerSettings, seed: int) -> Search:
     """A search that has evaluated its first policy."""
+    if hasattr(model, "action_counts"):
+        raise TypeError("planners solve mean-field models; for a Markov game use mf_agents.solve_game")
     if not hasattr(model, "crowd"):
         raise TypeError(
             f"planners take a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import Unroll
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.transitions import EpisodeRows
 
@@ -20,18 +21,21 @@ class Crowd:
     densities: Floats  # (H, S) or (H, S, A), as the model's functions saw them
     rows: EpisodeRows
     rewards: Floats  # (H, S, A)
+    unrolled: tuple[Unroll, Unroll]
+
+    def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
+        """Q-values, optimal or the policy's own, and the regret of those who follow it along `flow`."""
+        return kernels.backward(*self.rows, self.rewards, policy, flow, optimal, *self.unrolled)
 
     def q_values(self, policy: Floats | None = None) -> Floats:
         """(H, S, A) values of an agent who goes on by `policy`, or optimally if that is None."""
-        q = self.rewards.copy()
-        kernels.backward(*self.rows, q, self.policy if policy is None else policy, policy is None)
-        return q
+        return self.backward(self.policy if policy is None else policy, self.flow, policy is None)[0]
 
     def deviator_flow(self, policy: Floats) -> Floats:
         """(H + 1, S) state distributions of one agent who plays `policy` in this crowd."""
         flow = np.zeros_like(self.flow)
         flow[0] = self.flow[0]
-        kernels.push_all(*self.rows, policy, flow)
+        kernels.push_all(*self.rows, policy, flow, *self.unrolled)
         return flow
 
     def value(self, policy: Floats | None = None) -> float:
@@ -39,12 +43,12 @@ class Crowd:
         flow, table = (self.flow, self.policy) if policy is None else (self.deviator_flow(policy), policy)
         return float(np.einsum("hs,hsa,hsa->", flow[:-1], table, self.rewards))
 
-    def exploitability(self, optimal_q: Floats | None = None) -> float:
-        return kernels.regret(self.flow, self.policy, self.q_values() if optimal_q is None else optimal_q)
+    def exploitability(self) -> float:
+        return self.backward(self.policy, self.flow, True)[1]
 
-    def best_response(self, optimal_q: Floats | None = None) -> Floats:
+    def best_response(self) -> Floats:
         """A deterministic table; among equally good actions it takes the first."""
-        q = self.q_values() if optimal_q is None else optimal_q
+        q = self.q_values()
         return (q.argmax(axis=-1)[..., None] == np.arange(q.shape[-1])).astype(np.float64)
 
     def start(self, n: int, rng: np.random.Generator) -> Any:

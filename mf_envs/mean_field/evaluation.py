@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from mf_envs.checks import Floats
-from mf_envs.mean_field import kernels
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.policies import TabularPolicy
 
@@ -36,12 +35,11 @@ def exploitability(model: MeanFieldModel, policy: Any) -> float:
 def exploitability_by_type(model: MeanFieldModel, policy: Any) -> Floats:
     """The gain of a member of each population. Their mean, weighted by mass, is the exploitability."""
     crowd = model.crowd(policy)
-    optimal_q = crowd.q_values()
     types = np.zeros(model.n_states, dtype=np.int64) if model.types is None else model.types
     gains = np.zeros(types.max() + 1)
     for population in np.unique(types[model.initial > 0]):
         members = crowd.flow * (types == population)
         if not np.allclose(members.sum(axis=1), members[0].sum()):
             raise ValueError(f"agents enter or leave type {population}, so it is not a population")
-        gains[population] = kernels.regret(members, crowd.policy, optimal_q) / members[0].sum()
+        gains[population] = crowd.backward(crowd.policy, members, True)[1] / members[0].sum()
     return gains

@@ -2,18 +2,17 @@
 
 `starts`, `successors` and `chances` are the three CSR arrays. Dense rows have no `successors`.
 Over an episode each array has a leading axis: one entry if all steps share it, or one per step.
+`actions` and `width` may fix the number of actions and the length of every row (see `Unroll`).
+Indices are unsigned in the inner loops, which spares the test for negative ones.
 """
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints
+from mf_envs.compiling import Unroll, compiled
 
 Successors = NDArray[np.int32]
-
-# Reassociation lets sums vectorise; NaN and infinity keep their meaning.
-compiled = numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 @compiled
@@ -35,92 +34,126 @@ def first_bad_row(starts: Ints, chances: Floats) -> int:
 
 
 @compiled
-def push(h: int, starts: Ints, successors: Successors, chances: Floats, policy: Floats, flow: Floats) -> None:
+def _span(starts: Ints, row: int, width: Unroll) -> tuple[np.uint64, np.uint64]:
+    """Where a row begins, and its length."""
+    if len(width):
+        return np.uint64(row * len(width)), np.uint64(len(width))
+    return np.uint64(starts[row]), np.uint64(starts[row + 1] - starts[row])
+
+
+@compiled
+def push(
+    h: int,
+    starts: Ints,
+    successors: Successors,
+    chances: Floats,
+    policy: Floats,
+    flow: Floats,
+    actions: Unroll = (),
+    width: Unroll = (),
+) -> None:
     """Eq. 1: add to flow[h + 1] what moves there from flow[h]."""
-    n_states, n_actions = policy.shape[1:]
-    arrivals = flow[h + 1]
+    n_states, n_actions = policy.shape[1], len(actions) or policy.shape[2]
+    present, rule, arrivals = flow[h], policy[h], flow[h + 1]
     for state in range(n_states):
-        if flow[h, state] == 0:
-            continue
         for action in range(n_actions):
-            mass = flow[h, state] * policy[h, state, action]
+            mass = present[state] * rule[state, action]
             if mass == 0:
                 continue
-            row = state * n_actions + action
+            first, length = _span(starts, state * n_actions + action, width)
             if len(successors):
-                # Unsigned indices spare the test for negative ones.
-                for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                    arrivals[np.uint32(successors[k])] += mass * chances[k]
+                for k in range(length):
+                    arrivals[np.uint32(successors[first + k])] += mass * chances[first + k]
             else:
-                entries = chances[starts[row] : starts[row + 1]]
-                for k in range(n_states):
-                    arrivals[k] += mass * entries[k]
+                for k in range(length):
+                    arrivals[k] += mass * chances[first + k]
 
 
 @compiled
-def push_all(starts: Ints, successors: Successors, chances: Floats, policy: Floats, flow: Floats) -> None:
+def push_all(
+    starts: Ints,
+    successors: Successors,
+    chances: Floats,
+    policy: Floats,
+    flow: Floats,
+    actions: Unroll,
+    width: Unroll,
+) -> None:
     for h in range(len(policy)):
         pattern = h % len(starts)
-        push(h, starts[pattern], successors[pattern], chances[h % len(chances)], policy, flow)
-
-
-@compiled
-def expect(starts: Ints, successors: Successors, chances: Floats, values: Floats, out: Floats) -> None:
-    """Add each row's mean of `values` to out[row]."""
-    if len(successors):
-        for row in range(len(out)):
-            total = 0.0
-            k, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-            # Rows are short, and a `for` loop would be vectorised at a loss.
-            while k < stop:
-                total += chances[k] * values[np.uint32(successors[k])]
-                k += np.uint64(1)
-            out[row] += total
-    else:
-        for row in range(len(out)):
-            entries = chances[starts[row] : starts[row + 1]]
-            total = 0.0
-            for j in range(len(values)):
-                total += entries[j] * values[j]
-            out[row] += total
+        push(h, starts[pattern], successors[pattern], chances[h % len(chances)], policy, flow, actions, width)
 
 
 @compiled
 def backward(
-    starts: Ints, successors: Successors, chances: Floats, q: Floats, policy: Floats, optimal: bool
-) -> None:
-    """Turn the rewards in `q` (H, S, A) into Q-values: optimal ones, or those of `policy`."""
-    horizon, n_states, n_actions = q.shape
-    values = np.empty(n_states)
-    rows = q.reshape(horizon, n_states * n_actions)
-    for h in range(horizon - 1, 0, -1):
+    starts: Ints,
+    successors: Successors,
+    chances: Floats,
+    rewards: Floats,
+    policy: Floats,
+    flow: Floats,
+    optimal: bool,
+    actions: Unroll,
+    width: Unroll,
+) -> tuple[Floats, float]:
+    """The optimal Q-values or those of `policy`, and the regret of agents who follow it along `flow`.
+
+    One sweep serves both recursions. The regret is the mean disadvantage of the actions taken,
+    so it suffers no cancellation and is never negative.
+    """
+    horizon, n_states, n_actions = len(policy), policy.shape[1], len(actions) or policy.shape[2]
+    q = np.empty_like(rewards)
+    values = np.zeros((4, n_states))
+    best_row = np.empty(n_actions)
+    regret = 0.0
+    for h in range(horizon - 1, -1, -1):
+        row_starts, targets, weights = (
+            starts[h % len(starts)],
+            successors[h % len(starts)],
+            chances[h % len(chances)],
+        )
+        best_now, best_next, own_now, own_next = (
+            values[h % 2],
+            values[1 - h % 2],
+            values[2 + h % 2],
+            values[3 - h % 2],
+        )
         for state in range(n_states):
-            value = q[h, state, 0] if optimal else 0.0
+            best, own = -np.inf, 0.0
             for action in range(n_actions):
-                if optimal:
-                    value = max(value, q[h, state, action])
+                first, length = _span(row_starts, state * n_actions + action, width)
+                best_q = own_q = 0.0
+                if len(targets):
+                    for k in range(length):
+                        target = np.uint32(targets[first + k])
+                        best_q += weights[first + k] * best_next[target]
+                        own_q += weights[first + k] * own_next[target]
                 else:
-                    value += policy[h, state, action] * q[h, state, action]
-            values[state] = value
-        pattern = (h - 1) % len(starts)
-        expect(starts[pattern], successors[pattern], chances[(h - 1) % len(chances)], values, rows[h - 1])
+                    for k in range(length):
+                        best_q += weights[first + k] * best_next[k]
+                        own_q += weights[first + k] * own_next[k]
+                best_q += rewards[h, state, action]
+                own_q += rewards[h, state, action]
+                best_row[action] = best_q
+                q[h, state, action] = best_q if optimal else own_q
+                best = max(best, best_q)
+                own += policy[h, state, action] * own_q
+            loss = 0.0
+            for action in range(n_actions):
+                loss += policy[h, state, action] * (best - best_row[action])
+            regret += flow[h, state] * loss
+            best_now[state], own_now[state] = best, own
+    return q, regret
 
 
 @compiled
-def regret(flow: Floats, policy: Floats, optimal_q: Floats) -> float:
-    """Exploitability as the mean disadvantage of the actions taken: no cancellation, never negative."""
-    horizon, n_states, n_actions = policy.shape
-    total = 0.0
-    for h in range(horizon):
-        for state in range(n_states):
-            best = optimal_q[h, state, 0]
-            for action in range(1, n_actions):
-                best = max(best, optimal_q[h, state, action])
-            loss = 0.0
-            for action in range(n_actions):
-                loss += policy[h, state, action] * (best - optimal_q[h, state, action])
-            total += flow[h, state] * loss
-    return total
+def expect(starts: Ints, successors: Successors, chances: Floats, values: Floats) -> Floats:
+    """Each row's mean of `values`."""
+    means = np.zeros(len(starts) - 1)
+    for row in range(len(means)):
+        for k in range(starts[row], starts[row + 1]):
+            means[row] += chances[k] * values[successors[k] if len(successors) else k - starts[row]]
+    return means
 
 
 @compiled

@@ -111,18 +111,18 @@ class MeanFieldModel(Immutable):
         flow = np.zeros((self.horizon + 1, self.n_states))
         flow[0] = self.initial
         by_state = self.coupling == "state"
-        rows = self.transitions.fixed
+        rows, unrolled = self.transitions.fixed, self.transitions.unrolled
         if rows is not None:
-            kernels.push_all(*rows, table, flow)
+            kernels.push_all(*rows, table, flow, *unrolled)
         else:
             steps = []
             for h in range(self.horizon):
                 step = self.transitions.at(h, flow[h].copy() if by_state else flow[h, :, None] * table[h])
-                kernels.push(h, *step, table, flow)
+                kernels.push(h, *step, table, flow, *unrolled)
                 steps.append(step)
             rows = EpisodeRows.stack(steps)
         densities = flow[:-1] if by_state else flow[:-1, :, None] * table
-        return Crowd(table, flow, densities, rows, self.reward.batch(self._steps, densities))
+        return Crowd(table, flow, densities, rows, self.reward.batch(self._steps, densities), unrolled)
 
     def observer(self, observation: str) -> Observer:
         """What one agent sees: its "state" index, or its grid "coordinates", and the step."""

@@ -13,9 +13,14 @@ from mf_envs.immutable import Immutable
 
 @dataclass(frozen=True)
 class Batched:
-    """Marks a reward function that takes n steps (n,) and n densities at once and gives (n, S, A)."""
+    """Marks a reward function that takes n steps (n,) and n densities at once and gives (n, S, A).
+
+    `gradient(h, mu, weights)`, if given, is the derivative in one `mu` of the sum of `weights` (S, A)
+    times the reward. It spares the social optimum its finite differences.
+    """
 
     function: Callable[[Any, Floats], Any]
+    gradient: Callable[[int, Floats, Floats], Floats] | None = None
 
 
 class Reward(Immutable):
@@ -25,6 +30,7 @@ class Reward(Immutable):
         self.shape = (n_states, n_actions)
         is_function = callable(source) or isinstance(source, Batched)
         self._function = source if is_function else None
+        self.gradient = source.gradient if isinstance(source, Batched) else None
         self.fixed = None if is_function else self._read_fixed(source, horizon)
 
     def __call__(self, h: int, density: Floats) -> Floats:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import unroll
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.kernels import Successors
 
@@ -27,9 +28,7 @@ class Rows(NamedTuple):
 
     def expect(self, values: Floats) -> Floats:
         """Each row's mean of `values` (S,), as (S*A,)."""
-        means = np.zeros(len(self.starts) - 1)
-        kernels.expect(*self, values, means)
-        return means
+        return kernels.expect(*self, values)
 
     def draw(self, rows: Ints, rng: np.random.Generator) -> Ints:
         """A next state for each entry s*A + a of `rows`, which the caller has checked."""
@@ -102,6 +101,12 @@ class Transitions:
         self._starts = np.arange(n_states * n_actions + 1) * self._shape[2]
         self._function: Any = source if callable(source) else None
         self.fixed = None if callable(source) else self._read_fixed(source)
+        width = self._shape[2] if successors is not None else 0
+        if self.fixed is not None:
+            lengths = np.diff(self.fixed.starts)
+            width = int(lengths.max()) if lengths.min() == lengths.max() else 0
+        entries = horizon * n_states * n_actions
+        self.unrolled = (unroll(n_actions, entries), unroll(width, entries))
 
     def at(self, h: int, density: Floats) -> Rows:
         """The checked transitions of step h. The function may keep or change `density`."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.kernels import compiled
+from mf_envs.compiling import compiled
+from mf_envs.mean_field.rewards import Batched
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,13 @@ class CrowdAversion:
         rewards = self.tables.take(self.phases.take(steps), axis=0)
         _subtract_logarithms(rewards, densities, self.strength, self.offset, self.floor)
         return rewards
+
+    def gradient(self, h: int, density: Floats, weights: Floats) -> Floats:
+        felt = self.strength * weights.sum(axis=1)
+        return -np.divide(felt, density + self.offset, out=np.zeros_like(felt), where=density > self.floor)
+
+    def batched(self) -> Batched:
+        return Batched(self, self.gradient)
 
 
 @compiled

@@ -7,7 +7,6 @@ from mf_envs import checks
 from mf_envs.mean_field.catalogue import grids, parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 MOVES = np.array([-1, 0, 1])
 
@@ -35,7 +34,7 @@ def beach_bar(
         parameters.start(initial, size),
         len(MOVES),
         np.broadcast_to([noise / 2, 1 - noise, noise / 2], successors.shape),
-        Batched(reward),
+        reward.batched(),
         successors=successors,
         coordinates=grids.cells((size,)),
     )

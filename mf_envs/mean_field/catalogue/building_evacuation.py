@@ -9,7 +9,6 @@ from mf_envs import checks
 from mf_envs.mean_field.catalogue import grids, parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 MOVES = np.array([(0, 1, 0), (0, -1, 0), (0, 0, -1), (0, 0, 1), (-1, 0, 0), (1, 0, 0)])
 DOWNSTAIRS, UPSTAIRS = 4, 5
@@ -46,7 +45,7 @@ def building_evacuation(
         parameters.start(initial, *shape),
         len(MOVES),
         np.ones((*successors.shape, 1)),
-        Batched(reward),
+        reward.batched(),
         successors=successors[..., None],
         coordinates=cells,
     )

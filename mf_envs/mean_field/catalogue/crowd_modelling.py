@@ -10,7 +10,6 @@ from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import grids, parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 RING_MOVES = np.array([-1, 0, 1])
 TORUS_MOVES = np.array([(0, -1), (-1, 0), (0, 0), (1, 0), (0, 1)])
@@ -38,7 +37,7 @@ def crowd_modelling(
         parameters.start(initial, size),
         len(RING_MOVES),
         np.full(successors.shape, 1 / len(RING_MOVES)),
-        Batched(reward),
+        reward.batched(),
         successors=successors,
         coordinates=grids.cells((size,)),
     )
@@ -91,7 +90,7 @@ def crowd_modelling_2d(
         _start(initial, blocked),
         len(TORUS_MOVES),
         chances,
-        Batched(reward),
+        reward.batched(),
         successors=successors,
         coordinates=cells,
     )

@@ -8,7 +8,6 @@ from mf_envs.checks import Ints
 from mf_envs.mean_field.catalogue import grids, mersenne, parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 MOVES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (0, 0)])
 
@@ -44,7 +43,7 @@ def crowd_motion(
         parameters.start(initial, *shape),
         len(MOVES),
         np.broadcast_to([noise / 4] * 4 + [1 - noise], successors.shape),
-        Batched(reward),
+        reward.batched(),
         successors=successors,
         coordinates=cells,
     )

@@ -7,7 +7,6 @@ from mf_envs import checks
 from mf_envs.mean_field.catalogue import parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 LOG_OFFSET = 1e-25
 
@@ -55,4 +54,4 @@ def garnet_from(
     phases = np.arange(horizon) % len(tables)
     reward = CrowdAversion(tables, phases, checks.real_number("aversion", aversion), LOG_OFFSET)
     start = parameters.start(initial, n_states)
-    return MeanFieldModel(horizon, start, n_actions, chances, Batched(reward), successors=successors)
+    return MeanFieldModel(horizon, start, n_actions, chances, reward.batched(), successors=successors)

@@ -9,7 +9,6 @@ from mf_envs import checks, simplex
 from mf_envs.mean_field.catalogue import grids, parameters
 from mf_envs.mean_field.catalogue.aversion import CrowdAversion
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.rewards import Batched
 
 LOG_OFFSET = 1e-15
 
@@ -48,7 +47,7 @@ def periodic_aversion(
         parameters.start(initial, size),
         len(moves),
         np.broadcast_to(noise, successors.shape),
-        Batched(reward),
+        reward.batched(),
         successors=successors,
         coordinates=grids.cells((size,)),
     )

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
 from mf_envs.mean_field.catalogue import parameters
-from mf_envs.mean_field.kernels import compiled
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import Batched
 
