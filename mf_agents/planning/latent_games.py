@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mf_agents.planning.stage_games import solve_stage_games
 from mf_envs import checks
@@ -49,17 +48,6 @@ def backward_induction(
         q[h] = q_values(h, values[h + 1]).reshape(q.shape[1:])
         policy[h], values[h] = _equilibria(q[h], concept)
     return LatentSolution(policy, values, q)
-
-
-def solve_latent_game(transitions: ArrayLike, rewards: ArrayLike, concept: str = "nash") -> LatentSolution:
-    """A tabular game with `transitions` (H, Z, A1, …, AM, Z) and mean `rewards` (H, Z, A1, …, AM, M)."""
-    moves = checks.distributions("transitions", transitions)
-    if moves.ndim < 4 or moves.shape[1] != moves.shape[-1]:
-        raise ValueError(f"transitions must have shape (H, Z, A1, …, AM, Z), got {moves.shape}")
-    means = checks.finite("rewards", rewards, (*moves.shape[:-1], moves.ndim - 3))
-    return backward_induction(
-        lambda h, values: means[h] + moves[h] @ values, len(moves), moves.shape[1], moves.shape[2:-1], concept
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,10 +113,8 @@ class HadamardEmission(Storable):
         return _hadamard(self._mixed_width)[: self._code_width]
 
     def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
-        n, width = (
-            len(latents),
-            self._code_width if self._mixed_width < FACTORED_MIXING else self._mixed_width,
-        )
+        n = len(latents)
+        width = self._code_width if self._mixed_width < FACTORED_MIXING else self._mixed_width
         codes = kernels.noisy_codes(
             _levels(n * width, rng), _noise_levels(self.noise), latents, self.n_latent + h, width
         )

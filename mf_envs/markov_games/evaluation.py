@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mf_envs import checks
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.kernels import Observations
@@ -120,32 +120,46 @@ def _score(
             latents = np.arange(first, min(first + batch, total)) // samples
             observations = game.observe(h, latents, rng)
             weights = game.memberships(h, observations)
-            joint = _probabilities(game, policy, h, observations, independent=concept == "nash")
-            new_state = np.flatnonzero(np.diff(latents, prepend=-1))
+            joint = _probabilities(game, policy, h, observations)
+            # Most policies act alike on nearly all of a state's observations. Each such run is scored once.
+            runs = np.arange(len(joint)) if weights is not None else kernels.runs(joint, latents)
+            joint, states = _checked(joint[runs], counts, h, concept == "nash"), latents[runs]
+            lengths = np.diff(runs, append=len(latents))
+            new_state = np.flatnonzero(np.diff(states, prepend=-1))
             for sums, q, freedom in zip(values, q_values, freedoms, strict=True):
-                payoffs, rows = (
-                    (q, latents) if weights is None else (np.tensordot(weights, q, 1), np.arange(len(joint)))
-                )
-                earned = kernels.stage_values(joint, payoffs, rows, counts, freedom)
-                sums[latents[new_state]] += np.add.reduceat(earned, new_state)
+                payoffs, rows = (q, states) if weights is None else (np.tensordot(weights, q, 1), runs)
+                earned = kernels.stage_values(joint, payoffs, rows, counts, freedom) * lengths[:, None]
+                sums[states[new_state]] += np.add.reduceat(earned, new_state)
         values /= samples
     gains = start @ (values[-1] - values[0])
     # Under the other concepts a deviator can copy the policy, so a negative gain is rounding.
     return gains if concept == "cce" else np.maximum(gains, 0), start @ values[0]
 
 
-def _probabilities(
-    game: MarkovGame, policy: Policy, h: int, observations: Observations, independent: bool
-) -> Floats:
-    shape = (len(observations), *game.action_counts)
-    joint = checks.finite(f"the policy at step {h}", policy.probabilities(h, observations), shape)
-    joint = checks.distributions(f"the policy at step {h}", joint.reshape(len(joint), -1))
-    if (
-        independent
-        and (distance := kernels.correlation(joint, np.array(game.action_counts))) > PRODUCT_TOLERANCE
-    ):
+def _probabilities(game: MarkovGame, policy: Policy, h: int, observations: Observations) -> Floats:
+    joint = checks.floats(f"the policy at step {h}", policy.probabilities(h, observations))
+    if joint.shape != (shape := (len(observations), *game.action_counts)):
+        raise ValueError(f"the policy at step {h} must have shape {shape}, got {joint.shape}")
+    return np.require(joint.reshape(len(joint), -1), requirements="CW")
+
+
+def _checked(joint: Floats, counts: Ints, h: int, independent: bool) -> Floats:
+    joint = checks.distributions(f"the policy at step {h}", joint)
+    if independent and (distance := _correlation(joint, counts)) > PRODUCT_TOLERANCE:
         raise ValueError(
             f"the policy is correlated at step {h} ({distance:.2g} from the product of its marginals). "
             'Score it with concept="cce" or "ce", or score the marginals [policy.seat(0), policy.seat(1), …].'
         )
     return joint
+
+
+def _correlation(joint: Floats, counts: Ints) -> float:
+    """The largest ℓ1 distance between a row of (n, J) and the product of its marginals."""
+    # With the long axis last, NumPy's reductions run along contiguous memory.
+    columns = np.ascontiguousarray(joint.T)
+    rest, product = columns, np.ones((1, len(joint)))
+    for count in counts:
+        by_action = rest.reshape(count, -1, len(joint))
+        rest = by_action.sum(axis=0)
+        product = (product[:, None] * by_action.sum(axis=1)).reshape(-1, len(joint))
+    return float(np.abs(product - columns).sum(axis=0).max())

@@ -107,22 +107,13 @@ def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freed
 
 
 @compiled
-def correlation(joint: Floats, counts: Ints) -> float:
-    """The largest ℓ1 distance between a row of (n, J) and the product of its marginals."""
-    n_joint = joint.shape[1]
-    actions = digits(np.arange(n_joint), counts)
-    marginals = np.zeros((len(counts), counts.max()))
-    largest = 0.0
+def runs(joint: Floats, states: Ints) -> Ints:
+    """The rows that differ from the one before, in their state or in any entry."""
+    starts, found = np.empty(len(joint), dtype=np.int64), 0
     for i in range(len(joint)):
-        marginals[:] = 0
-        for a in range(n_joint):
-            for player in range(len(counts)):
-                marginals[player, actions[a, player]] += joint[i, a]
-        distance = 0.0
-        for a in range(n_joint):
-            product = 1.0
-            for player in range(len(counts)):
-                product *= marginals[player, actions[a, player]]
-            distance += abs(product - joint[i, a])
-        largest = max(largest, distance)
-    return largest
+        differences = i == 0 or states[i] != states[i - 1]
+        for a in range(joint.shape[1]):
+            differences |= joint[i, a] != joint[i - 1, a]
+        starts[found] = i
+        found += differences
+    return starts[:found]

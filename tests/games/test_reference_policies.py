@@ -5,7 +5,7 @@ import pytest
 
 import mf_agents
 import mf_envs
-from mf_agents.planning.latent_games import solve_game, solve_latent_game
+from mf_agents.planning.latent_games import backward_induction, solve_game
 from mf_envs.markov_games.evaluation import returns
 
 GAMES = {
@@ -29,8 +29,8 @@ def test_planning_on_the_true_model_leaves_no_gap(env_id, settings, concept):
 
 def test_backward_induction_by_hand():
     # Action 1 costs 1 now and leads to the state that pays 3.
-    transitions = np.broadcast_to(np.eye(2), (2, 2, 2, 2))
-    solution = solve_latent_game(transitions, np.reshape([0, -1, 0, -1, 0, 0, 3, 3], (2, 2, 2, 1)))
+    rewards = np.reshape([0, -1, 0, -1, 0, 0, 3, 3], (2, 2, 2, 1))
+    solution = backward_induction(lambda h, values: rewards[h] + values, 2, 2, (2,))
     np.testing.assert_allclose(solution.values[..., 0], [[2, 2], [0, 3], [0, 0]])
     np.testing.assert_allclose(solution.policy[0], [[0, 1], [0, 1]])
 

@@ -17,8 +17,8 @@ LAST_BARRIER = 1e-10
 MAX_STEPS = 2000
 NEWTON_ITERATIONS = 6
 LONGEST_STEP, SHORTEST_STEP = 2.0, 1e-9
-# How much a corrector may change any probability, and how closely it must settle on the curve.
-LARGEST_CORRECTION, SETTLED = 0.2, 2e-3
+# The size of a correction at which a point counts as on the curve.
+SETTLED = 2e-3
 
 
 @compiled
@@ -119,9 +119,8 @@ def follow(payoffs: Floats, actions: Ints, owners: Ints, weights: Floats) -> Flo
                     trial[k] -= correction[k]
                 for k in range(size):
                     # Relative to the width of the bend between a played and an unplayed action.
-                    change += (
-                        correction[k] / (abs(trial[k]) + np.sqrt(np.exp(trial[last]) * weights[k]))
-                    ) ** 2
+                    bend = np.sqrt(np.exp(trial[last]) * weights[k])
+                    change += (correction[k] / (abs(trial[k]) + bend)) ** 2
                 change = np.sqrt(change + correction[last] ** 2)
                 iterations += 1
                 if not change < before:
@@ -142,7 +141,7 @@ def follow(payoffs: Floats, actions: Ints, owners: Ints, weights: Floats) -> Flo
             length = min(LONGEST_STEP, 1.0 if length == 0 else length * (2.0 if iterations <= 3 else 1.0))
             if point[last] < np.log(LAST_BARRIER):
                 break
-        # Two more corrections at the same place, since the gap depends on how well the equations hold.
+        # More corrections at the same μ, since the gap depends on how well the equations hold.
         for _ in range(4):
             _linearise(payoffs[game], actions, owners, weights, point, system, x)
             system[last, last] = 1

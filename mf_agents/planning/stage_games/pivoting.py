@@ -12,6 +12,8 @@ SMALLEST_PIVOT = 1e-11
 # How far below zero a variable may go for the sake of a larger pivot.
 OVERSHOOT = 1e-13
 OPTIMAL = 1e-12
+# Numba would compile each callee once more for a literal -1.
+NONE: int = np.int64(-1)  # type: ignore[assignment]
 
 
 @compiled
@@ -33,7 +35,7 @@ def exchange(tableau: Floats, row: int, column: int) -> None:
 
 @compiled
 def blocking_row(tableau: Floats, n_rows: int, column: int) -> int:
-    """The row whose variable reaches zero first as the column's grows, or -1.
+    """The row whose variable reaches zero first as the column's grows, or NONE.
 
     Among near-ties it takes the largest pivot (Harris's test), which keeps rounding errors small.
     """
@@ -41,7 +43,7 @@ def blocking_row(tableau: Floats, n_rows: int, column: int) -> int:
     for r in range(n_rows):
         if tableau[r, column] > SMALLEST_PIVOT:
             reach = min(reach, (max(tableau[r, last], 0.0) + OVERSHOOT) / tableau[r, column])
-    row, pivot = -1, SMALLEST_PIVOT
+    row, pivot = NONE, SMALLEST_PIVOT
     for r in range(n_rows):
         if tableau[r, column] > pivot and tableau[r, last] <= reach * tableau[r, column]:
             row, pivot = r, tableau[r, column]
@@ -74,11 +76,11 @@ def minimax(costs: Floats, bounds: Floats, rows_play: Floats, columns_play: Floa
         for r in range(m):
             for c in range(n):
                 steepness[c] += tableau[r, c] * tableau[r, c]
-        column, best = -1, 0.0
+        column, best = NONE, 0.0
         for c in range(n):
             if tableau[m, c] < -OPTIMAL and tableau[m, c] * tableau[m, c] > best * steepness[c]:
                 column, best = c, tableau[m, c] * tableau[m, c] / steepness[c]
-        row = blocking_row(tableau, m, column) if column >= 0 else -1
+        row = blocking_row(tableau, m, column) if column >= 0 else NONE
         if row < 0:
             break
         exchange(tableau, row, column)

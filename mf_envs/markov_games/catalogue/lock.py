@@ -31,10 +31,8 @@ def lock_game(
     emission: str | EmissionFunction = "linear",
 ) -> LockGame:
     """A lock that pays only after the right action at every step, for one player or for two rivals."""
-    horizon, n_actions = (
-        checks.whole_number("horizon", horizon),
-        checks.whole_number("n_actions", n_actions, 2),
-    )
+    horizon = checks.whole_number("horizon", horizon)
+    n_actions = checks.whole_number("n_actions", n_actions, 2)
     if checks.whole_number("n_players", n_players) > 2:
         raise ValueError(f"a lock has one player or two, got n_players={n_players}")
     refuse_large_tables(horizon, 3, (n_actions,) * n_players)
