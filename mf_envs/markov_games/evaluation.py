@@ -140,7 +140,7 @@ def _probabilities(game: MarkovGame, policy: Policy, h: int, observations: Obser
     joint = checks.floats(f"the policy at step {h}", policy.probabilities(h, observations))
     if joint.shape != (shape := (len(observations), *game.action_counts)):
         raise ValueError(f"the policy at step {h} must have shape {shape}, got {joint.shape}")
-    return np.require(joint.reshape(len(joint), -1), requirements="CW")
+    return np.require(joint.reshape(len(joint), -1), requirements=["C", "W"])
 
 
 def _checked(joint: Floats, counts: Ints, h: int, independent: bool) -> Floats:

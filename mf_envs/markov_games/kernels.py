@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.kernels import compiled
+from mf_envs.compiling import compiled
 
 Observations = NDArray[np.float32]
 
