@@ -14,32 +14,28 @@ import mf_agents
 import mf_envs
 from benchmarks.harness import cpu_seconds, show
 from mf_envs.mean_field.catalogue.sis import SISClass
+from mf_envs.mean_field.classes.finite import FiniteClass
 
 N_MODELS, PEER_MODELS = 1000, 100
 
 
-def mfglib_copies(members):
-    """The members as MFGLib environments, in torch. Both classes' rows are linear in the density."""
+def mfglib_copy(model, policy):
+    """The model in MFGLib. Its functions only look up tensors made for this policy's flow: none is faster."""
     import torch
     from mfglib.env import Environment
 
-    known = members.known
-    corners = np.eye(known.n_states)
-    transitions = np.array([members.transition(0, mu) for mu in corners]).transpose(1, 4, 2, 3, 0)
-    rewards = torch.tensor(np.array([known.reward(0, mu) for mu in corners]).transpose(1, 2, 0))
-
-    def copy(table):
-        return Environment(
-            T=known.horizon - 1,
-            S=(known.n_states,),
-            A=(known.n_actions,),
-            mu0=torch.tensor(known.initial),
-            r_max=2.0,
-            reward_fn=lambda env, t, joint: rewards @ joint.sum(dim=1),
-            transition_fn=lambda env, t, joint: table @ joint.sum(dim=1),
-        )
-
-    return [copy(torch.tensor(table).contiguous()) for table in transitions]
+    flow = list(enumerate(mf_envs.flow(model, policy)))
+    transitions = [torch.tensor(model.transition(h, mu).transpose(2, 0, 1).copy()) for h, mu in flow]
+    rewards = [torch.tensor(model.reward(h, mu)) for h, mu in flow]
+    return Environment(
+        T=model.horizon - 1,
+        S=(model.n_states,),
+        A=(model.n_actions,),
+        mu0=torch.tensor(model.initial),
+        r_max=2.0,
+        reward_fn=lambda env, t, joint: rewards[t],
+        transition_fn=lambda env, t, joint: transitions[t],
+    )
 
 
 def scoring():
@@ -49,14 +45,15 @@ def scoring():
 
     torch.set_default_dtype(torch.float64)
     classes = {"SIS": SISClass().sample(N_MODELS)}
-    for name in ("LowRank", "LinearMixture"):
+    for name in ("LowRank", "LinearMixture", "Kernel", "GeneralizedLinear"):
         classes[name] = gym.make(f"mf/{name}-v0", n_models=N_MODELS).unwrapped.problem.model_class()
-    classes["LowRank, as a list of models"] = mf_envs.FiniteClass(list(classes["LowRank"]))
+    classes["LowRank, as a list of models"] = FiniteClass(list(classes["LowRank"]))
     rows = []
     for name, members in classes.items():
         shape = members.known.policy_shape
         policy = np.random.default_rng(0).dirichlet(np.ones(shape[2]), shape[:2])
-        copies, tensor = mfglib_copies(members.take(slice(PEER_MODELS))), torch.tensor(policy)
+        copies = [mfglib_copy(model, policy) for model in members.take(slice(PEER_MODELS))]
+        tensor = torch.tensor(policy)
         exploitability_score(copies[0], tensor)
         started = time.process_time()
         theirs = [exploitability_score(copy, tensor) for copy in copies]
@@ -69,14 +66,13 @@ def scoring():
 
 
 def iterations():
-    # No sample that this run takes can tell these members apart, so it never ends.
-    members = SISClass(horizon=10).members([[0.81 + 1e-7 * k, 0.3] for k in range(200)])
-    env = gym.make("mf/MeanField-v0", model=members[0], model_class=members)
-    agent, rows = mf_agents.make("omle", env, epsilon=1e-8, fit_episodes=0), []
-    for episodes in (10_000, 100_000, 1_000_000):
+    # The favoured state's advantage is too small for this run to find, so the run never ends.
+    env = gym.make("mf/Separation-v0", d=6, advantage=1e-4)
+    agent, rows = mf_agents.make("omle", env, epsilon=1e-6), []
+    for episodes in (10_000, 50_000, 250_000):
         agent.learn(episodes - agent.episodes)
         before, started = agent.iterations, time.process_time()
-        result = agent.learn(iterations=40)
+        result = agent.learn(iterations=100)
         each = (time.process_time() - started) / (agent.iterations - before)
         rows.append((f"{episodes:,}", result.details["survivors"], 1000 * each))
     show("One iteration of omle", ("episodes so far", "survivors", "ms (should not grow)"), rows)

@@ -125,19 +125,23 @@ class GridBridge(Storable):
         """Lines 5 and 10 to 13: the mask of the members that survive this round."""
         self.rounds += 1
         observed = reply.counts / request.samples[:, None]
-        point, radius, aligned = 0, self.alignment / 20, False
+        points, radius, aligned = np.array([0]), self.alignment / 20, False
         if self.phase == "bridge":
             assert self.rows is not None
             errors = 2 * total_variation(self.rows[request.steps, request.states, request.actions], observed)
-            point, radius, aligned = int(errors.argmax()), self.alignment / 2, errors.max() < self.alignment
-        rows = members.transition(request.steps[point], request.densities[point])
-        distances = 2 * total_variation(
-            rows[:, request.states[point], request.actions[point]], observed[point]
-        )
-        kept = (distances <= radius) | aligned
+            radius, aligned = self.alignment / 2, errors.max() < self.alignment
+            # Line 13 returns here. The truth is near all the observed rows, which bounds the policy's gap.
+            points = np.arange(len(errors)) if aligned else errors.argmax(keepdims=True)
+        kept = np.ones(len(members), dtype=bool)
+        for h in np.unique(request.steps[points]):
+            here = points[request.steps[points] == h]
+            rows = members.transition(h, request.densities[here[0]])[
+                :, request.states[here], request.actions[here]
+            ]
+            kept &= 2 * total_variation(rows, observed[here]).max(axis=1) <= radius
         if kept.any():
             # A round that removes nobody would only be repeated.
-            self._judge(members.take(kept), kept.all() or self.rounds == self.most_rounds)
+            self._judge(members.take(kept), aligned or kept.all() or self.rounds == self.most_rounds)
         return kept
 
     def _judge(self, survivors: FiniteClass, is_last: bool) -> None:

@@ -94,7 +94,7 @@ class SampledSet(Storable):
         return self.fits * self.size + np.arange(self.size)
 
     def members(self, model_class: Any) -> FiniteClass:
-        return model_class.members(self.parameters)
+        return model_class.trusted_members(self.parameters)
 
     def observe(self, model_class: ContinuousClass, batches: list[Batch], rng: np.random.Generator) -> None:
         fresh = estimation.log_likelihoods(self.members(model_class), batches)
@@ -106,7 +106,7 @@ class SampledSet(Storable):
         self.fits += 1
         start = self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")]
         parameters = estimation.estimate(model_class, start, self.batches, rng)
-        totals = estimation.log_likelihoods(model_class.members(parameters), self.batches)
+        totals = estimation.log_likelihoods(model_class.trusted_members(parameters), self.batches)
         slack = max(totals[0] - self.predicted, 0) - math.log(self.level)
         for _ in range(PULLS):
             outside = np.flatnonzero(totals[0] - totals > slack)
@@ -117,6 +117,6 @@ class SampledSet(Storable):
             offsets = np.einsum("n,n...->n...", shares, parameters[outside] - parameters[0])
             parameters[outside] = parameters[0] + offsets
             totals[outside] = estimation.log_likelihoods(
-                model_class.members(parameters[outside]), self.batches
+                model_class.trusted_members(parameters[outside]), self.batches
             )
         self.parameters, self.log_likelihoods = parameters, totals

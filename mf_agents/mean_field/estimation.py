@@ -9,7 +9,8 @@ from scipy.sparse import csr_array
 
 from mf_agents.mean_field.fit_test import LEAST_CHANCE
 from mf_agents.mean_field.task import Batch
-from mf_envs.checks import Floats
+from mf_envs import simplex
+from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import BoxClass, ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.linear import LinearClass
@@ -54,7 +55,7 @@ def _fit_box(
         return np.clip(family.low + points * widths, family.low, family.high)
 
     def log_chances(points: Floats) -> Floats:
-        members = family.members(scaled(points))
+        members = family.trusted_members(scaled(points))
         return np.concatenate([_log_chances(members, batch) for batch in batches], axis=1)
 
     point = (parameters[0] - family.low) / widths
@@ -89,23 +90,22 @@ def _fit_linear(
     """
     width = family.shape[-1]
     counts = np.concatenate([batch.tally.counts for batch in batches]).astype(np.float64)[:, None]
-    columns = parameters.reshape(len(parameters), -1).T
-    best = columns[:, :1]
+    flat = parameters.reshape(len(parameters), -1)
+    best, prior = flat[:1], np.full((1, flat.shape[1]), family.prior / width)
     for _ in range(FLOW_UPDATES):
         design = _design(family, best.reshape(family.shape), batches)
-        best, steps = _maximise(design, counts, best, family.prior / width, width, EM_STEPS)
+        best, steps = _maximise(design, counts, best, prior, width, EM_STEPS)
         if steps <= 2:
             break
-    others = columns[:, 1:]
-    weights = INFLATION * rng.standard_gamma(counts / INFLATION, (len(counts), others.shape[1]))
-    priors = rng.standard_gamma(family.prior / width, others.shape) + 1e-12
-    others, _ = _maximise(design, weights, others, priors, width, ALTERNATIVE_EM_STEPS)
-    return np.hstack([best, others]).T.reshape(parameters.shape)
+    weights = INFLATION * rng.standard_gamma(counts / INFLATION, (len(counts), len(flat) - 1))
+    priors = rng.standard_gamma(family.prior / width, flat[1:].shape) + 1e-12
+    others, _ = _maximise(design, weights, flat[1:], priors, width, ALTERNATIVE_EM_STEPS)
+    return np.vstack([best, others]).reshape(parameters.shape)
 
 
-def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> Any:
-    """The sparse matrix that takes a flat parameter to the chances of all observed transitions."""
-    member = family.members(parameter[None])
+def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> tuple[Ints, Any]:
+    """The entries of the flat parameter that the data touch, and the sparse matrix from them to the chances."""
+    member = family.trusted_members(parameter[None])
     parts = []
     for batch in batches:
         assert batch.population is not None
@@ -113,23 +113,39 @@ def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) ->
         for h, span in tally.by_step():
             parts.append(family.design(h, densities[h], tally.rows[span], tally.next_states[span]))
     entries, weights = map(np.concatenate, zip(*parts, strict=True))
-    starts = np.arange(len(entries) + 1) * entries.shape[1]
-    return csr_array((weights.ravel(), entries.ravel(), starts), shape=(len(entries), parameter.size))
+    is_touched = np.bincount(entries.ravel()) > 0
+    columns, starts = (
+        (is_touched.cumsum() - 1)[entries.ravel()],
+        np.arange(len(entries) + 1) * entries.shape[1],
+    )
+    return np.flatnonzero(is_touched), csr_array((weights.ravel(), columns, starts))
 
 
 def _maximise(
-    design: Any, counts: Floats, columns: Floats, priors: Floats | float, width: int, most_steps: int
+    design: tuple[Ints, Any], counts: Floats, start: Floats, priors: Floats, width: int, most_steps: int
 ) -> tuple[Floats, int]:
-    """EM for parameters in columns, each made of distributions of length `width`; and the steps taken."""
-    transposed, last, steps = design.T, np.inf, 0
+    """EM for n flat parameters, each made of distributions of length `width`; and the steps taken.
+
+    `counts` is (k, n). An entry that the data do not touch keeps its prior weight, so the loop skips it.
+    """
+    touched, matrix = design
+    distributions, firsts, owners = np.unique(touched // width, return_index=True, return_inverse=True)
+    prior_totals = priors.reshape(len(priors), -1, width).sum(axis=2)[:, distributions].T
+    values, touched_priors = (
+        np.ascontiguousarray(start[:, touched].T),
+        np.ascontiguousarray(priors[:, touched].T),
+    )
+    transposed, last, steps = matrix.T, np.inf, 0
     while steps < most_steps:
         steps += 1
-        chances = np.maximum(design @ columns, LEAST_CHANCE**0.5)
-        expected = (columns * (transposed @ (counts / chances)) + priors).reshape(-1, width, columns.shape[1])
-        columns = (expected / expected.sum(axis=1, keepdims=True)).reshape(columns.shape)
+        chances = np.maximum(matrix @ values, LEAST_CHANCE**0.5)
+        expected = values * (transposed @ (counts / chances))
+        values = (expected + touched_priors) / (np.add.reduceat(expected, firsts) + prior_totals)[owners]
         # Steps shrink slowly, so many times the last gain may remain.
         fits = (counts * np.log(chances)).sum(axis=0)
         if np.abs(fits - last).max() < NEGLIGIBLE_GAIN / 20:
             break
         last = fits
-    return columns, steps
+    masses = priors.copy()
+    masses[:, touched] += expected.T
+    return simplex.normalise(masses.reshape(len(masses), -1, width)).reshape(start.shape), steps

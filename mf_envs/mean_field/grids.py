@@ -95,15 +95,20 @@ def _axis_chances(means: Floats, sigma: float, bins: int, rule: int, targets: In
         mean = min(max(means[i], -reach - 1), bins + reach + 1) if rule == CLIP else means[i] % period
         # Walk along the unbounded line, and add each cell's mass to the cell that it folds onto.
         first = math.floor(mean - reach)
-        phase = first % period
+        phase, lower_tail, has_tail = first % period, 0.0, False
         for cell in range(first, math.floor(mean + reach) + 1):
             folded = min(max(cell, 0), bins - 1) if rule == CLIP else min(phase, 2 * bins - 1 - phase)
             phase = phase + 1 if phase + 1 < period else 0
             if len(targets) and folded != targets[i]:
+                has_tail = False
                 continue
-            # Taking the tail on the cell's own side keeps small masses exact.
-            near = (abs(cell + 0.5 - mean) - 0.5) * scale
-            chances[i, 0 if len(targets) else folded] += (math.erfc(near) - math.erfc(near + scale)) / 2
+            # Each edge's tail is the one away from the mean, which keeps small masses exact.
+            if not has_tail:
+                lower_tail = math.erfc(abs(cell - mean) * scale) / 2
+            upper_tail = math.erfc(abs(cell + 1 - mean) * scale) / 2
+            mass = 1 - lower_tail - upper_tail if cell <= mean < cell + 1 else abs(upper_tail - lower_tail)
+            chances[i, 0 if len(targets) else folded] += mass
+            lower_tail, has_tail = upper_tail, True
     return chances
 
 

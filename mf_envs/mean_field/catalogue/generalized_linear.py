@@ -6,8 +6,8 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import random_classes
 from mf_envs.mean_field.classes.continuous import MAX_BOX_PARAMETERS, GeneralizedLinearClass
+from mf_envs.mean_field.classes.families import Trusted
 from mf_envs.mean_field.problems import Problem
-from mf_envs.mean_field.rewards import Batched
 
 
 def generalized_linear(
@@ -35,5 +35,5 @@ def generalized_linear(
 
     reward = random_classes.crowd_averse_reward(n_states, n_actions, rng)
     initial = np.full(n_states, 1 / n_states)
-    family = GeneralizedLinearClass(horizon, initial, n_actions, Batched(features), reward)
+    family = GeneralizedLinearClass(horizon, initial, n_actions, Trusted(features), reward)
     return random_classes.problem_of(family, class_seed, instance, n_models)

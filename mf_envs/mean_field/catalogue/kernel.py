@@ -5,9 +5,9 @@ import numpy as np
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import random_classes
+from mf_envs.mean_field.classes.families import Trusted
 from mf_envs.mean_field.classes.linear import KernelClass
 from mf_envs.mean_field.problems import Problem
-from mf_envs.mean_field.rewards import Batched
 
 
 def kernel(
@@ -39,7 +39,7 @@ def kernel(
         horizon,
         np.full(n_states, 1 / n_states),
         n_actions,
-        Batched(embedding),
+        Trusted(embedding),
         random_classes.crowd_averse_reward(n_states, n_actions, rng),
         anchors=rng.random((n_anchors, 3)) * [1, 1, 0.5] / bandwidth,
     )

@@ -4,9 +4,9 @@ import numpy as np
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import random_classes
+from mf_envs.mean_field.classes.families import Trusted
 from mf_envs.mean_field.classes.linear import LinearMixtureClass
 from mf_envs.mean_field.problems import Problem
-from mf_envs.mean_field.rewards import Batched
 
 MOST_HERDING = 0.5
 
@@ -32,13 +32,15 @@ def linear_mixture(
     alone = (1 - herding) * rng.dirichlet(np.full(n_states, 1 / n_states), herding.shape[:-1])
 
     def kernels(steps: Ints, densities: Floats) -> Floats:
-        return alone + herding * densities[:, None, None, None]
+        chances = np.einsum("r,ns->nrs", herding.ravel(), densities).reshape(-1, *alone.shape)
+        chances += alone
+        return chances
 
     family = LinearMixtureClass(
         horizon,
         np.full(n_states, 1 / n_states),
         n_actions,
-        Batched(kernels),
+        Trusted(kernels),
         random_classes.crowd_averse_reward(n_states, n_actions, rng),
         features=rng.dirichlet(np.full(n_features, 0.5), (n_states, n_actions)),
     )

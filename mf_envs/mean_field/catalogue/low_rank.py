@@ -4,9 +4,9 @@ import numpy as np
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import random_classes
+from mf_envs.mean_field.classes.families import Trusted
 from mf_envs.mean_field.classes.linear import LowRankClass
 from mf_envs.mean_field.problems import Problem
-from mf_envs.mean_field.rewards import Batched
 
 # The share of each feature that moves with the density, and of each component that is uniform.
 DENSITY_SHARE, UNIFORM_SHARE = 0.3, 0.2
@@ -37,7 +37,7 @@ def low_rank(
         return (densities @ groups @ corners).reshape(-1, n_states, n_actions, rank)
 
     reward = random_classes.crowd_averse_reward(n_states, n_actions, rng)
-    family = LowRankClass(horizon, np.full(n_states, 1 / n_states), n_actions, Batched(features), reward)
+    family = LowRankClass(horizon, np.full(n_states, 1 / n_states), n_actions, Trusted(features), reward)
 
     def draw(n: int, rng: np.random.Generator) -> Floats:
         # With no impossible transitions, no member is ruled out by a single observation.

@@ -37,12 +37,12 @@ class ContinuousClass(Family):
         if array.shape[1:] != self.shape or not array.size:
             raise ValueError(f"parameters must have shape (n, *{self.shape}), got {array.shape}")
         checked_size(len(array))
-        return self._members(self.checked(array))
+        return self.trusted_members(self.checked(array))
 
     def sample(self, n_models: int, seed: int = 0) -> FiniteClass:
         """A finite class of random members."""
         self.check_sample(n_models)
-        return self._members(self.draw(n_models, np.random.default_rng(seed)))
+        return self.trusted_members(self.draw(n_models, np.random.default_rng(seed)))
 
     def check_sample(self, n_models: int) -> None:
         """Refuse a number of members that is past the limits, before they are drawn."""
@@ -52,7 +52,8 @@ class ContinuousClass(Family):
     def fingerprint(self) -> str:
         return fingerprint(self.shape, list(self.sample(2)))
 
-    def _members(self, parameters: Floats) -> FiniteClass:
+    def trusted_members(self, parameters: Floats) -> FiniteClass:
+        """`members` for inner loops, with no check and no copy."""
         return FiniteClass.of(self, parameters)
 
 
@@ -88,7 +89,7 @@ class ParametricClass(BoxClass):
     def __init__(self, build: Callable[[Floats], Any], low: ArrayLike, high: ArrayLike) -> None:
         self._bound(low, high)
         self._build = build
-        centre = self._members((self.low + self.high)[None] / 2)
+        centre = self.trusted_members((self.low + self.high)[None] / 2)
         known = centre.known
         super().__init__(known.horizon, known.initial, known.n_actions, known.reward, known.coupling)
         self.step_entries = centre.family.step_entries
@@ -97,9 +98,9 @@ class ParametricClass(BoxClass):
         return self._build(np.array(parameter, dtype=np.float64))
 
     def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        return self._members(parameters).family.step(np.arange(len(parameters)), h, densities)
+        return self.trusted_members(parameters).family.step(np.arange(len(parameters)), h, densities)
 
-    def _members(self, parameters: Floats) -> FiniteClass:
+    def trusted_members(self, parameters: Floats) -> FiniteClass:
         return FiniteClass([self.model(parameter) for parameter in parameters])
 
 

@@ -121,6 +121,10 @@ def require_same_problem(ours: Any, theirs: Any, their_name: str, our_name: str)
         raise ValueError(f"{their_name} and {our_name} have different initial distributions")
 
 
+class Trusted(Batched):
+    """A batched function of this package's own: it leaves its input alone and returns new, valid arrays."""
+
+
 class KnownPart(Immutable):
     """Features or base kernels: an array, a function (h, mu), or a `Batched` function.
 
@@ -131,36 +135,43 @@ class KnownPart(Immutable):
         self, name: str, source: Any, known: MeanFieldModel, shape: tuple[int, ...], stochastic: bool
     ) -> None:
         self._name, self._stochastic = name, stochastic
-        is_function = callable(source) or isinstance(source, Batched)
-        self._source = source if is_function else checks.finite(name, source)
+        self._function = source if callable(source) or isinstance(source, Batched) else None
         even = np.full((1, *known.density_shape), 1 / np.prod(known.density_shape))
-        self.shape: tuple[int, ...] = self._evaluate(0, even).shape[1:]
+        first = checks.finite(name, source)[None] if self._function is None else self._evaluate(0, even)
+        self.shape: tuple[int, ...] = first.shape[1:]
         fits = len(shape) == len(self.shape) and 0 not in self.shape
         if not fits or any(wanted not in (-1, size) for wanted, size in zip(shape, self.shape, strict=True)):
             wanted = ", ".join("any" if size < 0 else str(size) for size in shape)
             raise ValueError(f"{name} must have shape ({wanted}), got {self.shape}")
-        self(0, even)
+        self._first = checks.read_only(self._checked(first, 0))
 
     def __call__(self, h: int, densities: Floats) -> Floats:
         """The checked values (n, …) at n densities."""
+        if self._function is None:
+            return np.broadcast_to(self._first, (len(densities), *self.shape))
+        if isinstance(self._function, Trusted):
+            return self._function.function(np.full(len(densities), h), densities)
         values = self._evaluate(h, densities)
         if values.shape != (len(densities), *self.shape):
             raise ValueError(f"{self._name} at step {h} must have shape {self.shape}, got {values.shape[1:]}")
-        if not self._stochastic:
-            return checks.finite(f"{self._name} at step {h}", values)
-        if kernels.first_bad_row(np.arange(0, values.size + 1, self.shape[-1]), values.ravel()) >= 0:
-            checks.distributions(f"{self._name} at step {h}", values)
-        return values
+        return self._checked(values, h)
 
     def _evaluate(self, h: int, densities: Floats) -> Floats:
-        source = self._source
-        if isinstance(source, np.ndarray):
-            return np.repeat(source[None], len(densities), axis=0)
-        if isinstance(source, Batched):
-            values = source.function(np.full(len(densities), h), densities.copy())
+        function: Any = self._function
+        if isinstance(function, Batched):
+            values = function.function(np.full(len(densities), h), densities.copy())
         else:
-            values = [np.array(source(h, mu)) for mu in densities.copy()]
+            values = [np.array(function(h, mu)) for mu in densities.copy()]
         return np.array(checks.floats(self._name, values), order="C")
+
+    def _checked(self, values: Floats, h: int) -> Floats:
+        # The quick tests come first, and the slow ones only name the fault.
+        if not self._stochastic:
+            if not np.isfinite(values).all():
+                checks.finite(f"{self._name} at step {h}", values)
+        elif kernels.first_bad_row(np.arange(0, values.size + 1, self.shape[-1]), values.ravel()) >= 0:
+            checks.distributions(f"{self._name} at step {h}", values)
+        return values
 
 
 def _unknown(h: int, density: Floats) -> NoReturn:

@@ -17,8 +17,8 @@ from mf_envs.mean_field.classes.steps import Step
 from mf_envs.mean_field.classes.tally import Tally
 
 MAX_MEMBERS = 2**17
-# Members are taken in batches of about this many numbers, so memory does not grow with the class.
-BATCH_ENTRIES = 2**21
+# Members are taken in batches of about this many numbers, which stay in the processor's cache.
+BATCH_ENTRIES = 2**18
 
 
 def checked_size(n_members: int) -> int:
@@ -159,7 +159,9 @@ class FiniteClass(Immutable):
         for h in range(known.horizon):
             np.multiply(flow[h, :, :, None], table[h], out=occupancies[h])
             steps.append(self.family.step(self.parameters, h, densities[h]))
-            flow[h + 1] = steps[h].push(occupancies[h].reshape(n, -1))
+            arrivals = steps[h].push(occupancies[h].reshape(n, -1))
+            # Where rows are linear in the density, a rounding error in its sum doubles with each step.
+            np.divide(arrivals, arrivals @ np.ones((known.n_states, 1)), out=flow[h + 1])
         return occupancies.swapaxes(0, 1), densities.swapaxes(0, 1), steps
 
     def _value(self, table: Floats) -> Floats:

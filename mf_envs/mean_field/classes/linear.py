@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex
+from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import ContinuousClass
-from mf_envs.mean_field.classes.families import KnownPart, known_parts
+from mf_envs.mean_field.classes.families import KnownPart, Trusted, known_parts
 from mf_envs.mean_field.classes.steps import DenseStep, FactoredStep, Step
-from mf_envs.mean_field.rewards import Batched
 
-MAX_LINEAR_PARAMETERS = 2**20
+MAX_LINEAR_PARAMETERS = 2**21
 # The tabular class resolves the density as finely as this many parameters allow.
 TABULAR_PARAMETERS = 2**17
 
@@ -75,7 +74,11 @@ class LinearMixtureClass(LinearClass):
 
     def step(self, parameters: Any, h: int, densities: Floats) -> Step:
         features, kernels = self._parts(h, densities)
-        return DenseStep(np.einsum("nrk,nkrs->nrs", features @ parameters, kernels))
+        n, n_kernels, n_rows, _ = kernels.shape
+        mixtures = (parameters @ kernels.reshape(n, n_kernels, -1)).reshape(n, self.shape[0], n_rows, -1)
+        return DenseStep(
+            mixtures[:, 0] if self.shape[0] == 1 else np.einsum("nrj,njrs->nrs", features, mixtures)
+        )
 
     def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
         features, kernels = self._parts(h, density[None])
@@ -124,8 +127,11 @@ class LowRankClass(LinearClass):
 
 def gaussian_kernel(points: Floats, anchors: Floats) -> Floats:
     """exp(-|x - y|² / 2) for k points and m anchors, as (k, m)."""
-    squares = (points**2).sum(axis=1)[:, None] - 2 * points @ anchors.T + (anchors**2).sum(axis=1)
-    return np.exp(-squares / 2)
+    # -|x - y|² / 2 as one matrix product: (x, x², 1) · (y, -1/2, -|y|² / 2).
+    left = np.concatenate([points.T, points.T**2, np.ones((1, len(points)))])
+    right = np.concatenate([anchors.T, np.full(anchors.T.shape, -0.5), -(anchors**2).sum(axis=1)[None] / 2])
+    exponents = left.T @ right
+    return np.exp(exponents, out=exponents)
 
 
 class KernelClass(LowRankClass):
@@ -161,12 +167,15 @@ class KernelClass(LowRankClass):
 
         def features(steps: Ints, densities: Floats) -> Floats:
             closeness = kernel(points(int(steps[0]), densities).reshape(-1, shape[2]), centres)
-            totals = closeness.sum(axis=1, keepdims=True)
-            if not totals.min() > 0:
-                raise ValueError("the kernel is zero at every anchor for some point; widen it or add anchors")
+            totals = closeness @ np.ones((len(centres), 1))
+            if not (closeness.min() >= 0 and totals.min() > 0 and totals.max() < np.inf):
+                raise ValueError(
+                    "the kernel must be finite, non-negative and, for each point, positive at some anchor; "
+                    "widen it or add anchors"
+                )
             return (closeness / totals).reshape(len(densities), *shape[:2], -1)
 
-        super().__init__(horizon, initial, n_actions, Batched(features), reward, coupling)
+        super().__init__(horizon, initial, n_actions, Trusted(features), reward, coupling)
 
 
 class TabularClass(LinearClass):
@@ -204,7 +213,10 @@ class TabularClass(LinearClass):
         self.step_entries = table_size
 
     def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        return DenseStep((self._masses(densities)[:, None, None] @ parameters[:, h % self.shape[0]])[:, :, 0])
+        tables = parameters[:, h % self.shape[0]]
+        if self.shape[2] == 1:
+            return DenseStep(tables[:, :, 0])
+        return DenseStep((self._masses(densities)[:, None, None] @ tables)[:, :, 0])
 
     def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
         tables, n_rows, groups, n_states = self.shape
@@ -213,6 +225,4 @@ class TabularClass(LinearClass):
         return simplices * n_states + next_states[:, None], weights
 
     def _masses(self, densities: Floats) -> Floats:
-        masses = np.add.reduceat(densities.reshape(len(densities), -1), self._first_entries, axis=1)
-        # Rows must sum to 1 even if the density is off by rounding, or the error doubles with each step.
-        return simplex.normalise(masses)
+        return np.add.reduceat(densities.reshape(len(densities), -1), self._first_entries, axis=1)
