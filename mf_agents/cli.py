@@ -1,13 +1,14 @@
 """The `mfrl` command. Each command imports what it needs, so that help and `list` start quickly."""
 
 import ast
+import io
 import re
 import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -212,6 +213,8 @@ def _finish(results: "Results") -> None:
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
+    # A label may hold a letter that the terminal's encoding lacks.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         yield
     except KeyboardInterrupt:

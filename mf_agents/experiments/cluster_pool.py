@@ -1,5 +1,6 @@
 """Workers on a Dask cluster. Runs, records and the user's modules travel as messages, never as files."""
 
+import logging
 import sys
 import tempfile
 import threading
@@ -64,11 +65,15 @@ class ClusterPool:
             future.release()
 
     def close(self) -> None:
+        from distributed.utils import silence_logging_cmgr
+
         # Dask cannot interrupt a task, but the task's child process can be stopped.
         with suppress(OSError, RuntimeError, TimeoutError):
             if self._client.status == "running":
                 self._client.run(_stop, self._shipment.command, on_error="ignore", callback_timeout=3)
-        self._client.close()
+        # After the loss of its scheduler, Dask logs a traceback of its own for the reconnection that this ends.
+        with silence_logging_cmgr(logging.CRITICAL):
+            self._client.close()
 
 
 # The rest runs on the Dask workers. Each of their threads keeps one child for the present command.

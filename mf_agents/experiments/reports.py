@@ -84,8 +84,7 @@ def show_report(results: Results) -> None:
         if room > 0:
             shown = Panel(panel.label, panel.goal, panel.series[:room])
             records = [record for series in shown.series for record in series.records]
-            table = summary([shown], _measures(results.only(records)))
-            Table(table.header[1:], [row[1:] for row in table.rows], panel.label).show()
+            _narrow(summary([shown], _measures(results.only(records))), shown).show()
         room -= len(panel.series)
     if room < 0:
         print(f"{-room:,} more rows are in table.md.")
@@ -108,6 +107,21 @@ def summary(panels: Sequence[Panel], measures: Sequence[str]) -> Table:
     ]
     kept = [place for place in range(len(header)) if not rows or any(row[place] is not None for row in rows)]
     return Table([header[place] for place in kept], [[row[place] for place in kept] for row in rows])
+
+
+def _narrow(table: Table, panel: Panel) -> Table:
+    """One panel's summary for 80 columns: what all its rows share moves into the title."""
+    columns = dict(zip(table.header, zip(*table.rows, strict=True), strict=True))
+    score, budgets = GOALS[panel.goal], columns["Budget"]
+    title, shared = f"{score} on {panel.label}", {"Environment"}
+    if len(set(budgets)) == 1:
+        title += f", with a budget of {budgets[0]:,} episodes"
+        shared.add("Budget")
+    if columns.get("Episodes used") == budgets:
+        shared.add("Episodes used")
+    kept = [name for name in columns if name not in shared]
+    rows = list(zip(*(columns[name] for name in kept), strict=True))
+    return Table(["Mean" if name == score else name for name in kept], rows, title, digits=3)
 
 
 def _figures(series: Series, measures: Sequence[str]) -> list[Cell]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mf_envs
-from mf_agents.core.results import Result
+from mf_agents.core.results import Result, Status
 from mf_agents.experiments.environments import full_id, is_game, make_env, short_name, with_objects
 from mf_agents.experiments.sweeps import qualified
 from mf_agents.experiments.tables import Cell, Table
@@ -79,7 +79,13 @@ class Solution:
         for objective, result in self.results.items():
             result.policy.save(Path(out, f"{objective}.npz"))
         policies = {NAMES[objective]: result.policy.table for objective, result in self.results.items()}
-        plot_policies(self.model.discretize(), policies, Path(out, "solution"), self.label)
+        unfinished = [
+            f"{NAMES[objective]} not converged"
+            for objective, result in self.results.items()
+            if result.status in (Status.BUDGET, Status.STALLED)
+        ]
+        title = ". ".join([self.label, *unfinished])
+        plot_policies(self.model.discretize(), policies, Path(out, "solution"), title)
 
 
 def solve_env(

@@ -16,6 +16,7 @@ from rich.text import Text
 from mf_agents.experiments import escaping
 from mf_agents.experiments.folder import write_text
 
+LONGEST_WORD = 18
 # None and NaN are empty cells.
 Cell = str | int | float | None
 
@@ -57,8 +58,9 @@ class Table:
         header, *rows = self._cells(escaping.visible, _number)
         table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
         for place, (name, numeric) in enumerate(zip(header, self._numeric(), strict=True)):
-            # Text may wrap in a narrow terminal; a number may not.
-            width = max(len(row[place]) for row in rows) if numeric else None
+            # In a narrow terminal, lines break between words, and within none but very long ones.
+            words = [word for row in (header, *rows) for word in row[place].split()]
+            width = min(max(map(len, words), default=0), LONGEST_WORD)
             table.add_column(
                 Text(name), justify="right" if numeric else "left", overflow="fold", min_width=width
             )

@@ -106,14 +106,16 @@ def test_each_broken_rule_is_named(learner, cause):
 FIELD = ("mf/SIS-v0", {"horizon": 3})
 GAME = ("mf/BlockGame-v0", {"horizon": 2})
 PLANNERS = ("auto", "fictitious-play", "fixed-point", "mirror-descent", "prior-descent", "proximal")
+BRIEF_SB3 = {"episodes": 21, "updates": 2, "hidden": [8], "batch_size": 16}
+BRIEF_GERL = {"gradient_steps": 5}
 BUILT_IN = [
     ("omle", FIELD, {}),
     ("bridge", ("mf/LowRank-v0", {"mode": "generative"}), {}),
-    ("gerl", GAME, {}),
-    ("gerl-mb", GAME, {}),
-    ("gerl-factored", ("mf/FactoredGame-v0", {"horizon": 2, "n_players": 2}), {}),
-    *((name, env, {}) for name in ("dqn-fp", "ppo-fp", "dqn", "ppo") for env in (FIELD, GAME)),
-    ("ppo", ("mf/SIS-v0", {"horizon": 3, "mode": "control"}), {}),
+    ("gerl", GAME, BRIEF_GERL),
+    ("gerl-mb", GAME, BRIEF_GERL),
+    ("gerl-factored", ("mf/FactoredGame-v0", {"horizon": 2, "n_players": 2}), BRIEF_GERL),
+    *((name, env, BRIEF_SB3) for name in ("dqn-fp", "ppo-fp", "dqn", "ppo") for env in (FIELD, GAME)),
+    ("ppo", ("mf/SIS-v0", {"horizon": 3, "mode": "control"}), BRIEF_SB3),
     *((name, env, {}) for name in ("uniform", "myopic") for env in (FIELD, GAME)),
     ("latent-oracle", GAME, {}),
     *((name, ("mf/SIS-v0", {"horizon": 10}), {"iterations": 20}) for name in PLANNERS),
