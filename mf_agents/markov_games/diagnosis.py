@@ -40,9 +40,9 @@ class Hindsight(Storable):
     def after(
         self, steps: Sequence[Transitions], decoders: Sequence[Decoder], rng: np.random.Generator
     ) -> "Hindsight":
-        """Test these episodes if they are twice as many as last time, or if the last test failed."""
+        """Test these episodes if they are four times as many as last time, or if the last test failed."""
         episodes = len(steps[0])
-        if episodes < max(FEWEST_EPISODES, (1 + (self.step is None)) * self.episodes):
+        if episodes < max(FEWEST_EPISODES, 4 * self.episodes if self.step is None else 0):
             return self
         past = np.empty((min(episodes, MOST_EPISODES), 0), dtype=np.float32)
         for h, (whole, decoder) in enumerate(zip(steps, decoders, strict=False)):

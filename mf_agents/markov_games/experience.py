@@ -13,7 +13,7 @@ from mf_envs.storage import Storable
 
 HELD_OUT = 0.25
 # A decoder is fitted again when the buffer has gained this much of each visited cell's count.
-NOVELTY = 0.25
+NOVELTY, NOVELTY_IF_COMPLETE = 0.25, 1.0
 
 
 @dataclass(eq=False)
@@ -156,7 +156,8 @@ class Experience(Storable):
             earlier = rarity
 
     def is_stale(self, h: int) -> bool:
-        return bool(self.novelty[h] > NOVELTY * np.count_nonzero(self.tallies[h].visits))
+        share = NOVELTY_IF_COMPLETE if self.fits[h].complete else NOVELTY
+        return bool(self.novelty[h] > share * np.count_nonzero(self.tallies[h].visits))
 
     def install(self, h: int, fit: Fit) -> None:
         """Make `fit` the step's decoder. Counts of samples that the buffers dropped survive if it is the

@@ -55,8 +55,8 @@ class FactoredGerl(GerlLearner):
             parts[player] = fits[-1].decoder
         changed = [fit.gain for fit, old in zip(fits, before.parts, strict=True) if fit.decoder is not old]
         decoder = ProductDecoder(tuple(parts)) if changed else before
-        settled = all(fit.settled for fit in fits)
-        return Fit(decoder, settled, max(fit.misfit for fit in fits), max(changed, default=0.0))
+        settled, complete = all(fit.settled for fit in fits), all(fit.complete for fit in fits)
+        return Fit(decoder, settled, max(fit.misfit for fit in fits), max(changed, default=0.0), complete)
 
     def _samples(
         self, player: int, kept: Transitions, held_out: Array, parts: list[Decoder], after: ProductDecoder

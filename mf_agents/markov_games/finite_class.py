@@ -58,8 +58,8 @@ class Member(Storable):
         shape = (spec.horizon, n_latent, *spec.action_counts, n_latent)
         if (self.transitions.shape, self.emission.n_features) != (shape, spec.n_features):
             raise ValueError(
-                f"a game in model_class has transitions {self.transitions.shape} and {self.emission.n_features} "
-                f"features, where this env needs {shape} and {spec.n_features}"
+                f"a game in model_class has transitions {self.transitions.shape} and "
+                f"{self.emission.n_features} features, where this env needs {shape} and {spec.n_features}"
             )
 
     def moves(self, h: int) -> Floats:

@@ -22,7 +22,7 @@ class GerlSettings:
         bonus: The factor α of the exploration bonus; 0 turns it off. [1, 0.1]
         ridge: The planner's λ. [0.1, 1]
         learning_rate: Adam's, for decoders and discriminators. [0.01, 0.01]
-        gradient_steps: In one update of a decoder. [60 if linear and otherwise up to 600, 256]
+        gradient_steps: In one update of a decoder. [40 if linear and otherwise up to 600, 256]
         batch_size: The samples in one gradient step. [1024, 512]
         buffer_size: The transitions kept for each step; later ones enter the counts alone.
             By default 128 MB in all, and between 2,048 and 131,072 a step.

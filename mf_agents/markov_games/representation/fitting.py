@@ -34,6 +34,7 @@ from mf_envs.storage import Storable
 
 # Clustering needs only the most informative samples.
 CLUSTERED = 2048
+FEW_STATES = 6
 # In standard errors: a plainer decoder is given up when it is this much worse than the best …
 WORSE = 2.0
 # … and a wider search begins when the discriminator finds this much.
@@ -48,12 +49,14 @@ class Fit(Storable):
         settled: Each of its states is one tight cluster, and it misses nothing.
         misfit: What the discriminator finds; see `regression.Misfit`.
         gain: By how many standard errors it predicts better than the decoder before it.
+        complete: It is settled and has all `n_latent` states, so there is little left to find.
     """
 
     decoder: Decoder = field(default_factory=BlindDecoder)
     settled: bool = False
     misfit: tuple[float, float] = (0.0, 0.0)
     gain: float = 0.0
+    complete: bool = False
 
 
 class Candidate(NamedTuple):
@@ -117,24 +120,28 @@ class _Search:
     def run(self) -> Fit:
         incumbent, kind = self.incumbent, self.trainer.kind
         kept = self._fit(incumbent) if incumbent.clear else None
-        if kept and kept.settled and incumbent.n_states == self.trainer.n_latent:
+        if kept and kept.complete:
             return kept
         if not self.points.shape[1]:
             return self._fit(incumbent)
         # A soft decoder has beaten the partitions before, and training goes on from it.
         linear = [incumbent] if incumbent.soft and incumbent.linear else self._linear_starts()
         start = self._best([incumbent, *linear])
+        if kind in ("auto", "linear") and self.trainer.lacks_samples(self.samples):
+            return self._fit(start)
         teacher = None if kind == "linear" or self._is_compact(start) else self._better_grouping(start)
         if kept and kept.misfit[0] < SUSPECT and start is incumbent and teacher is None:
             return kept
-        guide = min(linear, key=lambda candidate: candidate.errors.sum())
+        guide = _least_error(linear)
         if kind in ("mlp", "module"):
             if teacher is None and guide.clear and self._misfit(guide).score < SUSPECT:
                 teacher = guide.labels
             return self._fit(self._best([*self._train_network(teacher), incumbent]))
         if teacher is None:
-            start = self._best([*self._train(self._softened(guide)), incumbent, *linear])
-            fit = self._fit(start)
+            rivals = [*self._train(self._softened(guide)), incumbent, *linear]
+            fit = self._fit(start := self._best(rivals))
+            if fit.misfit[0] >= SUSPECT and (least := _least_error(rivals)) is not start:
+                fit = self._fit(start := least)
             if kind == "linear" or (fit.misfit[0] < SUSPECT and start.linear):
                 return fit
         return self._fit(self._best([*self._train_network(teacher), start]))
@@ -144,14 +151,21 @@ class _Search:
         n_latent, points = self.trainer.n_latent, self.points
         predictive, loud = self._predictive_clusters(points), self._loud_clusters(n_latent)
         partitions = [*refinements(points, predictive), *refinements(points, loud)]
+        if n_latent > FEW_STATES:
+            # Among many clusters k-means joins some and cuts others, so cut them all and join the pieces.
+            pieces = refinements(points, self._loud_clusters(3 * n_latent))
+            partitions += [partition for partition in pieces if len(partition.bias) <= n_latent]
         # Recentring follows the density, which may lead away from what predicts.
         partitions.append(discriminant(points, predictive))
         starts = [self._linear(partition) for partition in distinct(partitions)]
-        while (best := self._best([self.incumbent, *starts])).clear and best.n_states < n_latent:
-            starts.append(self._linear(with_outliers(points, best.labels)))
-            if self._best([self.incumbent, *starts]) is not starts[-1]:
+        finest = max((c for c in (self.incumbent, *starts, self.blind) if c.clear), key=lambda c: c.n_states)
+        labels, split = finest.labels, None
+        for size in range(finest.n_states + 1, n_latent + 1):
+            partition = with_outliers(points, labels)
+            if len(partition.bias) != size or not partition.is_clear(points):
                 break
-        return starts
+            labels, split = partition.labels, partition
+        return starts if split is None else [*starts, self._linear(split)]
 
     def _better_grouping(self, rival: Candidate) -> Ints | None:
         """Labels that beat the rival by joining many small clusters by their outcomes, if there are any.
@@ -244,7 +258,7 @@ class _Search:
         soft decoders, and linear ones before networks.
         """
         candidates = [*candidates, self.blind]
-        least = min(candidates, key=lambda candidate: candidate.errors.sum()).errors
+        least = _least_error(candidates).errors
         return min(
             (candidate for candidate in candidates if regression.excess(candidate.errors, least) < WORSE),
             key=lambda c: (0, -c.n_states) if c.clear else (1 + c.soft + 2 * (not c.linear), c.errors.sum()),
@@ -259,12 +273,17 @@ class _Search:
             assert self.trainer.net_size is not None
             decoder = soft_decoder(decoder, best.features, self.trainer.net_size, self.rng)
         gain = regression.excess(self.incumbent.errors, best.errors)
-        return Fit(decoder, misfit.score < SUSPECT and self._is_compact(best), misfit, gain)
+        settled = misfit.score < SUSPECT and self._is_compact(best)
+        return Fit(decoder, settled, misfit, gain, settled and best.n_states == self.trainer.n_latent)
+
+
+def _least_error(candidates: list[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.errors.sum())
 
 
 def soft_decoder(network: Network, features: Array, net_size: int, rng: np.random.Generator) -> SoftDecoder:
     """The network with a net of at most `net_size` points over the features that it gives."""
-    centres = k_means(np.ascontiguousarray(features[: 4 * CLUSTERED]), net_size, rng, restarts=1)
+    centres = k_means(np.ascontiguousarray(features[: 4 * CLUSTERED]), net_size, rng)
     return SoftDecoder(
         network, centres.astype(np.float64) / centres.sum(axis=1, keepdims=True, dtype=np.float64)
     )

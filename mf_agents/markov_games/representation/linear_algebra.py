@@ -80,10 +80,10 @@ def class_means(points: Array, labels: Ints) -> tuple[Floats, Ints]:
     return sums[sizes > 0] / sizes[sizes > 0, None], sizes[sizes > 0]
 
 
-def k_means(points: Array, k: int, rng: np.random.Generator, restarts: int = 3) -> Array:
+def k_means(points: Array, k: int, rng: np.random.Generator) -> Array:
     """At most k centres: the best of several runs of Lloyd's algorithm from greedy k-means++ seeds."""
     best, least = points[:1], math.inf
-    for _ in range(restarts):
+    for _ in range(3 if k <= 16 else 1):
         centres = _seeds(points, k, rng)
         labels = nearest(points, centres)
         for _ in range(8):

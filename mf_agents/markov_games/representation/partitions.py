@@ -4,14 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from mf_agents.markov_games.representation.linear_algebra import Array, class_means, squared_norms
 from mf_envs.checks import Floats, Ints
 
 # Halves of one Gaussian lie 2.7 deviations apart, and halves of a uniform density 3.5.
 _ONE_CLUSTER = 5.0
+# Classes this many of their largest deviations apart cannot hide clusters as distant as they are.
 _COMPACT = 7.0
 _FEWEST = 3
+# The least within-class variance, so that observations without noise need no special case.
+_FLOOR = 1e-4
 
 
 class Partition(NamedTuple):
@@ -41,7 +45,7 @@ def discriminant(points: Array, labels: Ints) -> Partition:
     means, sizes = class_means(points, labels)
     shares = sizes / len(points)
     # The within-class covariance is I - meansᵀ diag(shares) means; Woodbury inverts it at size Z.
-    total = 1 + 1e-4
+    total = 1 + _FLOOR
     weights = means.T @ np.linalg.inv(total * np.eye(len(means)) - shares[:, None] * (means @ means.T))
     products = means @ weights
     norms = np.diag(products)
@@ -54,7 +58,7 @@ def discriminant(points: Array, labels: Ints) -> Partition:
 
 def recentred(points: Array, labels: Ints) -> Partition:
     """Refit the discriminant to its own labels, which moves its boundaries into gaps of the density."""
-    for _ in range(8):
+    for _ in range(5):
         partition = discriminant(points, labels)
         if np.array_equal(partition.labels, labels):
             break
@@ -64,26 +68,28 @@ def recentred(points: Array, labels: Ints) -> Partition:
 
 def refinements(points: Array, labels: Ints) -> Iterator[Partition]:
     """The recentred partition; then, if some classes only cut one cluster, the one that joins them."""
-    first = partition = recentred(points, labels)
-    yield first
-    while len(partition.bias) > 2:
-        separations = partition.separations + np.diag(np.full(len(partition.bias), np.inf))
-        kept, dropped = np.unravel_index(separations.argmin(), separations.shape)
-        if separations[kept, dropped] > _ONE_CLUSTER:
-            break
-        partition = discriminant(points, np.where(partition.labels == dropped, kept, partition.labels))
-    if partition is not first:
-        yield recentred(points, partition.labels)
+    partition = recentred(points, labels)
+    yield partition
+    # Noise alone sets the means of small classes apart.
+    noise = points.shape[1] / np.bincount(partition.labels)
+    n_clusters, clusters = connected_components(
+        partition.separations**2 < _ONE_CLUSTER**2 + noise[:, None] + noise
+    )
+    if 1 < n_clusters < len(partition.bias):
+        yield recentred(points, clusters.astype(np.int64)[partition.labels])
 
 
 def with_outliers(points: Array, labels: Ints) -> Partition:
-    """Make a new class of the point furthest from its own, and of those that stray the same way.
+    """Make a new class of the point furthest from its own, and of its classmates that stray the same way.
 
     A state that exploration has only just reached is too rare for k-means.
     """
     residuals = points - class_means(points, labels)[0].astype(points.dtype).take(labels, axis=0)
-    furthest = residuals[squared_norms(residuals).argmax()]
-    straying = residuals @ furthest > 0.4 * (furthest @ furthest)
+    within = residuals.T @ residuals / len(points) + _FLOOR * np.eye(points.shape[1])
+    scaled = residuals @ np.linalg.inv(within).astype(points.dtype)
+    furthest = np.einsum("nd,nd->n", scaled, residuals).argmax()
+    progress = residuals @ scaled[furthest]
+    straying = (progress > 0.4 * progress[furthest]) & (labels == labels[furthest])
     return recentred(points, np.where(straying, labels.max() + 1, labels))
 
 

@@ -15,9 +15,11 @@ from mf_agents.markov_games.representation.training import Batches, Layer, Perce
 from mf_agents.markov_games.settings import GerlSettings
 from mf_envs.checks import Ints
 
-LINEAR_STEPS, NETWORK_STEPS, IMITATION_STEPS, LITERAL_STEPS = 60, 600, 100, 256
+LINEAR_STEPS, NETWORK_STEPS, IMITATION_STEPS, LITERAL_STEPS = 40, 600, 100, 256
 # A linear decoder on whitened inputs tolerates this multiple of the learning rate.
 LINEAR_SPEED = 10
+# With fewer samples for each entry of φ, the inner regression fits any decoder.
+SAMPLES_PER_FEATURE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +54,13 @@ class Trainer:
     def kind(self) -> str:
         return self.settings.decoder if isinstance(self.settings.decoder, str) else "module"
 
+    def lacks_samples(self, samples: Samples) -> bool:
+        return len(samples.inputs) < SAMPLES_PER_FEATURE * self.n_latent * samples.n_groups
+
     def batches(self, samples: Samples, rng: np.random.Generator) -> Batches:
         size = self.settings.batch_size or 512
         if not (self.settings.batch_size or self.settings.literal):
-            size = max(1024, 8 * self.n_latent * samples.n_groups)
+            size = max(1024, SAMPLES_PER_FEATURE * self.n_latent * samples.n_groups)
         return Batches(samples, size, rng, self.settings.device)
 
     def build(

@@ -138,6 +138,7 @@ def minimise(
                 squares,
                 [],
                 counts,
+                foreach=True,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.99,

@@ -1,0 +1,101 @@
+"""The GERL_MG2 agents on random games, scored exactly beside `latent-oracle`.
+
+python -m benchmarks.gerl [budgets] [largest] [general_sum] [harder] [low_rank]
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pettingzoo
+
+import mf_agents
+import mf_envs
+from benchmarks.harness import show
+
+
+def curve(
+    agent_name: str, game: str, instance: int, budgets: Sequence[float], concept: str = "nash", **options: Any
+) -> Iterator[tuple[float, float]]:
+    """At each budget of one run: the exact gap, clipped at 0, and the CPU time so far without scoring."""
+    env = pettingzoo.make("parallel", f"mf/{game}-v0", instance=instance, **options)
+    agent, seconds = mf_agents.make(agent_name, env, seed=instance, concept=concept), 0.0
+    for budget in budgets:
+        started = time.process_time()
+        policy = agent.learn(int(budget) - agent.episodes).policy
+        seconds += time.process_time() - started
+        yield max(0.0, mf_envs.exploitability(env.unwrapped.model, policy, concept)), seconds
+
+
+def means(agent_name: str, game: str, instances: int, budgets: Sequence[float], **options: Any) -> np.ndarray:
+    """(budgets, 2): `curve`, averaged over instances 0, 1, …"""
+    return np.mean([list(curve(agent_name, game, i, budgets, **options)) for i in range(instances)], axis=0)
+
+
+def budgets() -> None:
+    sizes, rows = (1e4, 1e5, 1e6), []
+    for horizon in (3, 10):
+        ours, oracle = (
+            means(name, "BlockGame", 20, sizes, horizon=horizon) for name in ("gerl", "latent-oracle")
+        )
+        for size, (gap, seconds), (reference, _) in zip(sizes, ours, oracle, strict=True):
+            rows.append((horizon, f"{size:,.0f}", gap, reference, gap / reference, 1.5, seconds))
+    show(
+        "Zero-sum block game, 20 instances", ("H", "episodes", "gerl", "oracle", "ratio", "target", "s"), rows
+    )
+
+
+def largest() -> None:
+    rows = []
+    for horizon, size, target in ((3, 1e6, ""), (3, 3e7, 0.0008), (10, 4e6, 0.007)):
+        ((gap, seconds),) = means("gerl", "BlockGame", 5, [size], horizon=horizon)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        rows.append((horizon, f"{size:,.0f}", gap, target, seconds, peak))
+    show("Largest budgets, 5 instances", ("H", "episodes", "gerl", "target", "s", "peak MB so far"), rows)
+
+
+def general_sum() -> None:
+    rows = []
+    for concept, size in (("cce", 1e4), ("ce", 1e5)):
+        for players in (2, 3):
+            options = {"concept": concept, "n_players": players, "zero_sum": False}
+            ((gap, seconds),) = means("gerl", "BlockGame", 10, [size], **options)
+            rows.append((concept, players, f"{size:,.0f}", gap, 0.01, seconds))
+    show("General-sum, H=3, 10 instances", ("concept", "players", "episodes", "gerl", "target", "s"), rows)
+
+
+def harder() -> None:
+    rows = []
+    for label, name, options in (
+        ("8 distractors, ±1 rewards", "gerl", {"distractors": 8, "reward_noise": "bernoulli"}),
+        ("nonlinear, ±1 rewards", "gerl", {"emission": "nonlinear", "reward_noise": "bernoulli"}),
+        ("plain", "gerl-mb", {}),
+    ):
+        ours, oracle = (
+            means(agent, "BlockGame", 20, [1e5], **options)[0] for agent in (name, "latent-oracle")
+        )
+        rows.append((label, name, ours[0], oracle[0], ours[0] / oracle[0], 2, ours[1]))
+    header = ("game", "agent", "gap", "oracle", "ratio", "target", "s")
+    show("H=3, 100,000 episodes, 20 instances", header, rows)
+
+
+def low_rank() -> None:
+    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(5)]
+    uniform = np.mean([mf_envs.exploitability(g, mf_envs.UniformPolicy(g.action_counts)) for g in games])
+    rows = []
+    for name in ("gerl", "gerl-mb"):
+        ((gap, seconds),) = means(name, "LowRankGame", len(games), [1e5])
+        rows.append((name, gap, uniform, uniform / gap, 10, seconds))
+    show(
+        "LowRankGame, 100,000 episodes, 5 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
+    )
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (budgets, largest, general_sum, harder, low_rank)}
+    means("gerl", "BlockGame", 1, [1000])  # imports and compiled kernels are loaded off the clock
+    for chosen in sys.argv[1:] or sections:
+        sections[chosen]()
