@@ -1,6 +1,6 @@
 """How often `omle` and `bridge` certify, err and reject, and what that costs in samples.
 
-Run as `python -m benchmarks.omle_guarantees [certify] [fit] [literal] [bridge] [separation]`.
+Run as `python -m benchmarks.omle_guarantees [certify] [continuous] [fit] [literal] [bridge] [separation]`.
 """
 
 import sys
@@ -82,9 +82,9 @@ def learning_samples(result):
     return result.details.get("learning_episodes", result.details.get("learning_queries"))
 
 
-def certify(seeds=range(200)):
+def certify():
     rows = []
-    for build in (low_rank, unstructured, sis):
+    for build, seeds in ((low_rank, range(200)), (unstructured, range(200)), (sis, range(40))):
         for name in ("omle", "bridge"):
             outcomes = []
             for seed in seeds:
@@ -95,20 +95,37 @@ def certify(seeds=range(200)):
                 statuses = (result.status == "converged", wrong, result.status == "class_rejected")
                 outcomes.append((*statuses, learning_samples(result), result.episodes + result.queries))
             medians = np.median(outcomes, axis=0)[3:].astype(int)
-            rows.append((build.__name__, name, *np.sum(outcomes, axis=0)[:3], *medians))
+            rows.append((build.__name__, name, len(seeds), *np.sum(outcomes, axis=0)[:3], *medians))
     header = (
         "class",
         "agent",
+        "runs",
         "certified (>= 95%)",
         "wrong (<= 5%)",
         "rejected (<= 5%)",
         "to learn",
         "in all",
     )
-    show(f"Runs out of {len(seeds)}, and median samples, at a tenth of the uniform gap", header, rows)
+    show("Outcomes and median samples, at a tenth of the uniform gap", header, rows)
 
 
-def fit(seeds=range(200)):
+def continuous(seeds=range(20)):
+    envs = {name: {"n_models": None} for name in ("LowRank", "LinearMixture", "Kernel", "GeneralizedLinear")}
+    rows = []
+    for name, settings in (envs | {"RandomLinear": {}}).items():
+        outcomes = []
+        for seed in seeds:
+            env = gym.make(f"mf/{name}-v0", instance=seed, **settings)
+            result = learn("omle", env, seed, 20_000)
+            ended = result.status == "estimated"
+            wrong = ended and mf_envs.exploitability(env.unwrapped.model, result.policy) > tenth(env)
+            outcomes.append((ended, wrong, result.status == "class_rejected", learning_samples(result)))
+        rows.append((name, *np.sum(outcomes, axis=0)[:3], int(np.median(outcomes, axis=0)[3])))
+    header = ("env", "estimated", "wrong", "rejected", "to learn")
+    show(f"Runs of omle out of {len(seeds)} with a continuous class, up to 20,000 episodes", header, rows)
+
+
+def fit(seeds=range(100)):
     cases = {
         "SIS, recovery 0.05 off the grid": sis_off_grid,
         "LowRank, a row 0.2 off": low_rank_off,
@@ -127,9 +144,9 @@ def fit(seeds=range(200)):
     show(f"Runs out of {len(seeds)} within 1,000 episodes, or as many transitions in queries", header, rows)
 
 
-def literal(seeds=range(40)):
+def literal():
     rows = []
-    for build in (low_rank, unstructured, sis):
+    for build, seeds in ((low_rank, range(50)), (unstructured, range(50)), (sis, range(10))):
         results = [
             [learn("omle", build(seed), seed, literal=form, fit_episodes=0) for seed in seeds]
             for form in (False, True)
@@ -137,13 +154,19 @@ def literal(seeds=range(40)):
         certified = [sum(result.status == "converged" for result in form) for form in results]
         default, printed = (np.median([result.episodes for result in form]) for form in results)
         rows.append(
-            (build.__name__, f"{certified[0]}, {certified[1]}", default, int(printed), default / printed)
+            (
+                build.__name__,
+                f"{certified[0]} and {certified[1]} of {len(seeds)}",
+                default,
+                int(printed),
+                default / printed,
+            )
         )
     header = ("class", "certified", "default", "literal", "ratio (<= 0.25)")
-    show(f"Median episodes of omle over {len(seeds)} seeds; the test of fit would add 800", header, rows)
+    show("Median episodes of omle; the test of fit would add 800", header, rows)
 
 
-def bridge(seeds=range(40)):
+def bridge(seeds=range(25)):
     rows = []
     for build in (low_rank, unstructured):
         medians = []
@@ -173,7 +196,7 @@ def bridge(seeds=range(40)):
     show(f"The literal bridge over {len(seeds)} seeds, with {LITERAL_BRIDGE}", header, rows)
 
 
-def separation(seeds=range(11)):
+def separation(seeds=range(9)):
     rows = []
     for d in (3, 4, 6, 8):
         runs = [separation_samples(d, seed) for seed in seeds]
@@ -184,6 +207,6 @@ def separation(seeds=range(11)):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (certify, fit, literal, bridge, separation)}
+    parts = {part.__name__: part for part in (certify, continuous, fit, literal, bridge, separation)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -14,7 +14,6 @@ import mf_agents
 import mf_envs
 from benchmarks.harness import cpu_seconds, show
 from mf_envs.mean_field.catalogue.sis import SISClass
-from mf_envs.mean_field.classes.finite import FiniteClass
 
 N_MODELS, PEER_MODELS = 1000, 100
 
@@ -47,7 +46,7 @@ def scoring():
     classes = {"SIS": SISClass().sample(N_MODELS)}
     for name in ("LowRank", "LinearMixture", "Kernel", "GeneralizedLinear"):
         classes[name] = gym.make(f"mf/{name}-v0", n_models=N_MODELS).unwrapped.problem.model_class()
-    classes["LowRank, as a list of models"] = FiniteClass(list(classes["LowRank"]))
+    classes["LowRank, as a list of models"] = mf_envs.FiniteClass(list(classes["LowRank"]))
     rows = []
     for name, members in classes.items():
         shape = members.known.policy_shape

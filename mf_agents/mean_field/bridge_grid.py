@@ -129,9 +129,9 @@ class GridBridge(Storable):
         if self.phase == "bridge":
             assert self.rows is not None
             errors = 2 * total_variation(self.rows[request.steps, request.states, request.actions], observed)
-            radius, aligned = self.alignment / 2, errors.max() < self.alignment
+            radius, aligned = self.alignment / 2, bool(errors.max() < self.alignment)
             # Line 13 returns here. The truth is near all the observed rows, which bounds the policy's gap.
-            points = np.arange(len(errors)) if aligned else errors.argmax(keepdims=True)
+            points = np.arange(len(errors)) if aligned else np.array([errors.argmax()])
         kept = np.ones(len(members), dtype=bool)
         for h in np.unique(request.steps[points]):
             here = points[request.steps[points] == h]
@@ -141,7 +141,7 @@ class GridBridge(Storable):
             kept &= 2 * total_variation(rows, observed[here]).max(axis=1) <= radius
         if kept.any():
             # A round that removes nobody would only be repeated.
-            self._judge(members.take(kept), aligned or kept.all() or self.rounds == self.most_rounds)
+            self._judge(members.take(kept), aligned or bool(kept.all()) or self.rounds == self.most_rounds)
         return kept
 
     def _judge(self, survivors: FiniteClass, is_last: bool) -> None:

@@ -101,7 +101,7 @@ class SampledSet(Storable):
         self.predicted += float(np.logaddexp.reduce(fresh)) - math.log(self.size)
         for batch in batches:
             # Each population costs a flow for every parameter tried, so equal ones share a batch.
-            repeats = bool(self.batches) and np.array_equal(self.batches[-1].population, batch.population)
+            repeats = self.batches and np.all(self.batches[-1].population == batch.population)
             self.batches.append(self.batches.pop().joined(batch) if repeats else batch)
         self.fits += 1
         start = self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")]

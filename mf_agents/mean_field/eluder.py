@@ -12,13 +12,15 @@ from mf_agents.mean_field.lipschitz import as_finite, random_density
 from mf_agents.mean_field.task import positive
 from mf_envs import checks
 from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 
 DISTANCES = ("total_variation", "hellinger")
 # The exact programme runs while 2^points × points × (pairs × points) stays within this.
 EXACT_WORK = 2**30
 # Past these, pairs of models and probe points are sampled.
-MOST_PAIRS, MOST_DEFAULT_POINTS, MAX_POINTS = 4096, 96, 4096
+DISTANCES_KEPT, LEAST_PAIRS, MOST_DEFAULT_POINTS = 2**19, 1024, 96
+MAX_POINTS = 4096
 DEFAULT_DENSITIES, GREEDY_SCALES = 8, 12
 
 
@@ -52,15 +54,16 @@ def eluder_dimension(
     checks.refuse_oversize(
         "the probe points", checks.whole_number("the number of points", len(probes)), limit=MAX_POINTS
     )
-    every_pair = math.comb(len(members), 2) <= MOST_PAIRS
+    most_pairs = max(LEAST_PAIRS, DISTANCES_KEPT // len(probes))
+    every_pair = math.comb(len(members), 2) <= most_pairs
     pairs = (
-        np.triu_indices(len(members), 1) if every_pair else rng.integers(len(members), size=(2, MOST_PAIRS))
+        np.triu_indices(len(members), 1) if every_pair else rng.integers(len(members), size=(2, most_pairs))
     )
     used, places = np.unique(pairs, return_inverse=True)
     if not len(used):
-        return EluderDimension(0, members is model_class)
+        return EluderDimension(0, True)
     first, second = places.reshape(2, -1)
-    longest, exact = 0, every_pair and members is model_class
+    longest, exact = 0, every_pair and not isinstance(model_class, ContinuousClass)
     for h in range(members.known.horizon):
         squares = _squared_distances(members.take(used), first, second, h, probes)
         found = [longest_sequence(squares[DISTANCES.index(name)], epsilon, alpha) for name in names]
@@ -84,7 +87,9 @@ def longest_sequence(squares: Floats, epsilon: float, alpha: float) -> EluderDim
     n_points = squares.shape[1]
     if 2**n_points * n_points * squares.size <= EXACT_WORK:
         return EluderDimension(_by_subsets(squares, ends, scales), True)
-    tried = scales[np.unique(scales.searchsorted(np.geomspace(scales[0], scales[-1], GREEDY_SCALES)[:-1]))]
+    tried = np.unique(
+        scales.take(scales.searchsorted(np.geomspace(*scales[[0, -1]], GREEDY_SCALES)), mode="clip")
+    )
     return EluderDimension(max(_greedy(squares, ends, scale) for scale in tried), False)
 
 

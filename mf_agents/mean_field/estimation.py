@@ -104,7 +104,7 @@ def _fit_linear(
 
 
 def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> tuple[Ints, Any]:
-    """The entries of the flat parameter that the data touch, and the sparse matrix from them to the chances."""
+    """The entries of the flat parameter that the data touch, and the matrix from them to the chances."""
     member = family.trusted_members(parameter[None])
     parts = []
     for batch in batches:

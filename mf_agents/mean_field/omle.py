@@ -16,6 +16,7 @@ from mf_agents.mean_field.fit_test import FitTest
 from mf_agents.mean_field.omle_literal import Regret2Pac, Rounds
 from mf_agents.mean_field.probing import covering_probe
 from mf_agents.mean_field.reporting import report_of
+from mf_agents.mean_field.sample_sizes import regret2pac_sizes
 from mf_agents.mean_field.selection import Choice, Selector, Verdict
 from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, ClassSettings, class_for, return_range
 from mf_envs import checks
@@ -247,9 +248,20 @@ class OptimisticMLE(Learner):
         if rounds is not None and not rounds.is_game:
             rounds.add(new)
             if rounds.over:
-                spread = return_range(members[0].discretize().crowd(new.table).rewards)
-                relative = min(new.epsilon / spread, 1.0) if spread else 1.0
-                rounds.conversion = Regret2Pac.of(rounds.played, relative, self.settings.delta, self.rng)
+                rounds.conversion = self._regret2pac(members, rounds.played)
+
+    def _regret2pac(self, members: FiniteClass, played: list[Verdict]) -> Regret2Pac:
+        # Alg. 3 takes returns to lie in [0, 1].
+        spread, epsilon = (
+            return_range(members[0].discretize().crowd(played[-1].table).rewards),
+            played[-1].epsilon,
+        )
+        sizes = regret2pac_sizes(epsilon / spread if spread > epsilon else 1.0, self.settings.delta)
+        drawn = [
+            self.state.selector.rescored(played[k], members)
+            for k in self.rng.integers(len(played), size=sizes.policies)
+        ]
+        return Regret2Pac(drawn, sizes.episodes_each, np.zeros(sizes.policies))
 
 
 def _generic_classes(spec: MeanFieldSpec) -> list[TabularClass]:

@@ -3,9 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from mf_agents.mean_field.sample_sizes import regret2pac_sizes
 from mf_agents.mean_field.selection import Verdict
 from mf_envs.checks import Floats
 from mf_envs.storage import Storable
@@ -19,15 +16,6 @@ class Regret2Pac(Storable):
     episodes_each: int
     returns: Floats
     episodes: int = 0
-
-    @classmethod
-    def of(
-        cls, played: list[Verdict], relative_epsilon: float, delta: float, rng: np.random.Generator
-    ) -> "Regret2Pac":
-        """`relative_epsilon` is ε over the range of the return."""
-        sizes = regret2pac_sizes(relative_epsilon, delta)
-        drawn = [played[k] for k in rng.integers(len(played), size=sizes.policies)]
-        return cls(drawn, sizes.episodes_each, np.zeros(sizes.policies))
 
     @property
     def finished(self) -> bool:

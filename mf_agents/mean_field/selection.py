@@ -1,5 +1,7 @@
 """Policy selection (Alg. 1, lines 10 to 13): plan in one model, and score in all that are left."""
 
+import dataclasses
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -88,20 +90,26 @@ class Selector(Storable):
 
     plans: dict[int, Plan] = field(default_factory=dict)
     last: Choice | None = None
+    optima: Floats | None = None  # in control, those behind the last choice
 
     def choose(
         self, members: FiniteClass, labels: Ints, settings: ClassSettings, rng: np.random.Generator
     ) -> Choice:
         """`members` has the likeliest first."""
-        if not settings.literal or len(self.plans) > len(labels) + 1024:
-            present = np.isin(list(self.plans), labels)
-            self.plans = dict(pair for pair, kept in zip(self.plans.items(), present, strict=True) if kept)
+        present = np.isin(list(self.plans), labels)
+        self.plans = dict(itertools.compress(self.plans.items(), present))
         if settings.objective == "social":
             self.last = self._control(members, labels, settings)
         else:
             leader = int(rng.integers(len(members))) if settings.literal else 0
             self.last = self._game(members, leader, int(labels[leader]), settings)
         return self.last
+
+    def rescored(self, verdict: Verdict, members: FiniteClass) -> Verdict:
+        """An earlier control policy, judged on the members of the last choice."""
+        assert self.optima is not None and self.last is not None
+        bound = _worst_shortfall(members, self.optima, verdict.table)
+        return dataclasses.replace(self.last.verdict, table=verdict.table, bound=bound)
 
     def _game(self, members: FiniteClass, leader: int, label: int, settings: ClassSettings) -> Choice:
         model = members[leader].discretize()
@@ -125,7 +133,8 @@ class Selector(Storable):
     def _control(self, members: FiniteClass, labels: Ints, settings: ClassSettings) -> Choice:
         known = members.family.social_optima(members.parameters)
         if known is not None:
-            return _optimistic(members, labels, known[0], known[1], True, settings)
+            self.optima = known[1]
+            return _optimistic(members, labels, *known, True, settings)
         effort = len(members) if settings.literal else OPTIMA_PER_ROUND
         while True:
             unsolved = [i for i, label in enumerate(labels.tolist()) if label not in self.plans]
@@ -133,9 +142,9 @@ class Selector(Storable):
                 self.plans[int(labels[i])] = self._optimum(members[i].discretize(), settings)
             solved = np.isin(labels, list(self.plans))
             plans = [self.plans[label] for label in labels[solved].tolist()]
-            tables, optima = [plan.table for plan in plans], np.array([plan.score for plan in plans])
+            tables, self.optima = [plan.table for plan in plans], np.array([plan.score for plan in plans])
             exact = all(plan.final for plan in plans)
-            choice = _optimistic(members.take(solved), labels[solved], tables, optima, exact, settings)
+            choice = _optimistic(members.take(solved), labels[solved], tables, self.optima, exact, settings)
             if solved.all():
                 return choice
             if not choice.verdict.settled:
@@ -159,6 +168,10 @@ class Selector(Storable):
         return Plan(found.policy.table.copy(), found.details["value"], False)
 
 
+def _worst_shortfall(members: FiniteClass, optima: Floats, table: Floats) -> float:
+    return max(float((optima - members.value(table)).max()), 0.0)
+
+
 def _optimistic(
     members: FiniteClass, labels: Ints, tables: Any, optima: Floats, exact: bool, settings: ClassSettings
 ) -> Choice:
@@ -167,7 +180,7 @@ def _optimistic(
     epsilon = settings.target(model, optima[0] - model.crowd(None).value())
     leader = int(np.argmax(optima >= optima.max() - (0 if settings.literal else OPTIMISM_SLACK * epsilon)))
     candidates = [leader] if settings.literal or leader == 0 else [0, leader]
-    bounds = [max(float((optima - members.value(tables[i])).max()), 0.0) for i in candidates]
+    bounds = [_worst_shortfall(members, optima, tables[i]) for i in candidates]
     answer = int(np.argmin(bounds)) if min(bounds) <= epsilon else 0
     verdict = Verdict(tables[candidates[answer]].copy(), bounds[answer], epsilon, exact)
     table = tables[leader].copy()

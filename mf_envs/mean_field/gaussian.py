@@ -116,7 +116,7 @@ class GaussianModel(Immutable):
         self.grid = Grid(tuple(lows.tolist()), tuple(highs.tolist()), sizes, boundary)
         if sigmas.min() <= 0 or (sigmas > MAX_SIGMA_OVER_LENGTH * (highs - lows)).any():
             raise ValueError(
-                f"sigma must be positive and at most {MAX_SIGMA_OVER_LENGTH} box lengths, got {sigma}"
+                f"sigma must be positive and at most {MAX_SIGMA_OVER_LENGTH} box lengths, got {sigmas}"
             )
         histogram = checks.finite("initial", initial)
         if histogram.shape not in (sizes, (self.grid.n_cells,)):
@@ -169,6 +169,21 @@ class GaussianModel(Immutable):
         means = self._dynamics.means(h, states, actions, density)
         moved = self.grid.inside(means + self.sigma * rng.standard_normal(states.shape))
         return moved, self._dynamics.rewards(h, states, actions, density)
+
+    def query(
+        self, h: int, state: ArrayLike, action: int, mu: ArrayLike, n: int, rng: np.random.Generator
+    ) -> Floats:
+        """n next positions (n, d) from one position and action at any histogram."""
+        position, (low, high) = (
+            checks.finite("state", np.atleast_1d(state), self.sigma.shape),
+            self.grid.corners,
+        )
+        if (position < low).any() or (position > high).any():
+            raise ValueError(f"state {position} is out of range: it must lie between {low} and {high}")
+        actions = np.array([checks.index("action", action, self.n_actions)])
+        density = checks.distributions("mu", mu, self.initial.shape)
+        mean = self._dynamics.means(checks.index("step", h, self.horizon), position[None], actions, density)
+        return self.grid.inside(mean + self.sigma * rng.standard_normal((n, len(position))))
 
     def arrival_chances(self, h: int, states: Floats, actions: Ints, density: Floats, cells: Ints) -> Floats:
         """The exact probabilities (n,) that agents at these positions arrive in these cells."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import spaces
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.kernels import compiled
+from mf_envs.compiling import compiled
 
 BOUNDARIES = ("reflect", "wrap", "clip")
 REFLECT, WRAP, CLIP = range(3)
@@ -35,7 +36,11 @@ class Grid:
     def n_cells(self) -> int:
         return math.prod(self.bins)
 
-    @property
+    @cached_property
+    def corners(self) -> tuple[Floats, Floats]:
+        return np.array(self.low), np.array(self.high)
+
+    @cached_property
     def widths(self) -> Floats:
         return np.subtract(self.high, self.low) / self.bins
 
@@ -54,11 +59,13 @@ class Grid:
 
     def inside(self, positions: Floats) -> Floats:
         """Positions after the boundary rule."""
+        low, high = self.corners
         if self.boundary != "clip":
-            length = np.subtract(self.high, self.low)
-            offsets = (positions - self.low) % (length if self.boundary == "wrap" else 2 * length)
-            positions = self.low + np.minimum(offsets, 2 * length - offsets)
-        return np.minimum(np.maximum(positions, self.low), self.high)
+            period = (high - low) * (1 if self.boundary == "wrap" else 2)
+            offsets = positions - low
+            offsets -= period * np.floor(offsets / period)
+            positions = low + (offsets if self.boundary == "wrap" else np.minimum(offsets, period - offsets))
+        return np.minimum(np.maximum(positions, low), high)
 
     def spread(self, means: Floats, sigma: Floats) -> Floats:
         """The exact cell probabilities (n, S) of noise around `means` (n, d), after the boundary rule."""

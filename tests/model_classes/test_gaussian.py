@@ -54,6 +54,14 @@ def test_sampled_returns_differ_from_the_grid_by_the_stated_error():
     assert abs(returns.mean() - mf_envs.value(model, None)) == pytest.approx(stated, abs=0.01)
 
 
+def test_a_query_draws_around_the_drift():
+    model, mu = model_of(sigma=0.01), np.full(12, 1 / 12)
+    positions = model.query(0, [0, 0.5], 1, mu, 1000, np.random.default_rng(0))
+    assert positions.mean(axis=0) == pytest.approx([0.4 - 1 / 12, 0.8 - 1 / 12], abs=0.002)
+    with pytest.raises(ValueError, match="out of range"):
+        model.query(0, [0, 1.5], 1, mu, 1, np.random.default_rng(0))
+
+
 def test_the_error_falls_with_the_square_of_the_cell_width():
     models = [gym.make("mf/Swarm-v0", bins=bins).unwrapped.model for bins in (16, 32)]
     coarse, fine = (model.discretization_error() for model in models)

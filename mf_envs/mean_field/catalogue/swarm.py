@@ -18,12 +18,13 @@ FOOD, MOVE_COST, CROWD_COST = 0.75, 0.1, 0.2
 
 def swarm_model(parameter: Floats, horizon: int, bins: int, sigma: float) -> GaussianModel:
     speed, wind, jam = parameter
-    centres = (np.arange(bins) + 0.5) / bins
+    # The cells' centres, with one more at each end to close the ring.
+    cells = np.arange(-1, bins + 1)
+    centres = (cells + 0.5) / bins
 
     def crowding(positions: Floats, mu: Floats) -> Floats:
         """The density at each position, where the uniform one is 1."""
-        ring = np.concatenate([mu[-1:], mu, mu[:1]])
-        return bins * np.interp(positions[:, 0] * bins + 0.5, np.arange(bins + 2), ring)
+        return np.interp(positions[:, 0], centres, bins * mu.take(cells, mode="wrap"))
 
     def drift(h: int, positions: Floats, actions: Ints, mu: Floats) -> Floats:
         return positions + (wind + speed * (actions - 1) / (1 + jam * crowding(positions, mu)))[:, None]
@@ -32,7 +33,7 @@ def swarm_model(parameter: Floats, horizon: int, bins: int, sigma: float) -> Gau
         nearness = (1 + np.cos(2 * np.pi * (positions[:, 0] - FOOD))) / 2
         return nearness - MOVE_COST * (actions != 1) - CROWD_COST * crowding(positions, mu)
 
-    start = np.exp(2 * np.cos(2 * np.pi * (centres - 0.3)))
+    start = np.exp(2 * np.cos(2 * np.pi * (centres[1:-1] - 0.3)))
     return GaussianModel(horizon, start / start.sum(), 3, drift, reward, sigma, 0.0, 1.0, bins, "wrap")
 
 
