@@ -1,5 +1,8 @@
 """Timing and reporting that all benchmarks share."""
 
+import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -24,6 +27,28 @@ def cpu_seconds(work: Callable[[], Any], at_least: float = 0.2) -> float:
             calls += repeats
         best = min(best, elapsed / calls)
     return best
+
+
+def process_seconds(command: Sequence[str], repeats: int = 5, **options: Any) -> float:
+    """The least CPU time that a command takes as a new process."""
+
+    def spent() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    times = []
+    for _ in range(repeats):
+        before = spent()
+        subprocess.run(command, check=True, capture_output=True, **options)
+        times.append(spent() - before)
+    return min(times)
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Run the parts that the command line names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

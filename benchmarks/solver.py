@@ -1,7 +1,6 @@
 """How reliably `auto` converges, and how it scales. Name parts to run only those."""
 
 import resource
-import sys
 import time
 
 import gymnasium as gym
@@ -9,7 +8,7 @@ import numpy as np
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import cpu_seconds, show
+from benchmarks.harness import cpu_seconds, run_parts, show
 from mf_envs.registration import MEAN_FIELD
 
 SMALL = [
@@ -73,6 +72,4 @@ def scaling():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (catalogue, unseen, scaling)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    run_parts(catalogue, unseen, scaling)

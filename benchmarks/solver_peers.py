@@ -1,8 +1,6 @@
 """Our planners beside MFGLib, OpenSpiel and Bench-MFG. Name parts to run only those."""
 
 import math
-import resource
-import subprocess
 import sys
 import time
 
@@ -14,7 +12,7 @@ from mfglib.scoring import exploitability_score
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import cpu_seconds, show
+from benchmarks.harness import cpu_seconds, process_seconds, run_parts, show
 from benchmarks.mfglib_games import GAMES, our_model, pair, torch_in
 
 SHARES = (1e-3, 1e-6)
@@ -167,16 +165,7 @@ def chain(states, horizon):
 
 
 def new_process_seconds(program):
-    def spent():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    times = []
-    for _ in range(3):
-        before = spent()
-        subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-        times.append(spent() - before)
-    return min(times)
+    return process_seconds([sys.executable, "-c", program], repeats=3)
 
 
 def bench_mfg():
@@ -198,6 +187,4 @@ def bench_mfg():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mfglib, plain_numpy, open_spiel, bench_mfg)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    run_parts(mfglib, plain_numpy, open_spiel, bench_mfg)

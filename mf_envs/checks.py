@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ SUM_TOLERANCE = 2e-6
 EXACT_SUM = 1e-13
 # No single array of a model may hold more numbers than this (2 GiB of float64).
 MAX_ENTRIES = 2**28
+_INTEGERS = (int, np.integer)
 
 
 def whole_number(name: str, number: Any, minimum: int = 1) -> int:
-    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < minimum:
+    if isinstance(number, bool) or not isinstance(number, _INTEGERS) or int(number) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {number!r}")
     return int(number)
 
@@ -111,8 +112,8 @@ def indices(name: str, values: ArrayLike, size: int) -> Ints:
 
 def index(name: str, number: Any, size: int) -> int:
     """One integer in 0 … size-1, quickly: this runs on every step of an environment."""
-    if isinstance(number, (int, np.integer)) and 0 <= number < size:
-        return int(number)
+    if isinstance(number, _INTEGERS) and 0 <= (whole := int(number)) < size:
+        return whole
     array = indices(name, number, size)
     if array.size != 1:
         raise ValueError(f"{name} must be one integer, got shape {array.shape}")

@@ -1,6 +1,7 @@
 """The ordinary MDP that one agent faces once the population's policy is fixed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import Unroll
 from mf_envs.mean_field import kernels
-from mf_envs.mean_field.transitions import EpisodeRows
+from mf_envs.mean_field.transitions import EpisodeRows, Rows
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Crowd:
     """Exact values and sampled steps both come from here. Arguments are trusted, not checked."""
 
@@ -58,13 +59,23 @@ class Crowd:
     def step(self, h: int, states: Any, actions: Ints, rng: np.random.Generator) -> tuple[Any, Floats]:
         """The next states and rewards of n agents."""
         rows = states * self.rewards.shape[2] + actions
-        return self.rows.at(h).draw(rows, rng), self.rewards[h].take(rows)
+        return self._steps[h].draw(rows, rng), self.rewards[h].take(rows)
 
     def start_one(self, rng: np.random.Generator) -> Any:
-        return int(self.start(1, rng)[0])
+        return kernels.draw_successor(*self._start_row, 0, rng.random())
 
     def step_one(self, h: int, state: Any, action: int, rng: np.random.Generator) -> tuple[Any, float]:
         """`step` for one agent, without the cost of arrays."""
+        starts, successors, chances = self._steps[h]
         row = state * self.rewards.shape[2] + action
-        successor = kernels.draw_successor(*self.rows.at(h), row, rng.random())
+        successor = kernels.draw_successor(starts, successors, chances, row, rng.random())
         return successor, self.rewards.item(h, state, action)
+
+    @cached_property
+    def _steps(self) -> list[Rows]:
+        return [self.rows.at(h) for h in range(len(self.rewards))]
+
+    @cached_property
+    def _start_row(self) -> Rows:
+        occupied = np.flatnonzero(self.flow[0])
+        return Rows(np.array([0, len(occupied)]), occupied.astype(np.int32), self.flow[0, occupied])

@@ -13,6 +13,7 @@ from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints
 from mf_envs.compiling import Unroll, compiled
 
 Successors = NDArray[np.int32]
+SHORT_ROW = 16
 
 
 @compiled
@@ -164,6 +165,9 @@ def draw_successor(starts: Ints, successors: Successors, chances: Floats, row: i
         if uniform >= 0 and chances[k] > 0:
             chosen = k
         uniform -= chances[k]
+        # Short rows are read to their end, which leaves no branch to mispredict.
+        if k - starts[row] > SHORT_ROW and uniform < 0:
+            break
     return successors[chosen] if len(successors) else chosen - starts[row]
 
 

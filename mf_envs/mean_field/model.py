@@ -77,7 +77,13 @@ class MeanFieldModel(Immutable):
 
     def rows(self, h: int, density: ArrayLike) -> Rows:
         """The transition at any step and density, in the compressed form that the kernels take."""
-        density = checks.distributions("mu", checks.finite("mu", density, self.density_shape).ravel())
+        density = checks.floats("mu", density)
+        if density.shape != self.density_shape:
+            raise ValueError(f"mu must have shape {self.density_shape}, got {density.shape}")
+        density = density.flatten()
+        # The compiled test is quick; the other one explains.
+        if kernels.first_bad_row(np.array([0, len(density)]), density) >= 0:
+            checks.distributions("mu", density)
         return self.transitions.at(checks.index("step", h, self.horizon), density.reshape(self.density_shape))
 
     def next_states(self, h: int, state: int, action: int, density: ArrayLike) -> Floats:
