@@ -71,7 +71,7 @@ class ClusterPool:
         with suppress(OSError, RuntimeError, TimeoutError):
             if self._client.status == "running":
                 self._client.run(_stop, self._shipment.command, on_error="ignore", callback_timeout=3)
-        # After the loss of its scheduler, Dask logs a traceback of its own for the reconnection that this ends.
+        # If the scheduler is lost, Dask logs a traceback for the reconnection that this ends.
         with silence_logging_cmgr(logging.CRITICAL):
             self._client.close()
 

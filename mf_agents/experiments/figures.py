@@ -90,7 +90,7 @@ def draw_bands(axes: Axes, curves: Sequence[tuple[str, Sequence[float], ArrayLik
     floor = -math.inf
     if log and means.max() > 0:
         lowest = max(means[means > 0].min(), means.max() / 10**DECADES)
-        floor = lowest / (3 if means.min() == lowest else 10)
+        floor = lowest / (3 if means.min() == lowest else 100)
         axes.set(yscale="log", ylim=(floor, 3 * means.max()))
         if means.min() < floor:
             axes.set_ylabel(f"{axes.get_ylabel()} (lower edge: 0 to {floor:.1g})")

@@ -22,7 +22,7 @@ def module_of(name):
 
 
 def analysed(name, path, monkeypatch):
-    """The rows of the quick form's table, if every run's gap were 5 / √episodes."""
+    """The rows of the quick form's table, if every run's gap were 1 / √episodes."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
     sweep = load_sweep(module_of(name).sweep(quick=True))
     records = [
@@ -31,9 +31,7 @@ def analysed(name, path, monkeypatch):
             run.goal or "nash",
             "budget",
             "",
-            curve=[
-                {"episodes": n, "queries": 0, "exploitability": 5 / n**0.5, "value": 0} for n in run.points
-            ],
+            curve=[{"episodes": n, "queries": 0, "exploitability": n**-0.5, "value": 0} for n in run.points],
             measures=dict.fromkeys(run.measures, 0.01),
             learner_seconds=1.0,
         )
@@ -55,12 +53,12 @@ def test_every_sweep_names_real_envs_and_settings(name, quick):
 def test_the_analyses_read_the_right_figures(tmp_path, monkeypatch):
     first = {name: analysed(name, tmp_path, monkeypatch)[0] for name in REPRODUCTIONS}
     assert first["table1"]["Paper's mean"] == pytest.approx(0.0016, abs=5e-5)
-    assert first["table1"]["Exact"] == pytest.approx(5 / first["table1"]["Episodes"] ** 0.5)
+    assert first["table1"]["Exact"] == pytest.approx(1 / first["table1"]["Episodes"] ** 0.5)
     assert first["table1"]["Trained exploiter"] == 0.01
     assert first["zero-sum-curves"]["Return"] == 0 != first["zero-sum-curves"]["Nash value"]
     assert first["general-sum"]["Score"] == "CCE gap"
-    assert first["lock"]["Median episodes if solved"] == pytest.approx(10_000, rel=0.05)
-    assert first["factored"]["Episodes"] == pytest.approx((5 / module_of("factored").GAP) ** 2, rel=0.1)
+    assert first["lock"]["Median episodes if solved"] == pytest.approx(400, rel=0.1)
+    assert first["factored"]["Episodes"] == pytest.approx((1 / module_of("factored").GAP) ** 2, rel=0.1)
     assert first["separation"]["Mean samples"] == 10_000_000
 
 
@@ -68,4 +66,5 @@ def test_a_gap_counts_as_reached_only_once_it_stays_there():
     points = [1, 10, 100, 1000]
     assert episodes_to(0.5, points, np.array([1, 0, 1, 0])) == pytest.approx(10**2.5)
     assert episodes_to(0.5, points, np.zeros(4)) == 1
+    assert math.isnan(episodes_to(0.5, points, np.full(4, np.nan)))
     assert math.isnan(episodes_to(0.5, points, np.array([1, 0, 0, 1])))

@@ -9,8 +9,11 @@ from mf_envs.checks import Floats
 
 
 def episodes_to(target: float, points: Sequence[int], gaps: Floats) -> float:
-    """Where the gap falls to `target` for good, interpolated on a log scale of episodes; NaN if never."""
-    above = np.flatnonzero(gaps > target)
+    """Where the gap falls to `target` for good, interpolated on a log scale of episodes.
+
+    That is NaN if it never does or the gaps are NaN, and the first point if it is there from the start.
+    """
+    above = np.flatnonzero(~(gaps <= target))
     if not len(above):
         return float(points[0])
     last = above[-1]

@@ -15,14 +15,16 @@ GAP = 0.05
 
 
 def sweep(quick: bool) -> dict[str, Any]:
+    points = [32 * 2**k for k in range(9 if quick else 14)]
     return {
         "envs": [{"id": "FactoredGame", "grid": {"n_players": [2, 3, 4] if quick else [2, 3, 4, 5, 6]}}],
         "agents": ["gerl-factored", "gerl", "latent-oracle"],
-        "concept": "cce",
-        "episodes": 20_000 if quick else 1_000_000,
+        # These games have CCEs with so much slack that a rough model finds one.
+        "concept": "nash",
+        "episodes": points[-1],
         "instances": 1 if quick else 5,
         "seeds": 1,
-        "points": 7,
+        "points": points,
     }
 
 
@@ -37,7 +39,8 @@ def analyse(panels: list[Panel], stem: Path) -> Table:
             needs[legend_label(series)].append(crossings)
             rows.append([count, series.label, series.given, series.run.budget, *np.round(crossings).tolist()])
     with figure_file(stem, 1) as (axes,):
-        axes.set(xlabel="Players", ylabel=f"Episodes to a CCE gap of {GAP}", xticks=players)
+        axes.set(xlabel="Players", ylabel=f"Episodes to an exploitability of {GAP}", xticks=players)
         draw_bands(axes, [(label, players, np.transpose(need)) for label, need in needs.items()], log=True)
-    title = f"Episodes to a mean CCE gap of {GAP}; an empty cell lies beyond the budget"
+    first = panels[0].series[0].run.points[0]
+    title = f"Episodes to a mean exploitability of {GAP}: {first} means at most that, and none means too many"
     return Table(["Players", "Agent", "Given", "Budget", "Episodes", "95% low", "95% high"], rows, title)

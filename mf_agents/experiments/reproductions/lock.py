@@ -26,12 +26,18 @@ def sweep(quick: bool) -> dict[str, Any]:
         }
 
     if quick:
-        envs = [lock(1, 6, 10_000), lock(2, 4, 30_000)]
+        envs = [lock(1, 8, 6_000), lock(2, 3, 10_000)]
     else:
         envs = [lock(1, horizon, episodes // 2) for horizon, episodes in BRIEE.items()] + [
-            lock(2, 10, 300_000)
+            lock(2, 10, 100_000)
         ]
-    return {"envs": envs, "agents": AGENTS, "instances": 1 if quick else 5, "seeds": 1, "points": 13}
+    return {
+        "envs": envs,
+        "agents": AGENTS,
+        "instances": 1 if quick else 5,
+        "seeds": 1,
+        "points": 7 if quick else 13,
+    }
 
 
 def analyse(panels: list[Panel], stem: Path) -> Table:

@@ -14,7 +14,7 @@ from mf_agents.planning.latent_games import solve_game
 
 
 def sweep(quick: bool) -> dict[str, Any]:
-    grid = {"horizon": [3], "instance": [0, 1]} if quick else {"horizon": [3, 10], "instance": [0, 1, 2]}
+    grid = {"horizon": [3], "instance": [0]} if quick else {"horizon": [3, 10], "instance": [0, 1, 2]}
     return {
         "envs": [{"id": "BlockGame", "grid": grid}],
         "agents": ["gerl", "dqn-fp"],
