@@ -50,7 +50,7 @@ def budgets() -> None:
 
 def largest() -> None:
     rows = []
-    for horizon, size, target in ((3, 1e6, ""), (3, 3e7, 0.0008), (10, 4e6, 0.007)):
+    for horizon, size, target in ((3, 1e6, ""), (3, 2e7, 0.0008), (10, 4e6, 0.007)):
         ((gap, seconds),) = means("gerl", "BlockGame", 5, [size], horizon=horizon)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         rows.append((horizon, f"{size:,.0f}", gap, target, seconds, peak))

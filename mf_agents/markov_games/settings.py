@@ -92,7 +92,7 @@ class ModelFreeSettings(GerlSettings):
 
 def _usable_device(device: str) -> str:
     try:
-        torch.zeros(1, device=device).cpu()
+        torch.zeros(1, device=torch.device(device)).cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device={device!r} cannot be used: {error}") from None
     return str(torch.device(device))

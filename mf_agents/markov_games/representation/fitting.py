@@ -132,13 +132,13 @@ class _Search:
         teacher = None if kind == "linear" or self._is_compact(start) else self._better_grouping(start)
         if kept and kept.misfit[0] < SUSPECT and start is incumbent and teacher is None:
             return kept
-        guide = _least_error(linear)
         if kind in ("mlp", "module"):
-            if teacher is None and guide.clear and self._misfit(guide).score < SUSPECT:
-                teacher = guide.labels
+            plain = self._best(linear)
+            if teacher is None and plain.clear and plain.n_states > 1 and self._misfit(plain).score < SUSPECT:
+                teacher = plain.labels
             return self._fit(self._best([*self._train_network(teacher), incumbent]))
         if teacher is None:
-            rivals = [*self._train(self._softened(guide)), incumbent, *linear]
+            rivals = [*self._train(self._softened(_least_error(linear))), incumbent, *linear]
             fit = self._fit(start := self._best(rivals))
             if fit.misfit[0] >= SUSPECT and (least := _least_error(rivals)) is not start:
                 fit = self._fit(start := least)

@@ -1,7 +1,10 @@
 """The representation updates as printed: Algorithm 3, and line 7 of Algorithm 1."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from mf_agents.markov_games.decoders import Network
@@ -82,7 +85,8 @@ def _decoder(
 
 def _unchanged(points: Array) -> Axes:
     ones = np.ones(points.shape[1], dtype=np.float32)
-    return Axes(0 * ones, np.diag(ones), ones)
+    identity: Any = sparse.diags_array(ones, format="csr")
+    return Axes(0 * ones, identity, ones)
 
 
 def _rates(trainer: Trainer) -> Array:

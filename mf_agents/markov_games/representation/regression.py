@@ -16,6 +16,8 @@ from mf_agents.markov_games.representation.linear_algebra import (
 )
 from mf_envs.checks import Floats, Ints
 
+RANK = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -79,8 +81,12 @@ def predictive_directions(samples: Samples, left: Array, right: Array, count: in
     """(L, count): the directions of `left` (n, L) that tell most about `right`, given the group."""
     # Scaled so that noise is alike in all groups.
     moments = samples.training_products(left, right) / np.sqrt(1 + samples.training_sizes)[:, None, None]
-    stacked = moments.swapaxes(0, 1).reshape(left.shape[1], -1)
-    return np.linalg.eigh(stacked @ stacked.T)[1][:, ::-1][:, :count].astype(np.float32)
+    return _leading(moments, count).astype(np.float32)
+
+
+def _leading(moments: Floats, count: int) -> Floats:
+    """(L, count): the leading left singular vectors that the matrices (G, L, R) share."""
+    return np.linalg.eigh(np.tensordot(moments, moments, ([0, 2], [0, 2])))[1][:, ::-1][:, :count]
 
 
 def held_out_errors(samples: Samples, features: Array) -> Floats:
@@ -105,8 +111,8 @@ def excess(errors: Floats, others: Floats) -> float:
 
 
 class Misfit(NamedTuple):
-    """`score` is standard normal if the features miss nothing. `share` is the part of the
-    predictable variance that they miss."""
+    """`score` is standard normal if the features miss nothing. `share` is a low estimate of the part of
+    the predictable variance that they miss."""
 
     score: float
     share: float
@@ -136,10 +142,12 @@ def misfit(samples: Samples, features: Array, probes: Array) -> Misfit:
     errors, probes = samples.targets - explained, probes - fitted(probes)
     directions = grouped.products(errors[::2], probes[::2], groups[::2].copy(), samples.n_groups)
     directions[sizes < 2 * n_features] = 0
+    # A few missing states make a signal of low rank, while noise fills all the directions.
+    across = _leading(directions.mT, RANK)
+    along = _leading(directions @ across, RANK)
+    directions, errors, probes = along.T @ directions @ across, errors[1::2] @ along, probes[1::2] @ across
     tested = groups[1::2].copy()
-    terms = np.einsum(
-        "np,np->n", grouped.predictions(errors[1::2], directions, tested), probes[1::2], dtype=float
-    )
+    terms = np.einsum("np,np->n", grouped.predictions(errors, directions, tested), probes, dtype=float)
     sizes = np.maximum(sizes, 2 * n_features)[tested]
     missed = 2 * (terms / sizes).sum()
     if missed <= 1e-4 * len(groups):

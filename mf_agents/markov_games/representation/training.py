@@ -126,7 +126,7 @@ def minimise(
 ) -> None:
     """One step of Adam for each learning rate. The functional form spares torch.optim's slow import."""
     means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-    counts = [torch.zeros((), device=batches.device) for _ in parameters]
+    counts = [torch.zeros(()) for _ in parameters]
     for rate in rates:
         with torch.enable_grad():
             gradients = torch.autograd.grad(loss(batches.draw()), parameters, materialize_grads=True)

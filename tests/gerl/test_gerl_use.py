@@ -1,0 +1,199 @@
+"""The user's own modules and envs, checkpoints, and what is refused or reported."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+import mf_agents
+import mf_envs
+
+TINY_LITERAL = {"literal": True, "gradient_steps": 2}
+
+
+class Signals(ParallelEnv):
+    """A colour is drawn each step. Both agents earn 1 if the first names it and the second names the next.
+
+    With `hidden`, the first must name the colour of the step before, which is no longer shown.
+    """
+
+    metadata = {"name": "signals"}  # noqa: RUF012
+    possible_agents = ("first", "second")
+
+    def __init__(self, hidden=False):
+        self.hidden = hidden
+
+    def observation_space(self, agent):
+        return spaces.Box(-9, 9, (2, 3))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def show(self, colour):
+        return np.stack([np.eye(3)[colour], np.zeros(3)]) + 0.05 * self.rng.normal(size=(2, 3))
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.agents = np.random.default_rng(seed), list(self.possible_agents)
+        self.colours = [self.rng.integers(3)]
+        return dict.fromkeys(self.agents, self.show(self.colours[-1])), {}
+
+    def step(self, actions):
+        wanted = self.colours[0] if self.hidden else self.colours[-1]
+        reward = float(actions["first"] == wanted and actions["second"] == (wanted + 1) % 3)
+        self.colours.append(self.rng.integers(3))
+        outcome = (self.show(self.colours[-1]), reward, len(self.colours) == 3, False, {})
+        return tuple(dict.fromkeys(self.agents, part) for part in outcome)
+
+
+def test_a_third_partys_env_is_learned_through_reset_and_step():
+    env = Signals()
+    result = mf_agents.make("gerl", env, horizon=2, n_latent=3).learn(1100)
+    shown = np.array([env.show(colour) for colour in range(3)])
+    assert result.status == "budget"
+    for h in range(2):
+        assert result.policy.act(h, shown, env.rng).tolist() == [[0, 1], [1, 2], [2, 0]]
+
+
+def test_a_state_that_the_observation_hides_is_reported():
+    result = mf_agents.make("gerl", Signals(hidden=True), horizon=2, n_latent=3).learn(3000)
+    assert result.status == "stalled"
+    assert "not a Markov state" in result.message
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [({}, {"n_latent": 1}), ({}, {"n_latent": 2}), ({"emission": "nonlinear"}, {"decoder": "linear"})],
+)
+def test_too_narrow_a_decoder_is_reported(options, settings, game_env, learned):
+    result, gap = learned("gerl", game_env(horizon=1, **options), 4000, **settings)
+    assert gap > 0.03
+    assert result.status == "stalled"
+    assert "Raise n_latent" in result.message
+
+
+def decodes_every_state(env, policy):
+    states = np.arange(3000) % 3
+    cells = policy.decoders[0].cells(env.unwrapped.model.emit(0, states, np.random.default_rng(0)))
+    return len(set(cells)) == len(set(zip(cells, states, strict=True))) == 3
+
+
+def users_module():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(8, 16), torch.nn.BatchNorm1d(16), torch.nn.Tanh(), torch.nn.Dropout(0.1)]
+        return torch.nn.Sequential(*layers, torch.nn.Linear(16, 3))
+
+
+def test_the_users_module_is_trained_as_a_copy_and_saved_as_arrays(game_env, tmp_path):
+    env, module = game_env(horizon=1), users_module()
+    before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    agent = mf_agents.make("gerl", env, decoder=module)
+    policy = agent.learn(3000).policy
+    assert decodes_every_state(env, policy)
+    assert not np.array_equal(policy.decoders[0].network.module.weights["0.weight"], before["0.weight"])
+    assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
+    assert torch.equal(generator, torch.get_rng_state())
+    agent.save(tmp_path / "agent")
+    with pytest.raises(ValueError, match="pass it as decoder="):
+        mf_agents.load(tmp_path / "agent", env)
+    again = mf_agents.load(tmp_path / "agent", env, decoder=module)
+    assert again.learn(2000).details == agent.learn(2000).details
+
+
+def test_the_mlp_is_used_when_asked_for(game_env):
+    env = game_env(horizon=1)
+    policy = mf_agents.make("gerl", env, decoder="mlp", hidden=[16, 8]).learn(1000).policy
+    assert [len(bias) for _, bias in policy.decoders[0].network.layers] == [16, 8, 3]
+    assert decodes_every_state(env, policy)
+
+
+@pytest.mark.parametrize("payoffs", [np.zeros((2, 2)), np.array([[2.0, -1], [-1, 1]])])
+@pytest.mark.parametrize("name", ["gerl", "gerl-mb"])
+def test_a_matrix_game_with_a_constant_observation(name, payoffs, game_env):
+    rewards = np.stack([payoffs, -payoffs], axis=-1).reshape(1, 1, 2, 2, 1, 2).repeat(2, axis=0)
+    game = mf_envs.BlockGame(np.ones((2, 1, 2, 2, 1)), rewards, [1], noise=0)
+    result = mf_agents.make(name, game_env("MarkovGame", model=game), n_latent=2).learn(1100)
+    assert result.status == "budget"
+    assert mf_envs.exploitability(game, result.policy) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "game", "episodes", "settings"),
+    [
+        ("gerl", "BlockGame", 601, {"gradient_steps": 3}),
+        ("gerl-mb", "LowRankGame", 301, {"gradient_steps": 3}),
+        ("gerl-factored", "FactoredGame", 301, {"gradient_steps": 3}),
+        ("gerl", "BlockGame", 7, {**TINY_LITERAL, "rounds": 0}),
+        ("gerl-mb", "BlockGame", 7, TINY_LITERAL),
+        ("gerl-factored", "FactoredGame", 5, TINY_LITERAL),
+    ],
+)
+def test_the_contract(name, game, episodes, settings, game_env):
+    mf_agents.check_agent(name, game_env(game, horizon=2, n_players=2), episodes, **settings)
+
+
+def test_a_finite_class_is_saved_with_its_agent(game_env):
+    games = [game_env(horizon=2, instance=i).unwrapped.model for i in range(3)]
+    mf_agents.check_agent("gerl-mb", game_env(horizon=2), 301, model_class=games)
+
+
+@pytest.mark.parametrize("name", ["gerl", "gerl-mb", "gerl-factored"])
+def test_a_policy_exists_after_any_number_of_episodes(name, game_env):
+    env = game_env("FactoredGame", n_players=2, horizon=2)
+    agent = mf_agents.make(name, env, gradient_steps=2)
+    for more in (0, 1, 1, 1, 5, 50):
+        assert np.isfinite(mf_envs.exploitability(env.unwrapped.model, agent.learn(more).policy, samples=8))
+
+
+def test_results_do_not_depend_on_the_thread_count(game_env):
+    threads, details = torch.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            details.append(mf_agents.make("gerl", game_env("LowRankGame", horizon=1)).learn(3000).details)
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(threads)
+    assert details[0] == details[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("gerl", {"concept": "nahs"}, "Did you mean 'nash'"),
+        ("gerl", {"n_latent": 0}, "n_latent"),
+        ("gerl", {"n_latent": 10**6}, "the limit is"),
+        ("gerl", {"bonus": -1}, "bonus"),
+        ("gerl", {"buffer_size": 10**9}, "Lower buffer_size"),
+        ("gerl", {"device": "abacus"}, "device='abacus'"),
+        ("gerl", {"decoder": "cnn"}, "decoder"),
+        ("gerl", {"decoder": torch.nn.Identity()}, "must give n_latent = 3 logits"),
+        ("gerl", {"decoder": torch.nn.Unflatten(1, (5, 5))}, "fails on a batch"),
+        ("gerl", {"rounds": 3}, "only with literal=True"),
+        ("gerl-mb", {"model_class": []}, "at least one game"),
+        ("gerl-mb", {"model_class": ["game"]}, "block or low-rank games"),
+        ("gerl-factored", {}, "declares neighbourhoods"),
+    ],
+)
+def test_bad_settings_are_refused(name, settings, message, game_env):
+    with pytest.raises(ValueError, match=message):
+        mf_agents.make(name, game_env(), **settings)
+
+
+def test_envs_that_do_not_fit_are_refused(game_env):
+    with pytest.raises(ValueError, match="pass n_latent="):
+        mf_agents.make("gerl", Signals(), horizon=2)
+    with pytest.raises(ValueError, match="Values do not factor"):
+        mf_agents.make("gerl-factored", game_env("FactoredGame", n_players=20))
+    with pytest.raises(ValueError, match="where this env needs"):
+        mf_agents.make("gerl-mb", game_env(), model_class=[game_env(horizon=2).unwrapped.model])
+
+
+@pytest.mark.parametrize("observations", [np.zeros((4, 7)), np.zeros(8), np.full((1, 8), np.nan)])
+def test_a_policy_refuses_bad_observations(observations, game_env):
+    policy = mf_agents.make("gerl", game_env()).learn(20).policy
+    with pytest.raises(ValueError, match="observations must"):
+        policy.probabilities(0, observations)
