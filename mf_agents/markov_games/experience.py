@@ -95,8 +95,8 @@ class Tally(Storable):
     def empty(cls, decoder: Decoder, following: Decoder, n_actions: int, n_players: int) -> "Tally":
         shape = (decoder.n_cells, n_actions)
         arrivals = [np.zeros((*shape, size)) for size in following.sizes]
-        sums = (np.zeros((*shape, n_players)) for _ in range(2))
-        return cls(np.zeros(shape), np.zeros(shape), *sums, arrivals)
+        rewards, squares = np.zeros((*shape, n_players)), np.zeros((*shape, n_players))
+        return cls(np.zeros(shape), np.zeros(shape), rewards, squares, arrivals)
 
     def add(self, cells: Ints, transitions: Transitions, next_cells: Ints) -> Ints:
         """Count the transitions, and return the flat index of each one's cell and action."""

@@ -47,9 +47,8 @@ def factored_model(
 
     def pooled(table: Floats, states: Iterable[int], actions: Iterable[int]) -> Floats:
         """The table (C, A, K) summed over all but these players' states and actions, whose axes remain."""
-        kept = sorted({*states, *(players + i for i in actions)})
-        sums = np.einsum(table.reshape(*shape, -1), [*range(2 * players + 1)], [*kept, 2 * players])
-        return sums.reshape(*(size if axis in kept else 1 for axis, size in enumerate(shape)), -1)
+        kept = {*states, *(players + i for i in actions)}
+        return table.reshape(*shape, -1).sum(axis=tuple(set(range(2 * players)) - kept), keepdims=True)
 
     def joint(tables: list[Floats]) -> Floats:
         return np.concatenate([np.broadcast_to(t, (*shape, 1)) for t in tables], -1).reshape(

@@ -33,7 +33,8 @@ class Bonus:
 
     def clip(self, q_values: Floats, h: int) -> Floats:
         """To the range of the remaining return."""
-        return np.clip(q_values, *((self.horizon - h) * bound for bound in self.reward_range))
+        low, high = self.reward_range
+        return np.clip(q_values, (self.horizon - h) * low, (self.horizon - h) * high)
 
 
 class Plan(NamedTuple):

@@ -1,7 +1,9 @@
 """The policies that the GERL_MG2 agents explore with and return."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from mf_agents.markov_games.planning import Plan, solve
 from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.threads import one_thread
 from mf_envs import checks
-from mf_envs.checks import Floats
-from mf_envs.policies import Policy
+from mf_envs.checks import Floats, Ints
+from mf_envs.markov_games import kernels
+from mf_envs.markov_games.decoders import observation_batch
+from mf_envs.policies import Policy, draw_actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,22 +29,30 @@ class CellPolicy(Policy):
     n_features: int
 
     def probabilities(self, h: int, observations: Any) -> Floats:
-        h = checks.index("step", h, len(self.rules))
-        flat = self._flat(observations)
+        cells = self._cells(h, observations)
+        return self.rules[h].take(cells, axis=0).reshape(-1, *self.action_counts)
+
+    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+        # The same draws as from `probabilities`, without a distribution for every observation.
+        cells = self._cells(h, observations)
+        joint = kernels.draw_rows(self._cumulative[h], cells, rng.random(len(cells)))
+        return joint if len(self.action_counts) == 1 else kernels.digits(joint, np.array(self.action_counts))
+
+    @cached_property
+    def _cumulative(self) -> list[Floats]:
+        return [rule.cumsum(axis=1) for rule in self.rules]
+
+    def _cells(self, h: int, observations: Any) -> Ints:
+        decoder, flat = self.decoders[checks.index("step", h, len(self.rules))], self._flat(observations)
         # BLAS gives a small batch one thread anyway.
         with one_thread() if flat.size > 1024 else nullcontext():
-            return self._joint(h, flat).reshape(-1, *self.action_counts)
-
-    def _joint(self, h: int, observations: Array) -> Floats:
-        return self.rules[h].take(self.decoders[h].cells(observations), axis=0)
+            return decoder.cells(flat)
 
     def _flat(self, observations: Any) -> Array:
-        array = np.asarray(observations, dtype=np.float32)
-        if array.ndim < 2 or array.size != len(array) * self.n_features:
-            raise ValueError(f"observations must have shape (n, {self.n_features}), got {array.shape}")
-        if not np.isfinite(array).all():
-            raise ValueError("observations must be finite, but have NaN or infinity")
-        return array.reshape(len(array), self.n_features)
+        array = np.asarray(observations)
+        if array.ndim > 2:
+            array = array.reshape(len(array), math.prod(array.shape[1:]))
+        return observation_batch(array, self.n_features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +79,17 @@ class EquilibriumPolicy(CellPolicy):
         )
         return cls(decoders, tuple(plan.rules), action_counts, n_features, payoffs, concept)
 
-    def _joint(self, h: int, observations: Array) -> Floats:
-        if (payoffs := self.payoffs[h]) is None or not len(observations):
-            return super()._joint(h, observations)
-        features = self.decoders[h].features(observations).astype(np.float64)
-        features /= features.sum(axis=1, keepdims=True)
-        return solve(np.tensordot(features, payoffs, 1), self.action_counts, self.concept)
+    def probabilities(self, h: int, observations: Any) -> Floats:
+        payoffs = self.payoffs[checks.index("step", h, len(self.rules))]
+        if payoffs is None or not len(observations):
+            return super().probabilities(h, observations)
+        with one_thread():
+            features = self.decoders[h].features(self._flat(observations)).astype(np.float64)
+            features /= features.sum(axis=1, keepdims=True)
+            joint = solve(np.tensordot(features, payoffs, 1), self.action_counts, self.concept)
+        return joint.reshape(-1, *self.action_counts)
+
+    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+        if self.payoffs[checks.index("step", h, len(self.rules))] is None:
+            return super().act(h, observations, rng)
+        return draw_actions(self.probabilities(h, observations), rng)

@@ -61,7 +61,7 @@ def ridge_model(tally: Tally, decoder: Decoder, ridge: float, centred: bool) -> 
 
     def inverse(visits: Floats) -> Floats:
         gram = features.T * visits.T[:, None] @ features
-        return np.linalg.inv(gram + ridge * np.eye(features.shape[1]))
+        return np.linalg.inv(gram + ridge * np.eye(features.shape[1])).astype(np.float64, copy=False)
 
     projection = inverse(tally.visits)
 

@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 
 import mf_agents
 import mf_envs
+from mf_envs.policies import draw_actions
 
 TINY_LITERAL = {"literal": True, "gradient_steps": 2}
 
@@ -197,3 +198,12 @@ def test_a_policy_refuses_bad_observations(observations, game_env):
     policy = mf_agents.make("gerl", game_env()).learn(20).policy
     with pytest.raises(ValueError, match="observations must"):
         policy.probabilities(0, observations)
+
+
+@pytest.mark.parametrize("name", ["BlockGame", "LowRankGame"])
+def test_actions_are_drawn_from_the_probabilities(name, game_env):
+    env = game_env(name, horizon=1, n_actions=(2, 3))
+    policy = mf_agents.make("gerl-mb", env, model_class=[env.unwrapped.model]).learn(500).policy
+    seen = env.unwrapped.model.emit(0, np.arange(300) % 3, np.random.default_rng(0))
+    expected = draw_actions(policy.probabilities(0, seen), np.random.default_rng(1))
+    np.testing.assert_array_equal(policy.act(0, seen, np.random.default_rng(1)), expected)

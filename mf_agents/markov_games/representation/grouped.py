@@ -27,12 +27,13 @@ def _plain(array: NDArray[Any]) -> NDArray[np.float32]:
 def _products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: int) -> Floats:
     sums = np.zeros((n_groups, left.shape[1], right.shape[1]))
     for i in range(len(groups)):
+        # An unsigned index spares the check for negative ones, which keeps the inner loop vectorised.
+        group = np.uint64(groups[i])
         for j in range(left.shape[1]):
             factor = np.float64(left[i, j])
             if factor != 0:
-                row = sums[groups[i], j]
                 for k in range(right.shape[1]):
-                    row[k] += factor * right[i, k]
+                    sums[group, j, k] += factor * right[i, k]
     return sums
 
 
@@ -40,10 +41,10 @@ def _products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: i
 def _predictions(left: NDArray[Any], coefficients: NDArray[Any], groups: Ints) -> NDArray[np.float32]:
     result = np.zeros((len(groups), coefficients.shape[2]), dtype=np.float32)
     for i in range(len(groups)):
+        group = np.uint64(groups[i])
         for j in range(left.shape[1]):
             factor = left[i, j]
             if factor != 0:
-                row = coefficients[groups[i], j]
-                for k in range(len(row)):
-                    result[i, k] += factor * row[k]
+                for k in range(coefficients.shape[2]):
+                    result[i, k] += factor * coefficients[group, j, k]
     return result

@@ -81,7 +81,7 @@ class UserModule:
     def __init__(self, inputs: Array, start: TrainedModule, n_latent: int) -> None:
         self._start, self._module, self._n_latent = start, start.build().train(), n_latent
         self._inputs = tensor(inputs.reshape(-1, *start.shape), start.device)
-        self.parameters = [parameter for parameter in self._module.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [part for part in self._module.parameters() if part.requires_grad]
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self._module(self._inputs.index_select(0, rows.ravel())).unflatten(0, rows.shape)
@@ -122,12 +122,12 @@ class Batches:
 
 
 def minimise(
-    loss: Callable[[Tensor], Tensor], parameters: list[Tensor], batches: Batches, rates: Sequence[float]
+    loss: Callable[[Tensor], Tensor], parameters: list[Tensor], batches: Batches, rates: Array
 ) -> None:
     """One step of Adam for each learning rate. The functional form spares torch.optim's slow import."""
     means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
     counts = [torch.zeros(()) for _ in parameters]
-    for rate in rates:
+    for rate in rates.tolist():
         with torch.enable_grad():
             gradients = torch.autograd.grad(loss(batches.draw()), parameters, materialize_grads=True)
         with torch.no_grad():
