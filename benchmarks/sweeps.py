@@ -95,11 +95,13 @@ def intervals() -> None:
 def workers() -> None:
     # The planner is cut off by its iterations, so every run does the same work.
     command = [MFRL, "compare", "CrowdModelling2D", "--agents", "fictitious-play", "--seeds", "8"]
-    command += ["--set", "iterations=40000", "--set", "tolerance=0"]
+    command += ["--set", "iterations=8000", "--set", "tolerance=0"]
     seconds, scores = [], []
     with tempfile.TemporaryDirectory() as name:
         # One short run fills Numba's cache.
-        subprocess.run([*command[:5], "--seeds", "1", "--out", f"{name}/0"], check=True, capture_output=True)
+        subprocess.run(
+            [*command[:5], "--set", "iterations=2", "--out", f"{name}/0"], check=True, capture_output=True
+        )
         for count in ("1", "2"):
             started = time.perf_counter()
             subprocess.run(

@@ -218,7 +218,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print("Stopped. Finished runs are kept, and the same command goes on from them.", file=sys.stderr)
+        print("Stopped. Any finished runs are kept, and the same command goes on.", file=sys.stderr)
         raise typer.Exit(130) from None
     except (ValueError, TypeError, OSError, FloatingPointError, MemoryError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -25,7 +25,7 @@ LARGE_BUDGETS = {3: 30_000_000, 10: 4_000_000}
 def sweep(quick: bool) -> dict[str, Any]:
     fast = ["gerl", "latent-oracle"]
     everyone = [*fast, "dqn-fp", {"name": "dqn-fp", "settings": {"literal": True}}]
-    envs = []
+    envs: list[dict[str, Any]] = []
     for horizon, large in LARGE_BUDGETS.items():
         game = {"id": "BlockGame", "settings": {"horizon": horizon}}
         envs.append(game | {"agents": everyone, "episodes": 2_000 if quick else 100_000})
