@@ -31,9 +31,9 @@ GAMES = [
     ("mf/BlockGame-v0", {"instance": 1001, "horizon": 6}, 30_000),
     ("mf/BlockGame-v0", {"instance": 1002, "zero_sum": False}, 30_000),
 ]
+MIXED = [*MEAN_FIELD[:2], ("mf/BlockGame-v0", {"instance": 1000}, 10_000)]
 CONTROL = [
     ("mf/Garnet-v0", {"instance": 1000, "mode": "control"}, 2000),
-    ("mf/RandomLinear-v0", {"instance": 1000, "mode": "control"}, 2000),
     ("mf/CrowdModelling-v0", {"horizon": 8, "size": 12, "mode": "control"}, 2000),
 ]
 
@@ -62,9 +62,7 @@ DQN = {
 DQN_FIXED = SHARED | {"round_requests": 1, "updates": 32, "batch_size": 256}
 PPO = {
     "entropy": [0.3, 0.1, 0.6],
-    "learning_rate": [0.01, 0.03],
-    "anticipation": [3, 0, 6],
-    "weight_decay": [0.5, 0.1],
+    "anticipation": [3, 6],
     "options": [{"gae_lambda": 0.5}, {"gae_lambda": 0.1}],
 }
 PPO_FIXED = SHARED | {
@@ -74,26 +72,30 @@ PPO_FIXED = SHARED | {
     "updates": 8,
     "batch_size": 256,
 }
-A2C = {"entropy": [0.1, 0.03, 0.3], "learning_rate": [0.003, 0.01]}
+PPO_FIXED |= {"learning_rate": 0.01, "weight_decay": 0.5}
+A2C = {"entropy": [0.1, 0.3], "learning_rate": [0.003, 0.01]}
 A2C_FIXED = SHARED | {"algorithm": "a2c", "hidden": (64,), "round_episodes": 8, "round_requests": 8}
 A2C_FIXED |= {"anticipation": 3, "options": {"gae_lambda": 0.5}}
-ALONE = {"entropy": [0.1, 0.02, 0.3], "learning_rate": [0.003, 0.01]}
+ALONE = {"entropy": [0.1, 0.3], "learning_rate": [0.003, 0.01]}
 ALONE_FIXED = {name: value for name, value in PPO_FIXED.items() if name != "recency"}
 ALONE_FIXED |= {"weight_decay": 0.1, "options": {"gae_lambda": 0.5}}
+DQN_ALONE = {"exploration": [(0.9, 0.5), (0.9, 0.1)], "memory": [2, 20]}
+DQN_ALONE_FIXED = {name: values[0] for name, values in DQN.items() if name != "anticipation"}
+DQN_ALONE_FIXED |= {name: value for name, value in DQN_FIXED.items() if name != "recency"}
 ON_CONTROL = {
-    "learning_rate": [0.003, 0.001, 0.01],
-    "round_episodes": [16, 4],
+    "learning_rate": [0.003, 0.01],
     "options": [{"gae_lambda": 0.9}, {"gae_lambda": 0.5}],
 }
 CONTROL_FIXED = ALONE_FIXED | {"hidden": (64, 64), "round_requests": 4, "entropy": 0, "weight_decay": 0}
+CONTROL_FIXED |= {"round_episodes": 16}
 
 SEARCHES = {
     "dqn-mean-field": Search("dqn-fp", MEAN_FIELD, DQN_FIXED, DQN),
     "dqn-games": Search("dqn-fp", GAMES, DQN_FIXED, DQN),
-    "ppo-mean-field": Search("ppo-fp", MEAN_FIELD, PPO_FIXED, PPO),
-    "ppo-games": Search("ppo-fp", GAMES, PPO_FIXED, PPO),
-    "a2c": Search("ppo-fp", MEAN_FIELD[:3] + GAMES[:1], A2C_FIXED, A2C),
-    "ppo-independent": Search("ppo", MEAN_FIELD[:3] + GAMES[:1], ALONE_FIXED, ALONE),
+    "ppo": Search("ppo-fp", MIXED, PPO_FIXED, PPO),
+    "a2c": Search("ppo-fp", MIXED, A2C_FIXED, A2C),
+    "dqn-independent": Search("dqn", MIXED, DQN_ALONE_FIXED, DQN_ALONE),
+    "ppo-independent": Search("ppo", MIXED, ALONE_FIXED, ALONE),
     "ppo-control": Search("ppo", CONTROL, CONTROL_FIXED, ON_CONTROL),
 }
 

@@ -16,8 +16,8 @@ import mf_agents
 import mf_envs
 from benchmarks.baseline_search import relative_gap
 from benchmarks.harness import cpu_seconds, show
-from mf_agents.baselines.exploiter import train_best_response
-from mf_agents.baselines.wrapping import from_sb3
+from mf_agents import from_sb3, train_best_response
+
 
 STEPS = 30_000
 UNIFORM = mf_envs.UniformPolicy((3, 3))
@@ -66,7 +66,7 @@ def responses() -> None:
         "train_best_response": from_requests,
     }
     figures: dict[str, list[tuple[float, float]]] = {name: [] for name in ways}
-    for instance in range(5):
+    for instance in range(3):
         game = gym.make("mf/BlockGame-v0", instance=instance).unwrapped.model
         for name, way in ways.items():
             response, seconds = timed(functools.partial(way, instance))
@@ -97,12 +97,12 @@ def runs(
 def targets() -> None:
     runs("dqn-fp", "mf/SIS-v0", {}, 10, 1, True)
     agents = [
-        ("dqn-fp", "", 5, False, {}),
-        ("dqn-fp", ", budget=", 5, True, {}),
-        ("ppo-fp", ", budget=", 2, True, {}),
-        ("ppo-fp", " with A2C, budget=", 2, True, {"algorithm": "a2c"}),
-        ("dqn", ", budget=", 2, True, {}),
-        ("ppo", ", budget=", 2, True, {}),
+        ("dqn-fp", "", 3, False, {}),
+        ("dqn-fp", ", budget=", 3, True, {}),
+        ("ppo-fp", ", budget=", 1, True, {}),
+        ("ppo-fp", " with A2C, budget=", 1, True, {"algorithm": "a2c"}),
+        ("dqn", ", budget=", 1, True, {}),
+        ("ppo", ", budget=", 1, True, {}),
     ]
     for env_id, episodes in (("mf/SIS-v0", 10_000), ("mf/BlockGame-v0", 100_000)):
         show(
@@ -125,7 +125,7 @@ def others() -> None:
         ("dqn-fp", "mf/CrowdModelling2D-v0", {"observation": "coordinates"}, 10_000, {}),
         ("dqn-fp", "mf/BlockGame-v0", {"horizon": 10}, 100_000, {}),
         ("dqn-fp", "mf/BlockGame-v0", {"n_players": 3}, 100_000, {}),
-        ("dqn-fp", "mf/BlockGame-v0", {}, 100_000, {"literal": True}),
+        ("dqn-fp", "mf/BlockGame-v0", {}, 30_000, {"literal": True}),
         ("ppo", "mf/SIS-v0", {"mode": "control"}, 10_000, {}),
         ("ppo", "mf/Garnet-v0", {"mode": "control"}, 10_000, {}),
     ]

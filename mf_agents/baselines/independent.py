@@ -5,7 +5,7 @@ player is the planner.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +29,11 @@ class Trace(Storable):
 
 class Independent(Baseline):
     controls = True
+    changes: ClassVar = {
+        # With no average to return, only a long memory damps the cycles of greedy play.
+        "dqn": {"exploration": (0.9, 0.1), "memory": 20, "learning_rate": 0.01, "weight_decay": 0.5},
+        "ppo": {"entropy": 0.1, "learning_rate": 0.003, "weight_decay": 0.1},
+    }
 
     def ask(self) -> Request:
         if isinstance(self.arena, ControlArena):

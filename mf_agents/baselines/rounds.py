@@ -46,6 +46,7 @@ class Baseline(Learner):
 
     Settings: ClassVar[type] = BaselineSettings
     algorithm: ClassVar[str]  # unless the settings name another
+    changes: ClassVar[dict[str, dict[str, Any]]] = {}  # to the tuned values, by algorithm
     controls: ClassVar[bool] = False  # whether it applies to mode="control"
     state: Progress
 
@@ -71,7 +72,7 @@ class Baseline(Learner):
         self.state = Progress([responder.untrained for responder in self.responders])
 
     def _recipe(self) -> Recipe:
-        return recipe_of(self.settings, self.spec, self.algorithm)
+        return recipe_of(self.settings, self.spec, self.algorithm, self.changes)
 
     def request_episodes(self) -> int:
         """The size of each request in the present round."""

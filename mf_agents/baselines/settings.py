@@ -133,35 +133,44 @@ class FictitiousPlaySettings(BaselineSettings):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings with every value filled in. The defaults are DQN's."""
+    """Settings with every value filled in. The defaults are those of DQN in a Markov game."""
 
     algorithm: type = DQN
-    hidden: Sequence[int] = (64, 64)
-    learning_rate: float = 3e-3
+    hidden: Sequence[int] = (64,)
+    learning_rate: float = 0.01
     weight_decay: float = 0.5
     batch_size: int = 256
     updates: int = 32
-    round_episodes: float = 4
+    round_episodes: float = 3
     growth: float = 1.25
-    round_requests: int = 2
-    exploration: Sequence[float] = (0.6, 0.2)
+    round_requests: int = 1
+    exploration: Sequence[float] = (0.9, 0.5)
     memory: float = 2
-    target_interval: int = 8
+    target_interval: int = 4
     entropy: float = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     recency: float = 1
-    anticipation: float = 0
+    anticipation: float = 4
     literal: bool = False
     lead: float | None = None
 
 
-# `python -m benchmarks.baseline_search` found these. Each changes the defaults of `Recipe`.
+# `python -m benchmarks.baseline_search` found these, and the defaults of `Recipe` that they change.
+_POLICY_GRADIENT = {"anticipation": 3, "options": {"gae_lambda": 0.5}}
 _TUNED: dict[str, dict[str, Any]] = {
     "dqn": {},
-    "ppo": {"updates": 8, "round_requests": 4, "entropy": 0.02, "options": {"gae_lambda": 0.5}},
-    "a2c": {"round_requests": 16, "entropy": 0.02, "options": {"gae_lambda": 0.5}},
+    "ppo": _POLICY_GRADIENT | {"round_episodes": 4, "round_requests": 2, "entropy": 0.3, "updates": 8},
+    "a2c": _POLICY_GRADIENT | {"round_episodes": 8, "round_requests": 8, "entropy": 0.1},
 }
-_ON_CONTROL: dict[str, Any] = {"entropy": 0, "round_episodes": 16, "options": {"gae_lambda": 0.9}}
+_DQN_IN_MEAN_FIELD = {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}
+_ON_CONTROL = {
+    "hidden": (64, 64),
+    "learning_rate": 0.003,
+    "weight_decay": 0,
+    "round_episodes": 16,
+    "round_requests": 4,
+    "entropy": 0,
+}
 _UNUSED = {
     "dqn": ("entropy",),
     "ppo": ("exploration", "memory", "target_interval"),
@@ -203,15 +212,18 @@ def family_of(algorithm: Any) -> str:
 
 
 def recipe_of(
-    settings: BaselineSettings, spec: Spec, default: str, changes: Mapping[str, Any] = {}
+    settings: BaselineSettings, spec: Spec, default: str, changes: Mapping[str, dict[str, Any]]
 ) -> Recipe:
-    """The user's settings, over a learner's own `changes`, over the tuned values."""
+    """The user's settings, over a learner's own `changes` for each algorithm, over the tuned values."""
     given = {name: value for name, value in vars(settings).items() if value is not None}
     algorithm = given.pop("algorithm", default)
     family = family_of(algorithm)
     for name in given.keys() & _UNUSED[family]:
         raise ValueError(f"{name} does not apply to {family.upper()}")
-    layers = [_TUNED[family], changes.get("all", {}), changes.get(family, {})]
+    layers = [_TUNED[family]]
+    if family == "dqn" and not isinstance(spec, GameSpec):
+        layers.append(_DQN_IN_MEAN_FIELD)
+    layers.append(changes.get(family, {}))
     if not isinstance(spec, GameSpec) and spec.mode == "control":
         layers.append(_ON_CONTROL)
     if given.get("literal"):

@@ -111,7 +111,13 @@ def test_an_agent_can_be_sent_to_another_process():
 
 def test_short_calls_make_their_updates_and_never_overspend():
     agent = mf_agents.make(
-        "dqn-fp", make_env(SIS), algorithm=CountingDQN, updates=3, round_episodes=10, growth=0, round_requests=1
+        "dqn-fp",
+        make_env(SIS),
+        algorithm=CountingDQN,
+        updates=3,
+        round_episodes=10,
+        growth=0,
+        round_requests=1,
     )
     for _ in range(10):
         result = agent.learn(7)
@@ -121,7 +127,9 @@ def test_short_calls_make_their_updates_and_never_overspend():
 
 
 def test_updates_keep_up_with_large_requests():
-    agent = mf_agents.make("dqn", make_env(SIS), updates=1, batch_size=100, round_episodes=500, round_requests=1)
+    agent = mf_agents.make(
+        "dqn", make_env(SIS), updates=1, batch_size=100, round_episodes=500, round_requests=1
+    )
     agent.learn(500)
     assert agent.learner.state.trainings[0].counters["_n_updates"] == 500 * 4 / 100
 
@@ -167,7 +175,12 @@ def test_evaluate_policy_agrees_with_the_exact_return(name, env):
         ("dqn-fp", SIS, {"entropy": 0.1}, "does not apply to DQN"),
         ("dqn-fp", SIS, {"options": {"train_freq": 4}}, "use updates="),
         ("dqn-fp", SIS, {"options": {"clip_range": 0.1}}, "does not take"),
-        ("dqn-fp", SIS, {"options": {"policy_kwargs": {"activation_fn": torch.nn.Softsign}}}, "plain MlpPolicy"),
+        (
+            "dqn-fp",
+            SIS,
+            {"options": {"policy_kwargs": {"activation_fn": torch.nn.Softsign}}},
+            "plain MlpPolicy",
+        ),
         ("dqn-fp", SIS, {"literal": True}, "two or more players"),
         ("dqn-fp", GAME, {"lead": 1}, "only with literal"),
         ("ppo-fp", CONTROL, {}, 'only "ppo"'),

@@ -17,7 +17,9 @@ def share_of_uniform(env, policy):
     model = env.unwrapped.model
     options = {"samples": 200} if hasattr(model, "action_counts") else {}
     uniform = mf_agents.make("uniform", env).policy
-    return mf_envs.exploitability(model, policy, **options) / mf_envs.exploitability(model, uniform, **options)
+    return mf_envs.exploitability(model, policy, **options) / mf_envs.exploitability(
+        model, uniform, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,9 @@ def test_the_uniform_policy_s_gap_is_halved(agent, env_id, options, episodes):
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "a2c"])
 def test_fictitious_play_finds_a_mixed_equilibrium(two_roads, algorithm):
     env = gym.make("mf/MeanField-v0", model=two_roads)
-    policy = mf_agents.make("dqn-fp", env, algorithm=algorithm, round_episodes=4, growth=0.5).learn(500).policy
+    policy = (
+        mf_agents.make("dqn-fp", env, algorithm=algorithm, round_episodes=4, growth=0.5).learn(500).policy
+    )
     assert policy.table[0, 0, 0] == pytest.approx(0.8, abs=0.1)
 
 
@@ -111,7 +115,9 @@ def test_an_average_of_networks_acts_as_its_probabilities_say():
     observations = env.unwrapped.model.emit(1, np.arange(3), rng)
     actions = seat.act(1, np.tile(observations, (20_000, 1)), rng).reshape(-1, 3)
     assert len(seat.networks) > 3
-    np.testing.assert_allclose(np.eye(3)[actions].mean(axis=0), seat.probabilities(1, observations), atol=0.015)
+    np.testing.assert_allclose(
+        np.eye(3)[actions].mean(axis=0), seat.probabilities(1, observations), atol=0.015
+    )
     with pytest.raises(ValueError, match="must have shape"):
         seat.probabilities(1, observations[:, 1:])
 
@@ -142,7 +148,9 @@ def test_literal_self_play_has_the_paper_s_settings(horizon, lead):
     assert type(model.policy.optimizer) is torch.optim.Adam
     assert model.policy.optimizer.param_groups[0]["lr"] == 1e-4
     assert learner.recipe.target_interval * 10 * horizon == pytest.approx(1000, abs=10)
-    assert learner.epsilon(learner.state.trainings[0]) == pytest.approx(0.01 + 0.99 * np.exp(-20 * horizon / 8000))
+    assert learner.epsilon(learner.state.trainings[0]) == pytest.approx(
+        0.01 + 0.99 * np.exp(-20 * horizon / 8000)
+    )
 
 
 @pytest.mark.parametrize(("lead", "players"), [(-7, [0, 1, 0]), (7, [])])

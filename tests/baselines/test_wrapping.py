@@ -48,7 +48,9 @@ def check_return(model, copies, exact, deterministic):
 def test_a_mean_field_model_scores_as_it_plays(algorithm, deterministic, options):
     env = gym.make_vec("mf/SIS-v0", num_envs=COPIES, horizon=4, **options)
     copies = to_sb3(env)
-    model = opinionated(algorithm, copies, "MultiInputPolicy" if "observe_population" in options else "MlpPolicy")
+    model = opinionated(
+        algorithm, copies, "MultiInputPolicy" if "observe_population" in options else "MlpPolicy"
+    )
     policy = from_sb3(model, env, deterministic)
     if "mode" not in options:
         copies.env_method("set_population", policy)
