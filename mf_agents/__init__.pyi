@@ -4,6 +4,7 @@ from .baselines.sb3_env import to_sb3 as to_sb3
 from .baselines.wrapping import from_sb3 as from_sb3
 from .core.agent import Agent as Agent
 from .core.checkpoints import load as load
+from .core.contract import ContractError as ContractError
 from .core.contract import check_agent as check_agent
 from .core.learner import Learner as Learner
 from .core.registry import make as make
