@@ -95,7 +95,7 @@ def intervals() -> None:
 def workers() -> None:
     # The planner is cut off by its iterations, so every run does the same work.
     command = [MFRL, "compare", "CrowdModelling2D", "--agents", "fictitious-play", "--seeds", "8"]
-    command += ["--set", "iterations=8000", "--set", "tolerance=0"]
+    command += ["--set", "iterations=12000", "--set", "tolerance=0"]
     seconds, scores = [], []
     with tempfile.TemporaryDirectory() as name:
         # One short run fills Numba's cache.
