@@ -23,3 +23,12 @@ lint: .venv/.installed
 
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+demo: .venv/.installed
+	$(BIN)/mfrl compare SIS --agents omle,dqn-fp --seeds 5 --episodes 10000 --out results/demo-sis
+	$(BIN)/mfrl compare BlockGame --agents gerl,dqn-fp --seeds 5 --episodes 100000 --out results/demo-block
+
+bench: .venv/.peers
+	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.solver_peers plain_numpy open_spiel bench_mfg
+	$(BIN)/python -m benchmarks.stage_games

@@ -94,7 +94,7 @@ def _control(env: Any, request: ControlRequest, rng: np.random.Generator) -> Con
 
 def _query(env: Any, request: QueryRequest, rng: np.random.Generator) -> QueryCounts:
     require_generative(env.mode)
-    model, rows, where = env.model, None, None
+    model, rows, where = env.model.discretize(), None, None
     chances = np.empty((len(request.samples), model.n_states))
     for i, (h, density) in enumerate(zip(request.steps.tolist(), request.densities, strict=True)):
         # Neighbouring points mostly share a step and a density, and so one call of the model.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks
+from mf_envs import checks, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.immutable import Immutable
@@ -93,6 +93,10 @@ class MeanFieldModel(Immutable):
             checks.index("action", action, self.n_actions),
         )
         return self.rows(h, density).row(state * self.n_actions + action, self.n_states)
+
+    def query(self, h: int, state: int, action: int, mu: ArrayLike, n: int, rng: np.random.Generator) -> Ints:
+        """n draws of the next state."""
+        return simplex.draw_many(self.next_states(h, state, action, mu), n, rng)
 
     def table(self, policy: Any) -> Floats:
         """A checked, writable (H, S, A) copy of a policy's table. None is the uniform policy."""

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, seeding, simplex
+from mf_envs import checks, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import rendering
@@ -44,7 +44,7 @@ class Probe:
         """n next states from a state and action at any density."""
         require_generative(self.mode)
         checks.refuse_oversize("the answer to this query", checks.whole_number("n", n, 0))
-        return simplex.draw_many(self.model.next_states(h, state, action, mu), n, self.np_random)
+        return self.model.query(h, state, action, mu, n, self.np_random)
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -138,6 +138,9 @@ def test_queries_need_the_generative_mode():
         env.query(0, 0, 0, [0.5, 0.6])
     with pytest.raises(ValueError, match="step 51"):
         env.query(51, 0, 0, [0.5, 0.5])
+    swarm = gym.make("mf/Swarm-v0", mode="generative")
+    position = swarm.observer.decode(swarm.reset(seed=0)[0][None])[1][0]
+    assert swarm.query(0, position, 0, swarm.model.discretize().initial, n=5).shape == (5, len(position))
     for mode in ("probe", "control"):
         with pytest.raises(RuntimeError, match='mode="generative"'):
             gym.make("mf/SIS-v0", mode=mode).query(0, 0, 0, [0.5, 0.5])
