@@ -1,6 +1,6 @@
 """`omle` with continuous classes: its accuracy on SIS, and its gap beside `dqn-fp` at ten times the episodes.
 
-Run as `python -m benchmarks.omle_baseline [sis] [versus]`.
+Run as `python -m benchmarks.omle_baseline [sis] [versus] [swarm]`.
 """
 
 import sys
@@ -48,7 +48,18 @@ def versus(seeds=range(3)):
     show(f"Mean gap as a share of the uniform policy's, over {len(seeds)} seeds", header, rows)
 
 
+def swarm():
+    rows = []
+    for bins in (16, 32, 64):
+        model = gym.make("mf/Swarm-v0", bins=bins).unwrapped.model
+        uniform = mf_envs.exploitability(model, None)
+        policy = mf_agents.solve(model, tolerance=uniform / 1000).policy
+        rows.append((bins, uniform, *model.discretization_error(policy)))
+    header = ("bins", "uniform policy's gap", "flow", "value", "exploitability")
+    show("The change in Swarm's equilibrium on cells four times finer", header, rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sis, versus)}
+    parts = {part.__name__: part for part in (sis, versus, swarm)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

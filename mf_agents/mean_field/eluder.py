@@ -64,8 +64,11 @@ def eluder_dimension(
         return EluderDimension(0, True)
     first, second = places.reshape(2, -1)
     longest, exact = 0, every_pair and not isinstance(model_class, ContinuousClass)
+    squares = np.empty(0)
     for h in range(members.known.horizon):
-        squares = _squared_distances(members.take(used), first, second, h, probes)
+        before, squares = squares, _squared_distances(members.take(used), first, second, h, probes)
+        if np.array_equal(before, squares):
+            continue
         found = [longest_sequence(squares[DISTANCES.index(name)], epsilon, alpha) for name in names]
         longest = max(longest, min(length for length, _ in found))
         exact = exact and all(is_exact for _, is_exact in found)
@@ -87,9 +90,8 @@ def longest_sequence(squares: Floats, epsilon: float, alpha: float) -> EluderDim
     n_points = squares.shape[1]
     if 2**n_points * n_points * squares.size <= EXACT_WORK:
         return EluderDimension(_by_subsets(squares, ends, scales), True)
-    tried = np.unique(
-        scales.take(scales.searchsorted(np.geomspace(*scales[[0, -1]], GREEDY_SCALES)), mode="clip")
-    )
+    spaced = np.geomspace(float(scales[0]), float(scales[-1]), GREEDY_SCALES)
+    tried = np.unique(scales.take(scales.searchsorted(spaced), mode="clip"))
     return EluderDimension(max(_greedy(squares, ends, scale) for scale in tried), False)
 
 
