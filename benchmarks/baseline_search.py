@@ -32,6 +32,7 @@ GAMES = [
     ("mf/BlockGame-v0", {"instance": 1002, "zero_sum": False}, 30_000),
 ]
 MIXED = [*MEAN_FIELD[:2], ("mf/BlockGame-v0", {"instance": 1000}, 10_000)]
+LONG_GAMES = [("mf/BlockGame-v0", {"instance": instance}, 100_000) for instance in (1000, 1003)]
 CONTROL = [
     ("mf/Garnet-v0", {"instance": 1000, "mode": "control"}, 2000),
     ("mf/CrowdModelling-v0", {"horizon": 8, "size": 12, "mode": "control"}, 2000),
@@ -89,11 +90,19 @@ ON_CONTROL = {
 CONTROL_FIXED = ALONE_FIXED | {"hidden": (64, 64), "round_requests": 4, "entropy": 0, "weight_decay": 0}
 CONTROL_FIXED |= {"round_episodes": 16}
 
+# A second pass in games, at a larger budget, from the first pass's values.
+LONG_DQN = {"hidden": [(64,), (64, 64)], "weight_decay": [0.5, 0.2]}
+LONG_DQN_FIXED = DQN_FIXED | {name: values[0] for name, values in DQN.items()} | {"anticipation": 4}
+
 SEARCHES = {
     "dqn-mean-field": Search("dqn-fp", MEAN_FIELD, DQN_FIXED, DQN),
     "dqn-games": Search("dqn-fp", GAMES, DQN_FIXED, DQN),
     "ppo": Search("ppo-fp", MIXED, PPO_FIXED, PPO),
     "a2c": Search("ppo-fp", MIXED, A2C_FIXED, A2C),
+    "dqn-long-games": Search("dqn-fp", LONG_GAMES, LONG_DQN_FIXED, LONG_DQN),
+    "a2c-long-games": Search(
+        "ppo-fp", LONG_GAMES, A2C_FIXED | {"learning_rate": 0.01}, {"entropy": [0.1, 0.3]}
+    ),
     "dqn-independent": Search("dqn", MIXED, DQN_ALONE_FIXED, DQN_ALONE),
     "ppo-independent": Search("ppo", MIXED, ALONE_FIXED, ALONE),
     "ppo-control": Search("ppo", CONTROL, CONTROL_FIXED, ON_CONTROL),

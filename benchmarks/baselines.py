@@ -60,23 +60,23 @@ def from_requests(instance: int) -> Any:
 
 def responses() -> None:
     from_requests(1000)  # torch finishes importing at its first optimiser
-    ways = {
-        "SB3's defaults, one env": sb3_defaults,
-        "to_sb3": sb3_batched,
-        "train_best_response": from_requests,
-    }
-    figures: dict[str, list[tuple[float, float]]] = {name: [] for name in ways}
-    for instance in range(3):
-        game = gym.make("mf/BlockGame-v0", instance=instance).unwrapped.model
-        for name, way in ways.items():
-            response, seconds = timed(functools.partial(way, instance))
-            figures[name].append((mf_envs.deviation_gains(game, [response, UNIFORM.seat(1)])[0], seconds))
-    gaps, times = np.array(list(figures.values())).transpose(2, 0, 1)
-    times = times.mean(axis=1)
+    ways = [
+        ("SB3's defaults, one env", sb3_defaults, 3),
+        ("to_sb3", sb3_batched, 20),
+        ("train_best_response", from_requests, 20),
+    ]
+    rows = []
+    for name, way, instances in ways:
+        gaps, seconds = np.empty((2, instances))
+        for instance in range(instances):
+            game = gym.make("mf/BlockGame-v0", instance=instance).unwrapped.model
+            response, seconds[instance] = timed(functools.partial(way, instance))
+            gaps[instance] = mf_envs.deviation_gains(game, [response, UNIFORM.seat(1)])[0]
+        rows.append((name, instances, gaps.mean(), gaps.max(), (gaps <= 0.01).sum(), seconds.mean()))
     show(
         "A DQN best response to uniform play, 30,000 steps (targets: a gap of 0.01, and 10 times faster)",
-        ("", "mean gap", "worst gap", "seconds", "times faster"),
-        zip(ways, gaps.mean(axis=1), gaps.max(axis=1), times, times[0] / times, strict=True),
+        ("", "games", "mean gap", "worst gap", "within 0.01", "seconds", "times faster"),
+        ((*row, rows[0][-1] / row[-1]) for row in rows),
     )
 
 

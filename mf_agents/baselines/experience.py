@@ -22,6 +22,9 @@ class Experience(Reply):
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def mean_return(self) -> float:
+        return float(self.rewards.sum(axis=1).mean())
+
 
 @dataclass(frozen=True, eq=False)
 class RewardUnits(Storable):

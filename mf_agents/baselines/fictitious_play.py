@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mf_agents.baselines.experience import Experience
 from mf_agents.baselines.responder import Training
 from mf_agents.baselines.rounds import Baseline
 from mf_agents.baselines.settings import LITERAL_DECAY_STEPS, FictitiousPlaySettings
@@ -17,7 +18,7 @@ from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
 from mf_envs.storage import Storable
 
-BUDGET_DECAY = 0.5
+BUDGET_DECAY = 0.5  # the share of the learning rate that is lost over a budget
 
 
 @dataclass(eq=False)
@@ -47,30 +48,23 @@ class LearnedFictitiousPlay(Baseline):
 
     def tell(self, request: Any, reply: Any) -> dict[str, Any] | None:
         state, player = self.state, self.state.turn
-        completeness = (
-            state.request + request.episodes / self.request_episodes()
-        ) / self.recipe.round_requests
+        requests = state.request + request.episodes / self.request_episodes()
         experience = self.train(player, reply)
         if not self.count(request.episodes) or not self._leads(reply, player):
             return None
-        training = state.trainings[player]
-        weight = self._weight(completeness)
-        seen = experience if training.replay is None else training.replay
-        response, before = (
-            self.arena.response(training.network.most_likely(), seen),
-            state.answer.present[player],
-        )
-        state.answer.present[player] = before.mixed(response, weight)
-        ahead = 1 - (1 - weight) ** (1 + self.recipe.anticipation)
-        state.answer.anticipated[player] = before.mixed(response, ahead)
-        record = {
-            "round": state.round,
-            "player": player,
-            "return": float(experience.rewards.sum(axis=1).mean()),
-        }
+        self._add_response(player, experience, self._weight(requests / self.recipe.round_requests))
+        record = {"round": state.round, "player": player, "return": experience.mean_return()}
         state.turn = (player + 1) % len(self.responders)
         state.round += state.turn == 0
         return record
+
+    def _add_response(self, player: int, latest: Experience, weight: float) -> None:
+        training, averages = self.state.trainings[player], self.state.answer
+        seen = latest if training.replay is None else training.replay
+        response = self.arena.response(training.network.most_likely(), seen)
+        ahead = 1 - (1 - weight) ** (1 + self.recipe.anticipation)
+        averages.anticipated[player] = averages.present[player].mixed(response, ahead)
+        averages.present[player] = averages.present[player].mixed(response, weight)
 
     def report(self) -> Report:
         return Report(self._policy(self.state.answer.present), details={"rounds": self.state.round - 1})
@@ -97,9 +91,8 @@ class LearnedFictitiousPlay(Baseline):
         if not self.recipe.literal:
             return super().epsilon(training)
         first, last = self.recipe.exploration
-        return last + (first - last) * math.exp(
-            -training.units.episodes * self.spec.horizon / LITERAL_DECAY_STEPS
-        )
+        steps = training.units.episodes * self.spec.horizon
+        return last + (first - last) * math.exp(-steps / LITERAL_DECAY_STEPS)
 
     def rates(self, episodes: int) -> tuple[float, float]:
         """Every round needs a new response, so a budget only lowers the rate at which a round starts."""

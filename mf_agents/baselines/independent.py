@@ -31,7 +31,13 @@ class Independent(Baseline):
     controls = True
     changes: ClassVar = {
         # With no average to return, only a long memory damps the cycles of greedy play.
-        "dqn": {"exploration": (0.9, 0.1), "memory": 20, "learning_rate": 0.01, "weight_decay": 0.5},
+        "dqn": {
+            "hidden": (64,),
+            "exploration": (0.9, 0.1),
+            "memory": 20,
+            "learning_rate": 0.01,
+            "weight_decay": 0.5,
+        },
         "ppo": {"entropy": 0.1, "learning_rate": 0.003, "weight_decay": 0.1},
     }
 
@@ -47,7 +53,7 @@ class Independent(Baseline):
         shares = [self.train(player, reply) for player in range(len(self.responders))]
         if not self.count(request.episodes):
             return None
-        record = {"round": self.state.round, "return": float(shares[0].rewards.sum(axis=1).mean())}
+        record = {"round": self.state.round, "return": shares[0].mean_return()}
         self.state.round += 1
         self.state.turn = int(isinstance(self.arena, ControlArena))
         return None if self.state.turn else record

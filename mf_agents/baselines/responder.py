@@ -152,12 +152,11 @@ class Responder(Immutable, ABC):
         """A `Network` must compute what the model does."""
         modules, activation = self._actor(), self.model.policy.activation_fn
         expected = [torch.nn.Linear, activation] * len(self.recipe.hidden) + [torch.nn.Linear]
-        if activation.__name__ in ACTIVATIONS and [type(module) for module in modules] == expected:
+        plain = activation.__name__ in ACTIVATIONS and [type(module) for module in modules] == expected
+        if plain and modules[0].in_features == width:
             probe = torch.randn(8, width)
             with torch.no_grad():
-                if modules[0].in_features == width and self._is_output(
-                    torch.nn.Sequential(*modules)(probe), probe
-                ):
+                if self._is_output(torch.nn.Sequential(*modules)(probe), probe):
                     return
         raise ValueError(
             f"a responder's network must be SB3's plain MlpPolicy, with one of {', '.join(ACTIVATIONS)}. "

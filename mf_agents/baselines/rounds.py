@@ -28,7 +28,7 @@ class Progress(Storable):
         trainings: What each player's responder has learned.
         answer: What the learner keeps for its report, such as the averages.
         round: The present round, from 1.
-        turn: The player whose turn it is, where they take turns.
+        turn: The player whose turn it is in fictitious play. On control, 1 when a trace is due.
         request: The requests answered in this turn.
         episodes: All episodes so far.
     """

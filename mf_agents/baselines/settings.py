@@ -96,8 +96,11 @@ class BaselineSettings:
         for name in self.options.keys() & _NOT_OPTIONS.keys():
             remedy = f": use {_NOT_OPTIONS[name]}=" if _NOT_OPTIONS[name] else ""
             raise ValueError(f"the baselines drive SB3 themselves, so {name!r} cannot be in options{remedy}")
-        if "net_arch" in self.options.get("policy_kwargs", {}):
+        keywords = self.options.get("policy_kwargs", {})
+        if "net_arch" in keywords:
             raise ValueError("give the layers as hidden=, not as net_arch in options")
+        if self.weight_decay is not None and {"optimizer_class", "optimizer_kwargs"} & keywords.keys():
+            raise ValueError("with your own optimiser keywords, give weight_decay among them")
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,7 @@ class FictitiousPlaySettings(BaselineSettings):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings with every value filled in. The defaults are those of DQN in a Markov game."""
+    """Settings with every value filled in."""
 
     algorithm: type = DQN
     hidden: Sequence[int] = (64,)
@@ -162,7 +165,11 @@ _TUNED: dict[str, dict[str, Any]] = {
     "ppo": _POLICY_GRADIENT | {"round_episodes": 4, "round_requests": 2, "entropy": 0.3, "updates": 8},
     "a2c": _POLICY_GRADIENT | {"round_episodes": 8, "round_requests": 8, "entropy": 0.1},
 }
-_DQN_IN_MEAN_FIELD = {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}
+_IN_GAMES: dict[str, dict[str, Any]] = {
+    "dqn": {"hidden": (64, 64), "weight_decay": 0.2},
+    "a2c": {"entropy": 0.3},
+}
+_IN_MEAN_FIELD = {"dqn": {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}}
 _ON_CONTROL = {
     "hidden": (64, 64),
     "learning_rate": 0.003,
@@ -220,10 +227,8 @@ def recipe_of(
     family = family_of(algorithm)
     for name in given.keys() & _UNUSED[family]:
         raise ValueError(f"{name} does not apply to {family.upper()}")
-    layers = [_TUNED[family]]
-    if family == "dqn" and not isinstance(spec, GameSpec):
-        layers.append(_DQN_IN_MEAN_FIELD)
-    layers.append(changes.get(family, {}))
+    of_kind = _IN_GAMES if isinstance(spec, GameSpec) else _IN_MEAN_FIELD
+    layers = [_TUNED[family], of_kind.get(family, {}), changes.get(family, {})]
     if not isinstance(spec, GameSpec) and spec.mode == "control":
         layers.append(_ON_CONTROL)
     if given.get("literal"):

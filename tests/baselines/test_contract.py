@@ -181,6 +181,12 @@ def test_evaluate_policy_agrees_with_the_exact_return(name, env):
             {"options": {"policy_kwargs": {"activation_fn": torch.nn.Softsign}}},
             "plain MlpPolicy",
         ),
+        (
+            "dqn",
+            SIS,
+            {"weight_decay": 1, "options": {"policy_kwargs": {"optimizer_kwargs": {}}}},
+            "among them",
+        ),
         ("dqn-fp", SIS, {"literal": True}, "two or more players"),
         ("dqn-fp", GAME, {"lead": 1}, "only with literal"),
         ("ppo-fp", CONTROL, {}, 'only "ppo"'),

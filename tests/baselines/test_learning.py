@@ -43,9 +43,7 @@ def test_the_uniform_policy_s_gap_is_halved(agent, env_id, options, episodes):
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "a2c"])
 def test_fictitious_play_finds_a_mixed_equilibrium(two_roads, algorithm):
     env = gym.make("mf/MeanField-v0", model=two_roads)
-    policy = (
-        mf_agents.make("dqn-fp", env, algorithm=algorithm, round_episodes=4, growth=0.5).learn(500).policy
-    )
+    policy = mf_agents.make("dqn-fp", env, algorithm=algorithm).learn(2000).policy
     assert policy.table[0, 0, 0] == pytest.approx(0.8, abs=0.1)
 
 
