@@ -62,9 +62,9 @@ def general_sum() -> None:
     for concept, size in (("cce", 1e4), ("ce", 1e5)):
         for players in (2, 3):
             options = {"concept": concept, "n_players": players, "zero_sum": False}
-            ((gap, seconds),) = means("gerl", "BlockGame", 10, [size], **options)
+            ((gap, seconds),) = means("gerl", "BlockGame", 20, [size], **options)
             rows.append((concept, players, f"{size:,.0f}", gap, 0.01, seconds))
-    show("General-sum, H=3, 10 instances", ("concept", "players", "episodes", "gerl", "target", "s"), rows)
+    show("General-sum, H=3, 20 instances", ("concept", "players", "episodes", "gerl", "target", "s"), rows)
 
 
 def harder() -> None:
@@ -83,14 +83,14 @@ def harder() -> None:
 
 
 def low_rank() -> None:
-    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(5)]
+    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(10)]
     uniform = np.mean([mf_envs.exploitability(g, mf_envs.UniformPolicy(g.action_counts)) for g in games])
     rows = []
     for name in ("gerl", "gerl-mb"):
         ((gap, seconds),) = means(name, "LowRankGame", len(games), [1e5])
         rows.append((name, gap, uniform, uniform / gap, 10, seconds))
     show(
-        "LowRankGame, 100,000 episodes, 5 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
+        "LowRankGame, 100,000 episodes, 10 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
     )
 
 

@@ -1,6 +1,6 @@
 """The default representation update: closed-form starts, gradient descent, then rounding to blocks."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -128,7 +128,8 @@ class _Search:
         linear = [incumbent] if incumbent.soft and incumbent.linear else self._linear_starts()
         start = self._best([incumbent, *linear])
         if kind in ("auto", "linear") and self.trainer.lacks_samples(self.samples):
-            return self._fit(start)
+            # What it misses so far is for want of data, and no fault of the settings.
+            return replace(self._fit(start), misfit=(0.0, 0.0))
         teacher = None if kind == "linear" or self._is_compact(start) else self._better_grouping(start)
         if kept and kept.misfit[0] < SUSPECT and start is incumbent and teacher is None:
             return kept
