@@ -27,14 +27,6 @@ def draw_many(distribution: Floats, n: int, rng: np.random.Generator) -> Ints:
     return cumulative[:-1].searchsorted(rng.random(n) * cumulative[-1], side="right")
 
 
-def project(points: Floats) -> Floats:
-    """The nearest distribution to each row in Euclidean distance."""
-    centred = points - points.max(axis=-1, keepdims=True)
-    excess = np.cumsum(-np.sort(-centred, axis=-1), axis=-1) - 1
-    threshold = (excess / np.arange(1, points.shape[-1] + 1)).max(axis=-1, keepdims=True)
-    return np.maximum(centred - threshold, 0)
-
-
 def softmax(logits: Floats) -> Floats:
     weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)

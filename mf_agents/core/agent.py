@@ -185,8 +185,7 @@ class Agent:
 
     def fingerprints(self) -> dict[str, str]:
         """Digests of the spec and, where it is at hand, of the model. The learner never sees them."""
-        model = self.sampler.model if self.sampler else None
-        return {"spec": self.spec.fingerprint()} | ({} if model is None else {"model": model.fingerprint()})
+        return {"spec": self.spec.fingerprint()} | (self.sampler.fingerprints() if self.sampler else {})
 
     @property
     def _steps(self) -> int:

@@ -36,6 +36,14 @@ class Sampler:
         """The true model, or None for a third party's env."""
         return None if self._inner is None else self._inner.model
 
+    def fingerprints(self) -> dict[str, str]:
+        """What tells this env's model from others of its size."""
+        digests = {} if self.model is None else {"model": self.model.fingerprint()}
+        problem = getattr(self._inner, "problem", None)
+        if problem is not None and problem.member is not None:
+            digests["member"] = str(problem.member)
+        return digests
+
     def answer(self, request: Request, start: int, stop: int) -> Any:
         """Episodes start … stop-1 of the reply, the same however the request is divided."""
         if self._inner is None:

@@ -12,11 +12,11 @@ import numpy as np
 from mf_agents.mean_field.distances import squared_hellinger
 from mf_agents.mean_field.selection import Plan, Verdict, equilibrium, nash_verdict, planner_tolerance
 from mf_agents.mean_field.task import ClassSettings
-from mf_agents.planning import kernels
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.projection import project
 from mf_envs.storage import Storable
 
 # The median is taken over the likeliest survivors: this many, or as many as fit in these numbers.
@@ -35,7 +35,7 @@ def median_model(members: FiniteClass) -> MeanFieldModel:
     def transition(h: int, density: Floats) -> Floats:
         ordered = np.sort(members.step(h, density).dense(), axis=0)
         median = (ordered[middle] + ordered[-1 - middle]) / 2
-        return kernels.project(median.reshape(n_states, -1, n_states))
+        return project(median.reshape(n_states, -1, n_states))
 
     return members.family.with_transition(transition)
 

@@ -38,6 +38,7 @@ def log_evidence(tally: Tally, chances: Floats, policy_shape: tuple[int, int, in
     rivals = [
         (_dirichlet_gains(tally.steps * n_rows + tally.rows, tally, chances, n_states), horizon * n_rows),
         (_dirichlet_gains(tally.rows, tally, chances, n_states), n_rows),
+        (_tilt_gains(tally.steps * n_rows + tally.rows, tally, chances, n_states), horizon * n_rows),
         (_tilt_gains(tally.rows, tally, chances, n_states), n_rows),
         (_tilt_gains(tally.rows // n_actions, tally, chances, n_states), n_states),
     ]
@@ -88,12 +89,16 @@ def refuted(members: FiniteClass, batch: Batch, level: float) -> bool:
     )
 
 
-def suspicions(model: FiniteClass, batch: Batch) -> Floats:
-    """The log evidence (S*A,) against each row of a class's first member; 0 where there is no data."""
-    _, n_states, n_actions = model.known.policy_shape
-    tally, gains = batch.tally, np.zeros(n_states * n_actions)
+def suspicions(model: FiniteClass, batch: Batch, by_step: bool) -> Floats:
+    """The log evidence against each row of a class's first member; 0 where there is no data.
+
+    It is (H, S*A) by step, or else (1, S*A).
+    """
+    horizon, n_states, n_actions = model.known.policy_shape
+    tally, gains = batch.tally, np.zeros((horizon if by_step else 1, n_states * n_actions))
+    groups = tally.rows + by_step * tally.steps * gains.shape[1]
     chances = np.maximum(batch.chances(model.take(slice(1))), LEAST_CHANCE)
-    gains[np.unique(tally.rows)] = _tilt_gains(tally.rows, tally, chances, n_states)[0]
+    gains.flat[np.unique(groups)] = _tilt_gains(groups, tally, chances, n_states)[0]
     return gains
 
 

@@ -45,13 +45,18 @@ def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
     It is Frank-Wolfe on Σ weight / visits in the likeliest member.
     """
     crowd = members[0].discretize().crowd(seen.population)
-    horizon, n_states, n_actions = crowd.policy.shape
-    weights = 1 + np.exp(np.minimum(suspicions(members, seen), MOST_SUSPICION))
-    before = USEFUL_VISITS + np.bincount(seen.tally.rows, seen.tally.counts, len(weights))
+    horizon = len(crowd.policy)
+    pooled, by_step = (
+        np.exp(np.minimum(suspicions(members, seen, apart), MOST_SUSPICION)) for apart in (False, True)
+    )
+    before = np.zeros(by_step.shape)
+    np.add.at(before, (seen.tally.steps, seen.tally.rows), seen.tally.counts)
     average = OccupancyAverage(_occupancy(crowd, members.known.table(None)))
     for step in range(COVERING_STEPS):
-        visits = before + episodes * average.occupancy.sum(axis=0).ravel()
-        bonus = np.tile((weights / visits**2).reshape(n_states, n_actions), (horizon, 1, 1))
+        visits = before + episodes * average.occupancy.reshape(horizon, -1)
+        bonus = (1 + pooled) / (USEFUL_VISITS + visits.sum(axis=0)) ** 2
+        # A row may be wrong at one step alone, and each step has its share of the prior for that.
+        bonus = (bonus + by_step / horizon / (USEFUL_VISITS + visits) ** 2).reshape(crowd.policy.shape)
         # The uniform policy keeps a share, for the rows that the model wrongly takes to be out of reach.
         average = average.mixed(_occupancy(crowd, _seeking(crowd, bonus)), 1 / (step + 4))
     return average.table()

@@ -15,6 +15,7 @@ from mf_agents.planning.anderson import Anderson
 from mf_agents.planning.driver import Point, Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.compiling import unroll
+from mf_envs.mean_field.projection import project
 
 # A logit has to move this much further than a probability, for a like effect.
 LOGIT_SCALE = 3
@@ -123,4 +124,4 @@ def _accelerate(point: Point, step: float) -> Steps[None]:
         image = point.policy + step * point.q
         image -= image.mean(axis=-1, keepdims=True)
         position = anderson.next_point(image, image - position)
-        point = yield kernels.project(position)
+        point = yield project(position)

@@ -5,6 +5,7 @@ import itertools
 from mf_agents.planning import kernels
 from mf_agents.planning.averaging import OccupancyAverage
 from mf_agents.planning.driver import Point, Search, Steps
+from mf_envs.mean_field.projection import project
 
 PRIOR_PERIOD = 50
 
@@ -45,4 +46,4 @@ def prior_descent(search: Search, point: Point, step_size: float = 1.0) -> Steps
 def proximal(search: Search, point: Point, step_size: float = 0.5) -> Steps[None]:
     """Appendix E of Huang, Yardim and He: argmax of Q·u - ‖π - u‖², which is a step size of ½."""
     while True:
-        point = yield kernels.project(point.policy + step_size * point.q)
+        point = yield project(point.policy + step_size * point.q)

@@ -52,31 +52,6 @@ def adaptive_step(
 
 
 @compiled
-def project(points: Floats) -> Floats:
-    """The nearest policy in Euclidean distance, by Michelot's method, which needs no sort."""
-    horizon, n_states, n_actions = points.shape
-    policy = np.empty_like(points)
-    for h in range(horizon):
-        for s in range(n_states):
-            top = points[h, s, 0]
-            for a in range(1, n_actions):
-                top = max(top, points[h, s, a])
-            threshold, kept = -1.0, n_actions + 1
-            while True:
-                total, count = 0.0, 0
-                for a in range(n_actions):
-                    if points[h, s, a] - top > threshold:
-                        total += points[h, s, a] - top
-                        count += 1
-                if count >= kept or count == 0:
-                    break
-                threshold, kept = (total - 1) / count, count
-            for a in range(n_actions):
-                policy[h, s, a] = max(points[h, s, a] - top - threshold, 0.0)
-    return policy
-
-
-@compiled
 def rescale(weights: Floats, actions: Unroll) -> Floats:
     """Divide each state's entries by their sum, in place."""
     n_actions = len(actions) or weights.shape[2]

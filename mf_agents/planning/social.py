@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mf_agents.core.results import Report, Status
-from mf_agents.planning import kernels
 from mf_agents.planning.auto import auto
 from mf_agents.planning.driver import Point, Search, Steps
 from mf_agents.planning.marginal import marginal_q, refuse_slow_differences
 from mf_envs.checks import Floats
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.projection import project
 from mf_envs.policies import TabularPolicy
 
 DRAWS_PER_RESTART = 8
@@ -91,7 +91,7 @@ def _climb(search: SocialSearch, point: Point, steps: int) -> Steps[None]:
         if _first_order_gain(point, q) <= search.tolerance / 4:
             return
         mass = point.crowd.flow[:-1, :, None]
-        target = kernels.project(point.policy + step * q)
+        target = project(point.policy + step * q)
         slope = float((mass * q * (target - point.policy)).sum())
         share = 1.0
         while True:

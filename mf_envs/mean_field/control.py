@@ -6,13 +6,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from mf_envs import checks, simplex
+from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import kernels, rendering
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.probe import require_generative
 from mf_envs.mean_field.problems import Problem
+from mf_envs.mean_field.projection import project
 
 
 def control_spaces(model: MeanFieldModel) -> tuple[spaces.Box, spaces.Box]:
@@ -38,7 +39,7 @@ def decision_rules(actions: Any, n_states: int) -> Floats:
         raise ValueError(
             f"a control action is out of range: entries lie in [-1, 1], got {np.abs(actions).max()}"
         )
-    return simplex.project(actions.reshape(len(actions), n_states, -1))
+    return project(actions.reshape(len(actions), n_states, -1))
 
 
 def advance(model: MeanFieldModel, h: int, densities: Floats, rules: Floats) -> tuple[Floats, Floats]:

@@ -13,11 +13,13 @@ class Problem:
     """A catalogue function returns this, or a bare model if it offers no class.
 
     `model_class` is called when a learner first needs the class. It must not depend on which
-    member is true, since learners may hold it.
+    member is true, since learners may hold it. `member` numbers the true one for checkpoints, where
+    members differ at so few densities that their fingerprints agree.
     """
 
     model: MeanFieldModel
     model_class: Callable[[], Any] | None = None
+    member: int | None = None
 
 
 def build_problem(builder: str, settings: dict[str, Any]) -> Problem:

@@ -198,3 +198,9 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         storage.write(path, "policy", np.array([print], dtype=object))
     assert mf_envs.load_policy(path).table.tolist() == [[[0.5, 0.5]]]
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_checkpoint_knows_instances_that_differ_only_in_a_hidden_bump(tmp_path):
+    mf_agents.make("uniform", gym.make("mf/HardControl-v0", d=6, instance=0)).save(tmp_path / "agent")
+    with pytest.raises(CheckpointError, match="another environment"):
+        mf_agents.load(tmp_path / "agent", gym.make("mf/HardControl-v0", d=6, instance=1))

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import mf_envs
-from mf_envs import simplex
 
 
 @pytest.mark.parametrize(("settings", "size"), [({}, 16), ({"d": 4, "lipschitz": 0.3, "epsilon": 0.02}, 21)])
@@ -29,7 +28,7 @@ def test_separation_keeps_control_and_hides_the_equilibrium(random_policy):
     for seed in range(20):
         policy = random_policy(members.known, seed)
         np.testing.assert_allclose(members.value(policy), np.repeat(plain.value(policy), 3) + 0.4)
-    equilibrium = np.tile(simplex.project(np.array([0, 2 * 0.2 / 0.8, 0])), (3, 3, 1))
+    equilibrium = np.tile([1 / 6, 2 / 3, 1 / 6], (3, 3, 1))  # the projection of (0, 2κ/c, 0) = (0, ½, 0)
     gaps = members.exploitability(equilibrium).reshape(-1, 3)
     assert gaps[:, 1].max() < 1e-15
     assert gaps[:, [0, 2]].min() > 0.2

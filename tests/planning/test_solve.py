@@ -7,10 +7,9 @@ from scipy import optimize
 
 import mf_agents
 import mf_envs
-from mf_agents.planning import kernels
 from mf_agents.planning.marginal import marginal_q
 from mf_agents.planning.solving import METHODS
-from mf_envs import simplex
+from mf_envs.mean_field.projection import project
 from mf_envs.registration import MEAN_FIELD
 
 CLASSIC = [method for method in METHODS if method != "auto"]
@@ -100,8 +99,9 @@ def test_the_proximal_step_is_the_papers_map(random_model, random_policy):
     model = random_model(0, n_actions=4)
     policy = random_policy(model)
     q = model.crowd(policy).q_values(policy)
-    stepped = kernels.project(policy + q / 2)
-    np.testing.assert_allclose(stepped, simplex.project(policy + q / 2), atol=1e-14)
+    stepped = project(policy + q / 2)
+    np.testing.assert_allclose(stepped.sum(axis=-1), 1)
+    assert stepped.min() >= 0
     for candidate in np.random.default_rng(0).dirichlet(np.full(4, 0.3), 200):
         objective = [(q * u - (policy - u) ** 2).sum(axis=-1) for u in (stepped, candidate)]
         assert (objective[0] >= objective[1]).all()

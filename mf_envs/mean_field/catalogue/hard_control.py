@@ -118,4 +118,5 @@ def _problem(instance: int, *settings: Any) -> Problem:
     members = bump_class(*settings)
     bumped = np.flatnonzero(members.parameters[:, settings[0]])
     rng = random_classes.stream(0, random_classes.TRUTH, checks.whole_number("instance", instance, 0))
-    return Problem(members[rng.choice(bumped)], partial(bump_class, *settings))
+    member = int(rng.choice(bumped))
+    return Problem(members[member], partial(bump_class, *settings), member)
