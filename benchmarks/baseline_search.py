@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from torch import nn
 
 import mf_agents
 import mf_envs
@@ -61,6 +62,7 @@ DQN = {
     "target_interval": [4, 2],
 }
 DQN_FIXED = SHARED | {"round_requests": 1, "updates": 32, "batch_size": 256}
+DQN_FIXED |= {"options": {"policy_kwargs": {"activation_fn": nn.ReLU}}}
 PPO = {
     "entropy": [0.3, 0.1, 0.6],
     "anticipation": [3, 6],
@@ -94,6 +96,11 @@ CONTROL_FIXED |= {"round_episodes": 16}
 LONG_DQN = {"hidden": [(64,), (64, 64)], "weight_decay": [0.5, 0.2]}
 LONG_DQN_FIXED = DQN_FIXED | {name: values[0] for name, values in DQN.items()} | {"anticipation": 4}
 
+# A last pass, from the values that were kept.
+ACTIVATION = {
+    "options": [{"policy_kwargs": {"activation_fn": each}} for each in (nn.ReLU, nn.LeakyReLU, nn.ELU)]
+}
+
 SEARCHES = {
     "dqn-mean-field": Search("dqn-fp", MEAN_FIELD, DQN_FIXED, DQN),
     "dqn-games": Search("dqn-fp", GAMES, DQN_FIXED, DQN),
@@ -103,6 +110,8 @@ SEARCHES = {
     "a2c-long-games": Search(
         "ppo-fp", LONG_GAMES, A2C_FIXED | {"learning_rate": 0.01}, {"entropy": [0.1, 0.3]}
     ),
+    "activation-mean-field": Search("dqn-fp", MEAN_FIELD, {}, ACTIVATION),
+    "activation-games": Search("dqn-fp", LONG_GAMES, {}, ACTIVATION),
     "dqn-independent": Search("dqn", MIXED, DQN_ALONE_FIXED, DQN_ALONE),
     "ppo-independent": Search("ppo", MIXED, ALONE_FIXED, ALONE),
     "ppo-control": Search("ppo", CONTROL, CONTROL_FIXED, ON_CONTROL),

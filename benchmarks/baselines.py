@@ -18,7 +18,6 @@ from benchmarks.baseline_search import relative_gap
 from benchmarks.harness import cpu_seconds, show
 from mf_agents import from_sb3, train_best_response
 
-
 STEPS = 30_000
 UNIFORM = mf_envs.UniformPolicy((3, 3))
 

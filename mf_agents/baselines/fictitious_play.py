@@ -76,7 +76,7 @@ class LearnedFictitiousPlay(Baseline):
         """The new response's share of the average. One whose turn was cut short counts for less."""
         weights = np.arange(1.0, self.state.round + 1) ** self.recipe.recency
         weights[-1] *= completeness
-        # The uniform start counts as much as the first response.
+        # The uniform start has a weight of 1.
         return float(weights[-1] / (1 + weights.sum()))
 
     # The paper's self-play differs in when a turn ends and in its schedules.

@@ -63,7 +63,9 @@ class QResponder(Responder):
         return {"buffer_size": 1, "target_update_interval": 1, "batch_size": int(self.recipe.batch_size)}
 
     def _policy_options(self, action_space: spaces.Space[Any]) -> dict[str, Any]:
-        return self._adam()
+        # Targets keep moving, and a plain ReLU that dies then leaves states merged for good.
+        activation = torch.nn.ReLU if self.recipe.literal else torch.nn.LeakyReLU
+        return {"activation_fn": activation, **self._adam()}
 
     def _actor(self) -> list[torch.nn.Module]:
         return list(self.model.q_net.q_net)

@@ -169,8 +169,10 @@ _IN_GAMES: dict[str, dict[str, Any]] = {
     "dqn": {"hidden": (64, 64), "weight_decay": 0.2},
     "a2c": {"entropy": 0.3},
 }
-_IN_MEAN_FIELD = {"dqn": {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}}
-_ON_CONTROL = {
+_IN_MEAN_FIELD: dict[str, dict[str, Any]] = {
+    "dqn": {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}
+}
+_ON_CONTROL: dict[str, Any] = {
     "hidden": (64, 64),
     "learning_rate": 0.003,
     "weight_decay": 0,

@@ -41,10 +41,13 @@ def test_the_uniform_policy_s_gap_is_halved(agent, env_id, options, episodes):
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "a2c"])
-def test_fictitious_play_finds_a_mixed_equilibrium(two_roads, algorithm):
-    env = gym.make("mf/MeanField-v0", model=two_roads)
-    policy = mf_agents.make("dqn-fp", env, algorithm=algorithm).learn(2000).policy
-    assert policy.table[0, 0, 0] == pytest.approx(0.8, abs=0.1)
+def test_fictitious_play_circles_a_mixed_equilibrium(two_roads, algorithm):
+    env, shares = gym.make("mf/MeanField-v0", model=two_roads), []
+    agent = mf_agents.make("dqn-fp", env, algorithm=algorithm)
+    agent.learn(2000)
+    agent.learn(4000, callback=lambda _: shares.append(agent.policy.table[0, 0, 0]))
+    assert min(shares) < 0.8 < max(shares)
+    assert np.mean(shares) == pytest.approx(0.8, abs=0.06)
 
 
 def test_ppo_on_control_finds_the_optimum_and_reports_the_traced_value(two_roads):
