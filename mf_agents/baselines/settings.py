@@ -242,5 +242,5 @@ def recipe_of(
     recipe = Recipe(algorithm if isinstance(algorithm, type) else ALGORITHMS[family])
     for layer in (*layers, given):
         options = {**recipe.options, **layer.get("options", {})}
-        recipe = dataclasses.replace(recipe, **layer | {"options": options})
+        recipe = dataclasses.replace(dataclasses.replace(recipe, **layer), options=options)
     return recipe
