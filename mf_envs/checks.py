@@ -46,7 +46,9 @@ def one_of(name: str, choice: Any, options: Iterable[str]) -> str:
     if choice not in options:
         nearest = difflib.get_close_matches(str(choice), options, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise ValueError(f"unknown {name} {choice!r}.{hint} Choose from: {', '.join(options)}")
+        raise ValueError(
+            f"unknown {name} {choice!r}.{hint} Choose from: {', '.join(options) or '(there are none)'}"
+        )
     return str(choice)
 
 

@@ -1,11 +1,23 @@
 """How this project's Numba kernels are compiled."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
 import numba
 
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
 # Reassociation lets sums vectorise; NaN and infinity keep their meaning.
-compiled = numba.njit(
-    cache=True, fastmath={"reassoc", "contract"}, error_model="numpy", no_cfunc_wrapper=True
-)
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+def compiled(kernel: Kernel) -> Kernel:
+    return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(kernel))
+
 
 # A tuple's length is part of its type, so a kernel that loops over `len(unroll)` is compiled for
 # that length, and unrolled. With the empty tuple it takes the length from its arrays.

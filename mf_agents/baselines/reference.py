@@ -52,6 +52,7 @@ class Fixed(Learner):
 class Uniform(Fixed):
     """Every action is equally likely."""
 
+    Settings = ReferenceSettings
     given = "nothing"
 
     def report(self) -> Report:

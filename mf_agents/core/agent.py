@@ -14,8 +14,9 @@ from mf_agents.core import prediction
 from mf_agents.core.learner import Learner
 from mf_agents.core.progress import progress_of
 from mf_agents.core.requests import Reply, Request
-from mf_agents.core.results import Result
+from mf_agents.core.results import Result, Status
 from mf_agents.core.sampler import Sampler
+from mf_agents.core.specs import GameSpec
 from mf_envs import checks, storage
 
 LEARNER_STREAM, REQUEST_STREAM, PREDICT_STREAM = range(3)
@@ -147,8 +148,12 @@ class Agent:
                 agent = Agent(self.name, copy.deepcopy(self.learner), None, self.seed)
                 agent.account = dataclasses.replace(self.account, history=list(self.account.history))
                 agent._deliver()
+            report, waiting = agent.learner.report(), self.account.pending
+            if report.status == Status.BUDGET and waiting is not None and waiting.queries:
+                reason = f"{report.message} Its next batch takes {waiting.queries:,} queries."
+                report = dataclasses.replace(report, reason=reason)
             self._result = Result(
-                **vars(agent.learner.report()),
+                **vars(report),
                 episodes=self.episodes,
                 queries=self.queries,
                 iterations=agent.iterations,
@@ -166,6 +171,17 @@ class Agent:
         """
         rng = self.account.predict_rng
         return prediction.predict(self.spec, self.policy, observation, state, episode_start, rng)
+
+    def seat(self, player: int) -> prediction.Seat:
+        """An object whose `predict` gives one player's action in a Markov game."""
+        if not isinstance(self.spec, GameSpec):
+            raise ValueError("only a Markov game has seats")
+        spec = dataclasses.replace(self.spec, seat=None)
+
+        def predict_jointly(observation: Any, state: Any, starts: Any) -> tuple[Any, Any]:
+            return prediction.predict(spec, self.policy, observation, state, starts, self.account.predict_rng)
+
+        return prediction.Seat(predict_jointly, checks.index("player", player, spec.n_players))
 
     def save(self, path: storage.PathLike) -> None:
         """Write a checkpoint that `mf_agents.load` continues from."""
@@ -211,6 +227,8 @@ class Agent:
                 request = request.first(int(room // horizon))
             seed = int(stream(self.seed, REQUEST_STREAM, account.requests).integers(2**63))
             account.pending = dataclasses.replace(request, seed=seed, horizon=horizon)
+            if request.queries:
+                self._result = None  # its message names the waiting batch
         request = account.pending
         if request is None or (request.episodes - account.sampled) * horizon + request.queries > room:
             return None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pkgutil
+import random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mf_envs import checks
@@ -43,10 +44,14 @@ def learner_class(name: str) -> "type[Learner]":
     from mf_agents.core.learner import Learner
 
     reference = name if ":" in name else "mf_agents." + AGENTS[checks.one_of("agent", name, AGENTS)].learner
+    # Some libraries draw from Python's global generator while they are imported.
+    generator_state = random.getstate()
     try:
         found = pkgutil.resolve_name(reference)
     except (ImportError, AttributeError) as error:
         raise ValueError(f"cannot load the agent {name!r}: {error}") from error
+    finally:
+        random.setstate(generator_state)
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise ValueError(f"{name} is not a subclass of mf_agents.Learner")
     return found

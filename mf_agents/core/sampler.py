@@ -58,6 +58,11 @@ class Sampler:
         rng = np.random.default_rng(request.seed)
         is_game = hasattr(self.model, "action_counts")
         match request:
+            case GameRequest() if getattr(self._inner, "has_opponents", False):
+                raise ValueError(
+                    "agents play every seat, so they would ignore this env's opponents. Learn on an env "
+                    "without them, or use mf_agents.train_best_response to learn against them."
+                )
             case GameRequest() if is_game:
                 return _play_game(self.model, request, rng)
             case ProbeRequest() if not is_game:

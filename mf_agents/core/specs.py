@@ -94,35 +94,53 @@ class GameSpec:
 
 
 Spec = MeanFieldSpec | GameSpec
-_ALTERING = (
-    gymnasium.ObservationWrapper,
-    gymnasium.RewardWrapper,
-    gymnasium.ActionWrapper,
-    gymnasium.wrappers.NormalizeReward,
-    gymnasium.wrappers.FrameStackObservation,
-    gymnasium.wrappers.TimeLimit,
-    gymnasium.vector.VectorObservationWrapper,
-    gymnasium.vector.VectorRewardWrapper,
-    gymnasium.vector.VectorActionWrapper,
+# Wrappers that leave the episodes as they are.
+_PASSIVE = frozenset(
+    [
+        "AssertOutOfBoundsWrapper",
+        "Autoreset",
+        "DictInfoToList",
+        "HumanRendering",
+        "Monitor",
+        "OrderEnforcing",
+        "OrderEnforcingWrapper",
+        "PassiveEnvChecker",
+        "RecordEpisodeStatistics",
+        "RecordVideo",
+        "RenderCollection",
+        "TurnByTurnEnv",
+    ]
 )
 
 
 def own_env(env: Any) -> Any | None:
     """The `mf_envs` env inside any wrappers, or None for a third party's."""
     inner = getattr(env, "unwrapped", None)
-    if not type(inner).__module__.startswith("mf_envs."):
+    if isinstance(env, gymnasium.vector.SyncVectorEnv):
+        return own_env(env.envs[0])
+    if inner is None or not type(inner).__module__.startswith("mf_envs."):
         return None
     if env is not inner and hasattr(env, "possible_agents") and not hasattr(env, "agent_iter"):
         # A wrapped parallel env may behave in any way, so it is played through its own methods.
         return None
     while env is not inner:
-        if isinstance(env, _ALTERING):
+        if not _is_passive(env, inner.model.horizon):
             raise ValueError(
                 f"agents sample the env's model in batches, which would skip {type(env).__name__}. "
                 "Pass the env without that wrapper, or answer the agent's requests in your own loop."
             )
         env = env.env
     return inner
+
+
+def _is_passive(wrapper: Any, horizon: int) -> bool:
+    if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
+        return wrapper._max_episode_steps >= horizon
+    kind = type(wrapper)
+    bases = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
+    return kind.__name__ in _PASSIVE or any(
+        kind.step is base.step and kind.reset is base.reset for base in bases
+    )
 
 
 def spec_of(env: Any, horizon: int | None = None) -> Spec:

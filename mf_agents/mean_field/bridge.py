@@ -15,7 +15,7 @@ from mf_agents.mean_field.bridge_median import MedianBridge
 from mf_agents.mean_field.confidence import FiniteSet
 from mf_agents.mean_field.fit_test import FitTest
 from mf_agents.mean_field.reporting import report_of
-from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, class_for
+from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, class_for, require_known_reward_along
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -133,6 +133,8 @@ class Bridge(Learner):
             state.rejected = state.fit.rejects(members, batch)
         if isinstance(search, MedianBridge) and not state.rejected:
             search.review(members, survivors.labels, state.queries, self.settings)
+        if search.verdict is not None and search.verdict.settled and not state.rejected:
+            require_known_reward_along(self.spec, members, search.verdict.table)
         if testing and isinstance(search, GridBridge):
             return None
         phase = "fit" if testing else search.phase

@@ -18,7 +18,15 @@ from mf_agents.mean_field.probing import covering_probe
 from mf_agents.mean_field.reporting import report_of
 from mf_agents.mean_field.sample_sizes import regret2pac_sizes
 from mf_agents.mean_field.selection import Choice, Selector, Verdict
-from mf_agents.mean_field.task import FIT_SHARE, SET_SHARE, Batch, ClassSettings, class_for, return_range
+from mf_agents.mean_field.task import (
+    FIT_SHARE,
+    SET_SHARE,
+    Batch,
+    ClassSettings,
+    class_for,
+    require_known_reward_along,
+    return_range,
+)
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -241,6 +249,13 @@ class OptimisticMLE(Learner):
     def _select(self, members: FiniteClass) -> None:
         state, rounds, old = self.state, self.state.rounds, self.state.verdict
         new = state.selector.choose(members, state.confidence.labels, self.settings, self.rng).verdict
+        if not self._finite and rounds is None and self.settings.objective == "nash":
+            # While little is known, a plan can be far worse than no plan.
+            uniform = members.known.table(None)
+            bound = float(members.exploitability(uniform).max())
+            new = Verdict(uniform, bound, new.epsilon) if bound < new.bound else new
+        if new.settled:
+            require_known_reward_along(self.spec, members, new.table)
         # A bound over a finite set stays valid. Line 17 returns the least; by default the likeliest
         # model's plan is the better guess until some bound meets the target.
         lasts = old is not None and self._finite and (rounds is not None or old.bound <= old.epsilon)

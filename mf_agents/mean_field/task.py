@@ -1,5 +1,6 @@
 """What `omle` and `bridge` are given: a model class that matches the env, a target and a confidence."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,10 @@ RELATIVE_TARGET = 0.01
 SET_SHARE, FIT_SHARE = 0.2, 0.8
 # Rewards that differ by less than this share of their range count as equal; float32 rounding does too.
 REWARD_TOLERANCE = 1e-6
+_OTHER_REWARD = (
+    "of the model class differs from the env's. This agent learns from transitions only, so every member "
+    "must have the env's reward."
+)
 
 
 @dataclass(frozen=True)
@@ -125,19 +130,35 @@ def class_for(spec: MeanFieldSpec, settings: ClassSettings) -> FiniteClass | Con
 
 
 def _require_known_reward(spec: MeanFieldSpec, members: FiniteClass) -> None:
-    """Compare every member's reward with the env's, at every step and at several densities."""
+    """Compare every member's reward with the env's, at every step and at spread and gathered densities."""
     if members.family.shares_reward:
         members = members.take(slice(1))
     rng, shape = np.random.default_rng(0), members.known.density_shape
-    for concentration in (0.3, 1.0, 1.0, 10.0):
-        draws = rng.dirichlet(np.full(np.prod(shape), concentration), spec.horizon)
-        densities = draws.reshape(spec.horizon, *shape)
-        known = spec.reward.batch(np.arange(spec.horizon), densities)
-        tolerance = REWARD_TOLERANCE * np.ptp(known) + np.finfo(np.float32).eps * np.abs(known)
+    size = math.prod(shape)
+    probes = [rng.dirichlet(np.full(size, spread), spec.horizon) for spread in (0.3, 1.0, 10.0)]
+    for share in (0.7, 0.99):
+        probes.append((1 - share) * probes[1])
+        probes[-1][np.arange(spec.horizon), rng.integers(size, size=spec.horizon)] += share
+    for densities in (*probes, members[0].discretize().crowd(None).densities):
+        number = _first_other_reward(spec, members, densities.reshape(spec.horizon, *shape))
+        if number is not None:
+            raise ValueError(f"the reward of member {number} {_OTHER_REWARD}")
+
+
+def require_known_reward_along(spec: MeanFieldSpec, members: FiniteClass, table: Floats) -> None:
+    """The same at each member's own flow under a policy, which is all that a bound on its gap rests on."""
+    if members.known.reward is not spec.reward or not members.family.shares_reward:
         for number in range(len(members)):
-            theirs = members.family.rewards(members.parameters[number : number + 1], densities[None])[0]
-            if (np.abs(theirs - known) > tolerance).any():
-                raise ValueError(
-                    f"the reward of member {number} of the model class differs from the env's. This agent "
-                    "learns from transitions only, so every member must have the env's reward."
-                )
+            densities = members[number].discretize().crowd(table).densities
+            if _first_other_reward(spec, members.take([number]), densities) is not None:
+                raise ValueError(f"along the policy found, the reward of a member {_OTHER_REWARD}")
+
+
+def _first_other_reward(spec: MeanFieldSpec, members: FiniteClass, densities: Floats) -> int | None:
+    known = spec.reward.batch(np.arange(spec.horizon), densities)
+    tolerance = REWARD_TOLERANCE * np.ptp(known) + np.finfo(np.float32).eps * np.abs(known)
+    for number in range(len(members)):
+        theirs = members.family.rewards(members.parameters[number : number + 1], densities[None])[0]
+        if (np.abs(theirs - known) > tolerance).any():
+            return number
+    return None

@@ -50,7 +50,7 @@ def follow_central_path(shape: tuple[int, int, int], scale: float) -> Steps[None
             jacobian[:-1, column] = (value - (yield from residual(nudged))) / nudge
         jacobian[-1] = tangent
         try:
-            inverse = np.linalg.inv(jacobian)
+            inverse = np.linalg.inv(jacobian).astype(np.float64, copy=False)
         except np.linalg.LinAlgError:
             return
         # The last column spans the null space; projecting it out makes corrections cross the path.

@@ -55,7 +55,7 @@ class SocialSearch(Search):
         elif self.exhausted:
             status, reason = (
                 Status.STALLED,
-                "The return stopped rising before its slope vanished, as at a kink.",
+                "The return stopped rising before its slope vanished: a kink, or coarse rounding.",
             )
         return Report(TabularPolicy(self.best.policy), status, None, gain, self.details(), reason)
 

@@ -73,7 +73,8 @@ def begin(model: Any, method: str, settings: PlannerSettings, seed: int) -> Sear
         raise TypeError(
             f"planners take a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}"
         )
-    kind, steps = Search, METHODS[checks.one_of("method", method, METHODS)]
+    kind: type[Search] = Search
+    steps = METHODS[checks.one_of("method", method, METHODS)]
     if settings.objective == "social":
         if method != "auto":
             raise ValueError(f'{method} finds Nash equilibria; for objective="social" use method="auto"')

@@ -24,7 +24,7 @@ class Seat:
         self.model, self.player = game, checks.index("player", player, game.n_players)
         self.render_mode = rendering.checked_mode(render_mode)
         self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]
-        self._opponents = Opponents(game, self.player, opponents)
+        Seat.set_opponents(self, opponents)
         return game.observation_space, gymnasium.spaces.Discrete(self._n_actions)
 
     def set_opponents(self, policy: Any) -> None:
@@ -34,6 +34,7 @@ class Seat:
         draw for this seat is dropped. A sequence of one-agent policies stands for their product.
         """
         self._opponents = Opponents(self.model, self.player, policy)
+        self.has_opponents = policy is not None
 
 
 class SeatEnv(Seat, gymnasium.Env[Any, Any]):

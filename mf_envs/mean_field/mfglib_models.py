@@ -68,9 +68,14 @@ class _Functions:
             ) from None
 
     def transition(self, h: int, density: Floats) -> Floats | csr_array:
-        if h == self.last_step:
+        try:
+            arrivals = self._arrivals(h, density)
+            if h == self.last_step:
+                checks.distributions("the transition", arrivals.T)
+        except Exception:
+            if h < self.last_step:
+                raise
             return self._stay()
-        arrivals = self._arrivals(h, density)
         if self.usual is not None and np.array_equal(arrivals, self.usual[0]):
             return self.usual[1]
         return arrivals.T.reshape(self.n_states, self.n_actions, self.n_states)

@@ -56,7 +56,11 @@ class StateObserver(_DiscreteStates):
         return np.array((h, state))
 
     def decode(self, observations: Ints) -> tuple[Ints, Ints]:
-        return observations[:, 0], observations[:, 1]
+        # Frameworks often hold every observation as floats.
+        whole = observations.astype(np.int64)
+        if not np.array_equal(whole, observations):
+            raise ValueError("an observation must be two whole numbers, the step and the state")
+        return whole[:, 0], whole[:, 1]
 
 
 class CoordinateObserver(_DiscreteStates):

@@ -52,8 +52,9 @@ class Probe:
         return rendering.density_image(self.model.discretize(), self._crowd.flow[max(self._h, 0)])
 
     def _begin(self, options: dict[str, Any] | None) -> None:
-        if options and "population" in options:
-            self.set_population(options["population"])
+        for name, value in (options or {}).items():
+            if checks.one_of("reset option", name, ("population", "reset_mask")) == "population":
+                self.set_population(value)
         self._crowd = self._next_crowd
 
     def _density(self, h: int) -> Any:

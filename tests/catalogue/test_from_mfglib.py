@@ -125,3 +125,8 @@ def test_a_broken_env_is_refused(broken, message):
 def test_anything_else_is_refused():
     with pytest.raises(TypeError, match="expected an MFGLib Environment"):
         from_mfglib("beach_bar")
+
+
+def test_the_last_transition_is_the_envs_own_where_it_has_one():
+    model = mf_envs.from_mfglib(Environment.susceptible_infected(T=2))
+    assert model.transition(2, np.full((2, 2), 0.25))[1, 0] == pytest.approx([0.3, 0.7])

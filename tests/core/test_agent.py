@@ -4,6 +4,7 @@ import zipfile
 
 import gymnasium as gym
 import numpy as np
+import pettingzoo
 import pytest
 
 import mf_agents
@@ -204,3 +205,54 @@ def test_a_checkpoint_knows_instances_that_differ_only_in_a_hidden_bump(tmp_path
     mf_agents.make("uniform", gym.make("mf/HardControl-v0", d=6, instance=0)).save(tmp_path / "agent")
     with pytest.raises(CheckpointError, match="another environment"):
         mf_agents.load(tmp_path / "agent", gym.make("mf/HardControl-v0", d=6, instance=1))
+
+
+def test_only_wrappers_that_leave_episodes_alone_are_accepted(env):
+    class Negated(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return observation, -reward, *rest
+
+    for wrapped in (Negated(env), gym.wrappers.TimeLimit(env, 5)):
+        with pytest.raises(ValueError, match="would skip"):
+            mf_agents.make(Collector, wrapped)
+    harmless = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(gym.Wrapper(env), 6))
+    copies = gym.make_vec("mf/SIS-v0", 2, vectorization_mode="sync", horizon=6)
+    for same in (harmless, copies):
+        assert returns_of(mf_agents.make(Collector, same), episodes=3) == returns_of(
+            mf_agents.make(Collector, env), episodes=3
+        )
+
+
+@pytest.mark.parametrize(("env_id", "mode"), [("mf/LowRank-v0", "probe"), ("mf/LowRank-v0", "control")])
+def test_predict_serves_a_vector_loop_across_episodes(env_id, mode):
+    envs = gym.make_vec(env_id, 2, mode=mode, horizon=2)
+    agent, observations, ends = mf_agents.make("uniform", envs), envs.reset(seed=0)[0], 0
+    for _ in range(9):
+        observations, _, terminated, *_ = envs.step(agent.predict(observations.astype(np.float32))[0])
+        ends += terminated.all()
+    assert ends == 3
+
+
+def test_predict_never_guesses_that_a_new_episode_has_begun():
+    env = gym.make("mf/BlockGame-v0", horizon=2)
+    agent, observation = mf_agents.make("uniform", env), env.reset(seed=0)[0]
+    with pytest.raises(ValueError, match="does not show the step"):
+        agent.predict(observation)
+    state = None
+    for call in range(3):
+        _, state = agent.predict(observation, state, episode_start=call == 0)
+    with pytest.raises(ValueError, match="past the horizon"):
+        agent.predict(observation, state)
+
+
+def test_a_seat_of_a_joint_agent_acts_alone_and_opponents_are_never_ignored():
+    game = {"n_actions": (1, 5)}
+    parallel = pettingzoo.make("parallel", "mf/BlockGame-v0", **game)
+    agent, observations = mf_agents.make("uniform", parallel), parallel.reset(seed=0)[0]
+    assert agent.predict(observations, episode_start=True)[0].shape == (2,)
+    batch = np.tile(observations["player_0"], (100, 1))
+    assert [set(agent.seat(i).predict(batch, episode_start=True)[0]) for i in (0, 1)] == [{0}, set(range(5))]
+    facing = gym.make("mf/BlockGame-v0", opponents=agent.policy, **game)
+    with pytest.raises(ValueError, match="ignore this env's opponents"):
+        mf_agents.make("latent-oracle", facing).learn(10)

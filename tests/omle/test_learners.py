@@ -135,3 +135,19 @@ def test_a_checkpoint_checks_the_users_class(name, users_class, env_of, tmp_path
         mf_agents.load(path, env, model_class=users_class(0, n_models=7))
     resumed = mf_agents.load(path, env, model_class=users_class(0))
     assert resumed.learn().history == agent.learn().history
+
+
+@pytest.mark.parametrize("name", ["omle", "bridge"])
+def test_a_reward_that_differs_only_along_the_answer_is_refused(name):
+    moves = np.zeros((20, 2, 20))
+    moves[:, 0, 7], moves[:, 1] = 1, 1 / 20
+
+    def with_toll(toll):
+        def reward(h, mu):
+            return np.tile([0.5 - toll * (mu[7] == 1), 0], (20, 1))
+
+        return mf_envs.MeanFieldModel(3, np.eye(20)[0], 2, moves, reward)
+
+    env = gym.make("mf/MeanField-v0", model=with_toll(5), mode="generative")
+    with pytest.raises(ValueError, match=r"reward .* differs"):
+        mf_agents.make(name, env, model_class=mf_envs.FiniteClass([with_toll(0)])).learn(2000)
