@@ -7,9 +7,10 @@ from gymnasium import spaces
 
 from mf_agents.baselines.experience import Experience
 from mf_agents.baselines.features import ObservationFeatures, StateFeatures
-from mf_agents.baselines.networks import Network, NetworkPolicy, one_thread
+from mf_agents.baselines.networks import Network, NetworkPolicy
 from mf_agents.core.requests import ControlEpisodes, GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
 from mf_agents.core.specs import GameSpec, MeanFieldSpec
+from mf_agents.core.threads import one_thread
 from mf_agents.planning.averaging import OccupancyAverage
 from mf_envs import simplex
 from mf_envs.checks import Floats

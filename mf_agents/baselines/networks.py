@@ -1,15 +1,13 @@
 """Trained networks as immutable NumPy arrays, and the policies that act by them. Loads no torch."""
 
-import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
+from mf_agents.core.threads import one_thread
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.policies import Policy
@@ -26,13 +24,6 @@ ACTIVATIONS: dict[str, Callable[[Singles], Singles]] = {
     "SiLU": lambda x: x * (1 + np.tanh(x / 2)) / 2,
 }
 CACHED_ROWS = 2048  # the hidden layers of this many observations stay in the processor's cache
-
-_thread_pools = functools.cache(ThreadpoolController)
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    """Keeps NumPy's matrix products, and so the actions, the same on any number of cores."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,9 @@ from stable_baselines3.common.logger import Logger
 from mf_agents.baselines.experience import Experience, RewardUnits
 from mf_agents.baselines.features import Features
 from mf_agents.baselines.isolation import isolated
-from mf_agents.baselines.networks import ACTIVATIONS, Network, one_thread
+from mf_agents.baselines.networks import ACTIVATIONS, Network
 from mf_agents.baselines.settings import Recipe
+from mf_agents.core.threads import one_thread
 from mf_envs.immutable import Immutable
 from mf_envs.storage import Storable
 

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from mf_agents.core.torch_settings import plain_torch
 from mf_agents.markov_games.representation.linear_algebra import Array, nearest, one_hot
-from mf_agents.markov_games.threads import one_thread
 from mf_envs import simplex
 from mf_envs.checks import Ints
 from mf_envs.storage import Storable
@@ -38,7 +38,7 @@ class TrainedModule(Storable):
 
     def __call__(self, observations: Array) -> Array:
         inputs = torch.tensor(observations.reshape(-1, *self.shape), dtype=torch.float32)
-        with one_thread(), torch.no_grad():
+        with plain_torch(), torch.no_grad():
             return torch.cat(
                 [self._module(part.to(self.device)).cpu() for part in inputs.split(4096)]
             ).numpy()

@@ -11,6 +11,7 @@ from mf_agents.core.learner import Learner
 from mf_agents.core.requests import GameEpisodes, GameRequest
 from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import GameSpec
+from mf_agents.core.torch_settings import plain_torch
 from mf_agents.markov_games import collection, diagnosis, planning
 from mf_agents.markov_games.diagnosis import Hindsight
 from mf_agents.markov_games.experience import Experience, Transitions
@@ -20,7 +21,6 @@ from mf_agents.markov_games.representation.fitting import Fit
 from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.step_models import StepModel
-from mf_agents.markov_games.threads import one_thread
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats
 from mf_envs.policies import Policy, UniformPolicy
@@ -105,7 +105,7 @@ class GerlLearner(Learner):
             switches = np.zeros(min(collection.SMALLEST_ROUND, spec.max_episodes), dtype=np.int64)
         else:
             most, rules = min(state.episodes, spec.max_episodes), state.latest.policy.rules
-            with one_thread():
+            with plain_torch():
                 switches = collection.adaptive_switches(self._models(), rules, self._start(), most, self.rng)
         return GameRequest(
             episodes=len(switches), policy=policy, action_counts=spec.action_counts, uniform_from=switches
@@ -116,7 +116,7 @@ class GerlLearner(Learner):
         state.episodes += request.episodes
         low, high = state.seen_rewards or (math.inf, -math.inf)
         state.seen_rewards = min(low, float(reply.rewards.min())), max(high, float(reply.rewards.max()))
-        with one_thread():
+        with plain_torch():
             steps = collection.by_step(reply, self.spec.action_counts)
             kept = collection.literal_triples(steps) if literal else steps
             state.experience.absorb(kept, not literal, self.capacity, self.rng)
@@ -136,7 +136,7 @@ class GerlLearner(Learner):
         if state.best is not None:
             policy = self._as_concept(state.best.policy)
         else:
-            with one_thread():
+            with plain_torch():
                 plan = planning.plan(self._models(), spec.action_counts, concept, None)
                 policy = EquilibriumPolicy.of(plan, decoders, spec.action_counts, spec.n_features, concept)
             details["values"] = (self._start() @ plan.values).tolist()

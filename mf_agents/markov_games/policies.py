@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mf_agents.core.torch_settings import plain_torch
 from mf_agents.markov_games.decoders import Decoder, SoftDecoder
 from mf_agents.markov_games.planning import Plan, solve
 from mf_agents.markov_games.representation.linear_algebra import Array
-from mf_agents.markov_games.threads import one_thread
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
@@ -45,7 +45,7 @@ class CellPolicy(Policy):
     def _cells(self, h: int, observations: Any) -> Ints:
         decoder, flat = self.decoders[checks.index("step", h, len(self.rules))], self._flat(observations)
         # BLAS gives a small batch one thread anyway.
-        with one_thread() if flat.size > 1024 else nullcontext():
+        with plain_torch() if flat.size > 1024 else nullcontext():
             return decoder.cells(flat)
 
     def _flat(self, observations: Any) -> Array:
@@ -83,7 +83,7 @@ class EquilibriumPolicy(CellPolicy):
         payoffs = self.payoffs[checks.index("step", h, len(self.rules))]
         if payoffs is None or not len(observations):
             return super().probabilities(h, observations)
-        with one_thread():
+        with plain_torch():
             features = self.decoders[h].features(self._flat(observations)).astype(np.float64)
             features /= features.sum(axis=1, keepdims=True)
             joint = solve(np.tensordot(features, payoffs, 1), self.action_counts, self.concept)
