@@ -158,7 +158,12 @@ def chain(states, horizon):
     successors = np.clip(cells[:, None, None] + np.arange(-1, 2)[:, None] + np.arange(-1, 2), 0, states - 1)
     chances = np.broadcast_to([0.025, 0.95, 0.025], successors.shape)
     payoffs = np.array([-2.0, 0, -2]) - 3 * (cells[:, None] - states // 2) ** 2
-    reward = mf_envs.Batched(lambda h, mu: payoffs - 40 * mu[:, :, None])
+    @mf_envs.Batched
+    def reward(steps, mu):
+        rewards, crowding = np.empty((len(steps), states, 3)), 40 * mu
+        for action in range(3):
+            np.subtract(payoffs[:, action], crowding, out=rewards[:, :, action])
+        return rewards
     initial = np.full(states, 1 / states)
     return mf_envs.MeanFieldModel(horizon, initial, 3, chances, reward, successors=successors)
 """

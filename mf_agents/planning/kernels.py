@@ -55,14 +55,14 @@ def adaptive_step(
 def rescale(weights: Floats, actions: Unroll) -> Floats:
     """Divide each state's entries by their sum, in place."""
     n_actions = len(actions) or weights.shape[2]
-    rows = weights.reshape(-1, n_actions)
-    for row in range(len(rows)):
+    flat = weights.reshape(weights.size)
+    for row in range(weights.size // n_actions):
         total = 0.0
         for a in range(n_actions):
-            total += rows[row, a]
+            total += flat[np.uint64(row * n_actions + a)]
         share = 1 / total
         for a in range(n_actions):
-            rows[row, a] *= share
+            flat[np.uint64(row * n_actions + a)] *= share
     return weights
 
 

@@ -160,15 +160,14 @@ def expect(starts: Ints, successors: Successors, chances: Floats, values: Floats
 @compiled
 def draw_successor(starts: Ints, successors: Successors, chances: Floats, row: int, uniform: float) -> int:
     """The next state that a uniform number picks from a row. It never has chance zero."""
-    chosen = starts[row]
-    for k in range(starts[row], starts[row + 1]):
-        if uniform >= 0 and chances[k] > 0:
-            chosen = k
+    first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+    k = chosen = first
+    # Short rows are read to their end, which leaves no branch to mispredict.
+    while (k < stop) & ((k < first + np.uint64(SHORT_ROW)) | (uniform >= 0)):
+        chosen = k if (uniform >= 0) & (chances[k] > 0) else chosen
         uniform -= chances[k]
-        # Short rows are read to their end, which leaves no branch to mispredict.
-        if k - starts[row] > SHORT_ROW and uniform < 0:
-            break
-    return successors[chosen] if len(successors) else chosen - starts[row]
+        k += np.uint64(1)
+    return int(successors[chosen]) if len(successors) else int(np.int64(chosen - first))
 
 
 @compiled
