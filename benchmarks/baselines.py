@@ -1,7 +1,6 @@
 """The Stable-Baselines3 baselines: `python -m benchmarks.baselines [responses|targets|others|vec_env …]`."""
 
 import functools
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import mf_agents
 import mf_envs
 from benchmarks.baseline_search import relative_gap
-from benchmarks.harness import cpu_seconds, show
+from benchmarks.harness import cpu_seconds, run_parts, show
 from mf_agents import from_sb3, train_best_response
 
 STEPS = 30_000
@@ -154,7 +153,4 @@ def vec_env() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = {part.__name__: part for part in (responses, targets, others, vec_env)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
-        sys.stdout.flush()
+    run_parts(responses, targets, others, vec_env)

@@ -4,7 +4,6 @@ python -m benchmarks.gerl [budgets] [largest] [general_sum] [harder] [low_rank]
 """
 
 import resource
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import pettingzoo
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import show
+from benchmarks.harness import run_parts, show
 
 
 def curve(
@@ -83,19 +82,17 @@ def harder() -> None:
 
 
 def low_rank() -> None:
-    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(10)]
+    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(20)]
     uniform = np.mean([mf_envs.exploitability(g, mf_envs.UniformPolicy(g.action_counts)) for g in games])
     rows = []
     for name in ("gerl", "gerl-mb"):
         ((gap, seconds),) = means(name, "LowRankGame", len(games), [1e5])
         rows.append((name, gap, uniform, uniform / gap, 10, seconds))
     show(
-        "LowRankGame, 100,000 episodes, 10 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
+        "LowRankGame, 100,000 episodes, 20 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
     )
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (budgets, largest, general_sum, harder, low_rank)}
     means("gerl", "BlockGame", 1, [1000])  # imports and compiled kernels are loaded off the clock
-    for chosen in sys.argv[1:] or sections:
-        sections[chosen]()
+    run_parts(budgets, largest, general_sum, harder, low_rank)

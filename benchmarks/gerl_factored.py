@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.gerl import curve
 from benchmarks.harness import show
 
-GAP, INSTANCES = 0.05, 10
+GAP, INSTANCES = 0.05, 20
 BUDGETS = [round(125 * 2 ** (k / 2)) for k in range(23)]
 
 

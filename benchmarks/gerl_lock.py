@@ -14,7 +14,7 @@ from benchmarks.harness import show
 from mf_envs.markov_games.evaluation import returns
 
 # Horizon: half of the episodes that BRIEE's authors plot, and the instances to run.
-TARGETS = {25: (65_000, 5), 50: (275_000, 5), 100: (1_600_000, 1)}
+TARGETS = {25: (65_000, 5), 50: (275_000, 5), 100: (1_600_000, 5)}
 SOLVED = 0.95
 
 

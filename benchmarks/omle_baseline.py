@@ -3,14 +3,12 @@
 Run as `python -m benchmarks.omle_baseline [sis] [versus] [swarm]`.
 """
 
-import sys
-
 import gymnasium as gym
 import numpy as np
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import show
+from benchmarks.harness import run_parts, show
 
 ENVS = {
     "SIS": lambda seed: gym.make("mf/SIS-v0", continuous_class=True),
@@ -60,6 +58,4 @@ def swarm():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sis, versus, swarm)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    run_parts(sis, versus, swarm)

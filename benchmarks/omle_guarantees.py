@@ -3,14 +3,12 @@
 Run as `python -m benchmarks.omle_guarantees [certify] [continuous] [fit] [literal] [bridge] [separation]`.
 """
 
-import sys
-
 import gymnasium as gym
 import numpy as np
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import show
+from benchmarks.harness import run_parts, show
 from mf_agents.mean_field.separation import separation_samples
 from mf_envs.mean_field.catalogue.sis import INFECTION_RATES, RECOVERY_RATES, SISClass
 from mf_envs.mean_field.classes.linear import TabularClass
@@ -207,6 +205,4 @@ def separation(seeds=range(9)):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (certify, continuous, fit, literal, bridge, separation)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    run_parts(certify, continuous, fit, literal, bridge, separation)

@@ -4,7 +4,6 @@ Run as `python -m benchmarks.omle_speed [scoring] [iterations] [large] [runs]`.
 """
 
 import resource
-import sys
 import time
 
 import gymnasium as gym
@@ -12,7 +11,7 @@ import numpy as np
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import cpu_seconds, show
+from benchmarks.harness import cpu_seconds, run_parts, show
 from mf_envs.mean_field.catalogue.sis import SISClass
 
 N_MODELS, PEER_MODELS = 1000, 100
@@ -121,6 +120,4 @@ def runs():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, iterations, runs, scoring)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+    run_parts(large, iterations, runs, scoring)

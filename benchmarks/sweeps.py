@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import show
+from benchmarks.harness import run_parts, show
 from mf_agents.experiments import folder, read_results
 from mf_agents.experiments.intervals import mean_interval
 from mf_agents.experiments.runs import Record
@@ -118,6 +118,4 @@ def workers() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, report, intervals, workers)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(start, report, intervals, workers)
