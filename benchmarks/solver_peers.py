@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from mfglib import alg
 from mfglib.env import Environment
-from mfglib.scoring import exploitability_score
 
 import mf_agents
 import mf_envs
@@ -28,36 +27,30 @@ SETTINGS = [
 ]
 
 
-class PeerRun:
-    """One MFGLib solver, stepped and scored as its own `solve` does, with the time to each share."""
-
-    def __init__(self, solver, env):
-        self.solver, self.env = solver, env
-        uniform = torch.ones((env.T + 1, *env.S, *env.A)) / env.n_actions
-        self.uniform_gap = exploitability_score(env, uniform)
-        self.state = solver.init_state(env, uniform)
-        self.share, self.seconds, self.arrivals = 1.0, 0.0, dict.fromkeys(SHARES, GIVE_UP)
-
-    def run_until(self, seconds):
-        while self.seconds < seconds and self.share > min(SHARES):
-            started = time.process_time()
-            self.state = self.solver.step_next_state(self.state, 0.0, 1e-9)
-            gap = exploitability_score(self.env, self.state.pi)
-            self.seconds += time.process_time() - started
-            self.share = min(self.share, gap / self.uniform_gap)
-            for share in SHARES:
-                if self.share <= share:
-                    self.arrivals[share] = min(self.arrivals[share], self.seconds)
+def peer_run(solver, env, seconds):
+    """The least share of the uniform gap that a solver reaches in about this time, and its time to each."""
+    iterations = 2
+    for _ in range(2):  # the first, short run shows how many iterations fit
+        started = time.process_time()
+        _, gaps, clock = solver.solve(env, max_iter=iterations, atol=None, rtol=min(SHARES))
+        spent = time.process_time() - started
+        iterations = max(iterations, int(1.2 * seconds * len(gaps) / spent))
+    shares = np.array(gaps) / gaps[0]
+    # Its own clock is the wall's, which also runs while other processes do.
+    times = np.array(clock) * min(1, spent / clock[-1])
+    return np.nanmin(shares), [min([GIVE_UP, *times[shares <= share]]) for share in SHARES]
 
 
 def best_peer_seconds(env):
-    runs = []
+    best, closeness = [GIVE_UP] * len(SHARES), []
     for solver in SETTINGS:
-        runs.append(PeerRun(solver, env))
-        runs[-1].run_until(min(TRIAL, *(run.arrivals[min(SHARES)] for run in runs)))
-    for run in sorted(runs, key=lambda run: run.share)[:2]:
-        run.run_until(min(run.arrivals[min(SHARES)] for run in runs))
-    return [min(run.arrivals[share] for run in runs) for share in SHARES]
+        share, arrivals = peer_run(solver, env, min(TRIAL, best[-1]))
+        best = np.minimum(best, arrivals)
+        closeness.append(share)
+    if best[-1] > TRIAL:
+        for index in np.argsort(closeness)[:2]:
+            best = np.minimum(best, peer_run(SETTINGS[index], env, best[-1])[1])
+    return best
 
 
 def our_seconds(model, share):
