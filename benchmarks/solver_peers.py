@@ -43,15 +43,17 @@ def peer_run(solver, env, seconds):
 
 def best_peer_seconds(env):
     best, closeness = [GIVE_UP] * len(SHARES), []
-    # MFGLib's fictitious play raises on actions with several axes.
-    solvers = [each for each in SETTINGS if len(env.A) == 1 or not isinstance(each, alg.FictitiousPlay)]
-    for solver in solvers:
-        share, arrivals = peer_run(solver, env, min(TRIAL, best[-1]))
+    for solver in SETTINGS:
+        try:
+            share, arrivals = peer_run(solver, env, min(TRIAL, best[-1]))
+        except RuntimeError as error:
+            print(f"MFGLib's {solver} raised, with S={env.S} and A={env.A}: {error}")
+            share, arrivals = math.inf, best
         best = np.minimum(best, arrivals)
         closeness.append(share)
     if best[-1] > TRIAL:
         for index in np.argsort(closeness)[:2]:
-            best = np.minimum(best, peer_run(solvers[index], env, best[-1])[1])
+            best = np.minimum(best, peer_run(SETTINGS[index], env, best[-1])[1])
     return best
 
 
