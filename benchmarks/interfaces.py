@@ -28,6 +28,8 @@ GARNET = ("mf/Garnet-v0", {"size": 30, "instance": 7}, {"size": 300, "instance":
 SIS = ("mf/SIS-v0", {"horizon": 12}, {"horizon": 120})
 BLOCK = ("mf/BlockGame-v0", {"horizon": 3, "instance": 7}, {"horizon": 30, "instance": 7})
 LOW_RANK = ("mf/LowRank-v0", {"horizon": 3, "instance": 7}, {"horizon": 30, "instance": 7})
+DENSE = ("mf/LowRank-v0", {"n_states": 10, "instance": 7}, {"n_states": 100, "instance": 7})
+SWARM = ("mf/Swarm-v0", {"bins": 16, "instance": 7}, {"bins": 160, "instance": 7})
 FACTORED = ("mf/FactoredGame-v0", {"horizon": 2, "instance": 7}, {"horizon": 20, "instance": 7})
 
 
@@ -117,6 +119,8 @@ def environments():
     cases = [
         ("gym.make", SIS, gym.make, single_rate, lake, 2),
         ("gym.make", GARNET, gym.make, single_rate, lake, 2),
+        ("gym.make", DENSE, gym.make, single_rate, lake, 2),
+        ("gym.make", SWARM, gym.make, single_rate, lake, 2),
         ("gym.make", BLOCK, gym.make, single_rate, lake, 1),
         ("gym.make", FACTORED, gym.make, single_rate, lake, ""),
         ("gym.make, control", GARNET, in_mode("control"), single_rate, None, ""),
@@ -124,6 +128,8 @@ def environments():
         ("query", GARNET, in_mode("generative"), query_rate, None, ""),
         ("vector", SIS, vector, vector_rate, cart, 2),
         ("vector", GARNET, vector, vector_rate, cart, 2),
+        ("vector", DENSE, vector, vector_rate, cart, 2),
+        ("vector", SWARM, vector, vector_rate, cart, 2),
         ("vector", BLOCK, vector, vector_rate, cart, "1 (small)"),
         ("SB3 VecEnv", SIS, for_sb3, sb3_rate, dummy, ""),
         ("SB3 VecEnv", BLOCK, for_sb3, sb3_rate, dummy, ""),

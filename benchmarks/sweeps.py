@@ -1,10 +1,9 @@
-"""The command line, sweeps and reports: `python -m benchmarks.sweeps [start] [report] [intervals] [workers]`.
+"""The command line, sweeps and reports: `python -m benchmarks.sweeps [report] [intervals] [workers]`.
 
 `workers` is timed by the wall clock, so it needs two idle cores. It takes about a minute.
 """
 
 import itertools
-import resource
 import subprocess
 import sys
 import tempfile
@@ -13,35 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import run_parts, show
+from benchmarks.harness import process_seconds, run_parts, show
 from mf_agents.experiments import folder, read_results
 from mf_agents.experiments.intervals import mean_interval
 from mf_agents.experiments.runs import Record
 from mf_agents.experiments.sweeps import load_sweep
 
 MFRL = str(Path(sys.executable).with_name("mfrl"))
-
-
-def child_seconds(*command: str) -> float:
-    """The CPU time of a command and of the processes that it waits for."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def start() -> None:
-    commands = {
-        "import gymnasium": (sys.executable, "-c", "import gymnasium"),
-        "mfrl --help": (MFRL, "--help"),
-        "mfrl list": (MFRL, "list"),
-    }
-    rounds = [[child_seconds(*command) for command in commands.values()] for _ in range(7)]
-    best = np.min(rounds, axis=0).tolist()
-    rows = [
-        (name, seconds, seconds / best[0], "at most 2") for name, seconds in zip(commands, best, strict=True)
-    ]
-    show("Starting", ["command", "CPU s", "ratio", "target"], [(*rows[0][:3], ""), *rows[1:]])
 
 
 def report() -> None:
@@ -66,7 +43,13 @@ def report() -> None:
                 ]
                 record = Record(run, "nash", "budget", "", "sizes only", curve=curve, learner_seconds=1.0)
                 folder.write_record(Path(name), record)
-            rows.append((f"{envs} × {agents:,} × {seeds:,}", child_seconds(MFRL, "report", name), "seconds"))
+            rows.append(
+                (
+                    f"{envs} × {agents:,} × {seeds:,}",
+                    process_seconds([MFRL, "report", name], repeats=1),
+                    "seconds",
+                )
+            )
     show("mfrl report on 10,000 made-up runs of 7 points", ["envs × agents × seeds", "CPU s", "target"], rows)
 
 
@@ -94,7 +77,7 @@ def intervals() -> None:
 
 def workers() -> None:
     # The planner is cut off by its iterations, so every run does the same work.
-    command = [MFRL, "compare", "CrowdModelling2D", "--agents", "fictitious-play", "--seeds", "8"]
+    command = [MFRL, "compare", "CrowdModelling2D", "--agents", "fictitious-play", "--seeds", "16"]
     command += ["--set", "iterations=12000", "--set", "tolerance=0"]
     seconds, scores = [], []
     with tempfile.TemporaryDirectory() as name:
@@ -111,11 +94,11 @@ def workers() -> None:
             scores.append([record.curve for record in read_results(f"{name}/{count}").records])
     row = (*seconds, seconds[0] / seconds[1], "at least 1.7", scores[0] == scores[1])
     show(
-        "Eight equal runs, whole command",
+        "Sixteen equal runs, whole command",
         ["1 worker, s", "2 workers, s", "ratio", "target", "same scores"],
         [row],
     )
 
 
 if __name__ == "__main__":
-    run_parts(start, report, intervals, workers)
+    run_parts(report, intervals, workers)
