@@ -9,8 +9,12 @@ import numpy as np
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import Unroll
+from mf_envs.markov_games.kernels import draw_rows
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.transitions import EpisodeRows, Rows
+
+# Smaller batches do not repay the table of running sums.
+LARGE_BATCH = 256
 
 
 @dataclass(eq=False)
@@ -59,6 +63,9 @@ class Crowd:
     def step(self, h: int, states: Any, actions: Ints, rng: np.random.Generator) -> tuple[Any, Floats]:
         """The next states and rewards of n agents."""
         rows = states * self.rewards.shape[2] + actions
+        if len(rows) >= LARGE_BATCH and self._running_sums is not None:
+            sums = self._running_sums[h % len(self._running_sums)]
+            return draw_rows(sums, rows, rng.random(len(rows))), self.rewards[h].take(rows)
         return self._steps[h].draw(rows, rng), self.rewards[h].take(rows)
 
     def start_one(self, rng: np.random.Generator) -> Any:
@@ -70,6 +77,14 @@ class Crowd:
         row = state * self.rewards.shape[2] + action
         successor = kernels.draw_successor(starts, successors, chances, row, rng.random())
         return successor, self.rewards.item(h, state, action)
+
+    @cached_property
+    def _running_sums(self) -> Floats | None:
+        """For long dense rows, which a search draws from faster than a scan."""
+        n_states, chances = self.flow.shape[1], self.rows.chances
+        if self.rows.successors.size or n_states <= kernels.SHORT_ROW:
+            return None
+        return chances.reshape(len(chances), -1, n_states).cumsum(axis=-1)
 
     @cached_property
     def _steps(self) -> list[Rows]:

@@ -182,3 +182,11 @@ mf_agents.solve
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_searching_long_dense_rows_draws_what_scanning_does(random_model):
+    crowd = random_model(0, n_states=40).crowd(None)
+    states, actions = np.arange(1000) % 40, np.arange(1000) // 500
+    searched = crowd.step(1, states, actions, np.random.default_rng(0))[0]
+    scanned = crowd.rows.at(1).draw(states * 2 + actions, np.random.default_rng(0))
+    assert searched.tolist() == scanned.tolist()
