@@ -41,6 +41,12 @@ def real_number(name: str, number: Any, low: float = -math.inf, high: float = ma
     return float(number)
 
 
+def positive(name: str, number: float) -> float:
+    if real_number(name, number) <= 0:
+        raise ValueError(f"{name} must be positive, got {number!r}")
+    return float(number)
+
+
 def one_of(name: str, choice: Any, options: Iterable[str]) -> str:
     options = list(options)
     if choice not in options:

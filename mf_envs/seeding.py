@@ -1,6 +1,11 @@
-"""Keeping an env's random numbers apart from its user's."""
+"""Keeping streams of random numbers apart."""
 
 import numpy as np
+
+
+def stream(seed: int, *key: int) -> np.random.Generator:
+    """One of a seed's independent streams."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 def separate(rng: np.random.Generator) -> None:

@@ -18,13 +18,9 @@ from mf_agents.core.results import Result, Status
 from mf_agents.core.sampler import Sampler
 from mf_agents.core.specs import GameSpec
 from mf_envs import checks, storage
+from mf_envs.seeding import stream
 
 LEARNER_STREAM, REQUEST_STREAM, PREDICT_STREAM = range(3)
-
-
-def stream(seed: int, *key: int) -> np.random.Generator:
-    """One of a seed's independent streams."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 @dataclass

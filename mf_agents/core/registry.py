@@ -75,9 +75,10 @@ def make(
         horizon: The episode length of a third party's PettingZoo env.
         settings: The fields of the learner's `Settings`.
     """
-    from mf_agents.core.agent import LEARNER_STREAM, Agent, stream
+    from mf_agents.core.agent import LEARNER_STREAM, Agent
     from mf_agents.core.sampler import Sampler
     from mf_agents.core.specs import Spec, spec_of
+    from mf_envs.seeding import stream
 
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
     kind = learner_class(agent) if isinstance(agent, str) else agent

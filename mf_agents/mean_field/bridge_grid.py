@@ -11,7 +11,7 @@ from mf_agents.mean_field.distances import total_variation
 from mf_agents.mean_field.lipschitz import lipschitz_estimates
 from mf_agents.mean_field.sample_sizes import bridge_sizes
 from mf_agents.mean_field.selection import PLANNER_SHARE, Verdict, equilibrium
-from mf_agents.mean_field.task import ClassSettings, positive
+from mf_agents.mean_field.task import ClassSettings
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.density_grid import density_grid
@@ -49,7 +49,7 @@ class GridSettings(ClassSettings):
             if getattr(self, name) is not None:
                 checks.whole_number(name, getattr(self, name))
         if self.alignment is not None:
-            positive("alignment", self.alignment)
+            checks.positive("alignment", self.alignment)
 
 
 @dataclass

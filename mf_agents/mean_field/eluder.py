@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from mf_agents.mean_field.distances import squared_hellinger, total_variation
 from mf_agents.mean_field.lipschitz import as_finite, random_density
-from mf_agents.mean_field.task import positive
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.continuous import ContinuousClass
@@ -46,7 +45,7 @@ def eluder_dimension(
         distance: "total_variation" or "hellinger". None takes the lesser of the two, as Def. 3.3 does.
         points: The probe points (state, action, density). The default is a random set.
     """
-    positive("epsilon", epsilon)
+    checks.positive("epsilon", epsilon)
     checks.real_number("alpha", alpha, 1)
     names = DISTANCES if distance is None else (checks.one_of("distance", distance, DISTANCES),)
     members, rng = as_finite(model_class, seed), np.random.default_rng(seed)

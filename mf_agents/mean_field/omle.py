@@ -25,7 +25,6 @@ from mf_agents.mean_field.task import (
     ClassSettings,
     class_for,
     require_known_reward_along,
-    return_range,
 )
 from mf_envs import checks
 from mf_envs.checks import Floats
@@ -268,7 +267,7 @@ class OptimisticMLE(Learner):
     def _regret2pac(self, members: FiniteClass, played: list[Verdict]) -> Regret2Pac:
         # Alg. 3 takes returns to lie in [0, 1].
         spread, epsilon = (
-            return_range(members[0].discretize().crowd(played[-1].table).rewards),
+            members[0].discretize().crowd(played[-1].table).return_range(),
             played[-1].epsilon,
         )
         sizes = regret2pac_sizes(epsilon / spread if spread > epsilon else 1.0, self.settings.delta)

@@ -26,8 +26,8 @@ def telling_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: flo
     `worst` is the crowd in the worst of them. A share of the probe's visits always go to the paper's two
     modes, the plan and the deviation from it there, on which the guarantee rests.
     """
-    own = OccupancyAverage(_occupancy(worst, worst.policy))
-    modes = own.mixed(_occupancy(worst, worst.best_response()), 0.5)
+    own = OccupancyAverage(worst.deviator_occupancy(worst.policy))
+    modes = own.mixed(worst.deviator_occupancy(worst.best_response()), 0.5)
     room = COMPARED_ENTRIES // (worst.policy.size * members.known.n_states) - 1
     rivals = np.flatnonzero(gaps[1:] > epsilon)[: max(0, min(MOST_RIVALS, room))] + 1
     if not len(rivals):
@@ -36,7 +36,7 @@ def telling_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: flo
     distances = squared_hellinger(rows[1:], rows[0]).reshape(len(rivals), *worst.policy.shape)
     # The rivals that are hardest to tell apart last longest, so they count most.
     bonus = (distances / np.maximum(distances.sum(axis=(1, 2, 3), keepdims=True), 1e-300)).sum(axis=0)
-    return modes.mixed(_occupancy(worst, _seeking(worst, bonus)), TELLING_SHARE).table()
+    return modes.mixed(worst.deviator_occupancy(_seeking(worst, bonus)), TELLING_SHARE).table()
 
 
 def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
@@ -51,19 +51,15 @@ def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
     )
     before = np.zeros(by_step.shape)
     np.add.at(before, (seen.tally.steps, seen.tally.rows), seen.tally.counts)
-    average = OccupancyAverage(_occupancy(crowd, members.known.table(None)))
+    average = OccupancyAverage(crowd.deviator_occupancy(members.known.table(None)))
     for step in range(COVERING_STEPS):
         visits = before + episodes * average.occupancy.reshape(horizon, -1)
         bonus = (1 + pooled) / (USEFUL_VISITS + visits.sum(axis=0)) ** 2
         # A row may be wrong at one step alone, and each step has its share of the prior for that.
         bonus = (bonus + by_step / horizon / (USEFUL_VISITS + visits) ** 2).reshape(crowd.policy.shape)
         # The uniform policy keeps a share, for the rows that the model wrongly takes to be out of reach.
-        average = average.mixed(_occupancy(crowd, _seeking(crowd, bonus)), 1 / (step + 4))
+        average = average.mixed(crowd.deviator_occupancy(_seeking(crowd, bonus)), 1 / (step + 4))
     return average.table()
-
-
-def _occupancy(crowd: Crowd, policy: Floats) -> Floats:
-    return crowd.deviator_flow(policy)[:-1, :, None] * policy
 
 
 def _seeking(crowd: Crowd, bonus: Floats) -> Floats:

@@ -7,7 +7,7 @@ times the reward's range first. A size past the range of floats is `math.inf`.
 import math
 from typing import NamedTuple
 
-from mf_agents.mean_field.task import confidence_level, positive
+from mf_agents.mean_field.task import confidence_level
 from mf_envs import checks
 
 
@@ -43,7 +43,7 @@ def omle_episodes(
         growth = 1 + transition_lipschitz * growth
     checks.real_number("reward_lipschitz", reward_lipschitz, 0)
     factor = (1 + transition_lipschitz * horizon) * (1 + reward_lipschitz * horizon) * growth
-    factor /= positive("epsilon", epsilon)
+    factor /= checks.positive("epsilon", epsilon)
     modes = 2 if checks.one_of("objective", objective, ("nash", "social")) == "nash" else 1
     return modes * horizon * factor * factor * checks.whole_number("eluder_dimension", eluder_dimension)
 
@@ -57,7 +57,7 @@ def regret2pac_sizes(epsilon: float, delta: float, printed: bool = False) -> Reg
     """Alg. 3 for returns in [0, 1]: the sizes that its proof needs, or the larger `printed` ones."""
     base, constant = (1.5, 16) if printed else (3, 8)
     policies = math.ceil(math.log(1 / confidence_level(delta), base))
-    each = constant * math.log(2 * policies / delta) / positive("epsilon", epsilon) ** 2
+    each = constant * math.log(2 * policies / delta) / checks.positive("epsilon", epsilon) ** 2
     return Regret2PacSizes(policies, math.ceil(each))
 
 
@@ -86,9 +86,9 @@ def bridge_sizes(
     growth = error_growth(horizon, transition_lipschitz, contraction)
     lipschitz = checks.real_number("reward_lipschitz", reward_lipschitz, 0) + transition_lipschitz
     if alignment is None:
-        fineness = horizon * (3 + 2 * lipschitz * growth) / positive("epsilon", epsilon)
+        fineness = horizon * (3 + 2 * lipschitz * growth) / checks.positive("epsilon", epsilon)
     else:
-        fineness = 1 / positive("alignment", alignment)
+        fineness = 1 / checks.positive("alignment", alignment)
     # Hoeffding's inequality for each next state brings a row within ε̃ / 2 in ℓ1.
     union = math.log(4 * n_states * n_rows * rounds / confidence_level(delta))
     check = 2 * n_states**2 * fineness * fineness * union

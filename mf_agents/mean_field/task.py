@@ -55,7 +55,7 @@ class ClassSettings:
             )
         checks.one_of("objective", self.objective, ("nash", "social"))
         if self.epsilon is not None:
-            positive("epsilon", self.epsilon)
+            checks.positive("epsilon", self.epsilon)
         confidence_level(self.delta)
         if not isinstance(self.literal, bool):
             raise ValueError(f"literal must be True or False, got {self.literal!r}")
@@ -65,9 +65,9 @@ class ClassSettings:
         """Epsilon, or its default for a model in which the uniform policy has this gap."""
         if self.epsilon is not None:
             return self.epsilon
-        rewards = model.crowd(None).rewards
-        rounding = 1e-13 * len(rewards) * float(np.abs(rewards).max())
-        return max(RELATIVE_TARGET * uniform_gap, 1e-9 * return_range(rewards), rounding)
+        crowd = model.crowd(None)
+        rounding = 1e-13 * len(crowd.rewards) * float(np.abs(crowd.rewards).max())
+        return max(RELATIVE_TARGET * uniform_gap, 1e-9 * crowd.return_range(), rounding)
 
     def require_literal(self, *names: str) -> None:
         for name in names:
@@ -94,21 +94,10 @@ class Batch(Storable):
         return Batch(self.tally + other.tally, self.population, self.densities)
 
 
-def positive(name: str, number: float) -> float:
-    if checks.real_number(name, number) <= 0:
-        raise ValueError(f"{name} must be positive, got {number!r}")
-    return float(number)
-
-
 def confidence_level(delta: float) -> float:
     if not 0 < checks.real_number("delta", delta) < 1:
         raise ValueError(f"delta must lie strictly between 0 and 1, got {delta!r}")
     return float(delta)
-
-
-def return_range(rewards: Floats) -> float:
-    """The spread of possible returns, from rewards (H, S, A)."""
-    return float(np.ptp(rewards, axis=(1, 2)).sum())
 
 
 def class_for(spec: MeanFieldSpec, settings: ClassSettings) -> FiniteClass | ContinuousClass | None:

@@ -94,13 +94,13 @@ def _first_step_size(point: Point) -> float:
     """A step that moves a typical agent's policy by about 0.3, whatever the rewards' scale."""
     spread = float(np.vdot(point.crowd.flow[:-1], np.ptp(point.q, axis=-1)))
     # Near a mixed equilibrium the Q-values tie, and only the rewards still show the scale.
-    return 0.3 * len(point.policy) / max(spread, 0.02 * point.return_range())
+    return 0.3 * len(point.policy) / max(spread, 0.02 * point.crowd.return_range())
 
 
 def _ascend(point: Point, step_sizes: Floats) -> Steps[None]:
     logits, previous = kernels.logits_of(point.policy), point.policy
     velocity, actions = np.zeros_like(logits), unroll(logits.shape[2], logits.size)
-    most_at_stake, floor = max(point.return_range(), point.gap) * logits.shape[2], 0.0
+    most_at_stake, floor = max(point.crowd.return_range(), point.gap) * logits.shape[2], 0.0
     while True:
         # Bad actions keep a chance that costs a small part of the gap, so they can return quickly.
         floor = min(floor, math.log(max(point.gap / most_at_stake, 1e-16)) - FLOOR_MARGIN)

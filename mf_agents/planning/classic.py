@@ -14,8 +14,7 @@ def fictitious_play(search: Search, point: Point, step_size: float | None = None
     """Perrin et al. (2020). The k-th best response has weight 1 / (k + 1), or `step_size`."""
     average = OccupancyAverage(point.crowd.flow[:-1, :, None] * point.policy)
     for k in itertools.count(1):
-        response = point.crowd.best_response()
-        occupancy = point.crowd.deviator_flow(response)[:-1, :, None] * response
+        occupancy = point.crowd.deviator_occupancy(point.crowd.best_response())
         average = average.mixed(occupancy, 1 / (k + 1) if step_size is None else step_size)
         point = yield average.table()
 

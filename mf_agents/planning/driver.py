@@ -42,10 +42,6 @@ class Point:
     def policy(self) -> Floats:
         return self.crowd.policy
 
-    def return_range(self) -> float:
-        rewards = self.crowd.rewards.reshape(len(self.policy), -1)
-        return float((rewards.max(axis=1) - rewards.min(axis=1)).sum())
-
 
 Outcome = TypeVar("Outcome")
 Steps = Generator[Floats, Point, Outcome]
@@ -75,7 +71,7 @@ class Search:
     @staticmethod
     def default_tolerance(uniform: Point) -> float:
         rounding = ROUNDING * float(np.abs(uniform.q[0]).max())
-        return max(RELATIVE_TOLERANCE * uniform.gap, RESOLUTION * uniform.return_range(), rounding)
+        return max(RELATIVE_TOLERANCE * uniform.gap, RESOLUTION * uniform.crowd.return_range(), rounding)
 
     @property
     def finished(self) -> bool:

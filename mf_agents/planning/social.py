@@ -33,7 +33,7 @@ class SocialSearch(Search):
 
     @staticmethod
     def default_tolerance(uniform: Point) -> float:
-        return max(Search.default_tolerance(uniform), 1e-8 * uniform.return_range())
+        return max(Search.default_tolerance(uniform), 1e-8 * uniform.crowd.return_range())
 
     @property
     def finished(self) -> bool:

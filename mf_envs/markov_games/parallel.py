@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mf_envs import render_modes
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.markov_games import rendering
 from mf_envs.markov_games.game import MarkovGame
@@ -16,12 +17,12 @@ from mf_envs.multi_agent import LockstepParallelEnv
 class GameParallelEnv(LockstepParallelEnv):
     """The agents player_0, player_1 and so on each get their own copy of the shared observation."""
 
-    metadata = {"name": "markov_game_v0"} | rendering.METADATA
+    metadata = {"name": "markov_game_v0"} | render_modes.METADATA
 
     def __init__(self, game: MarkovGame, render_mode: str | None = None) -> None:
         self.state_space = game.observation_space
         super().__init__("player", game.horizon, self.state_space, game.action_counts)
-        self.model, self.render_mode = game, rendering.checked_mode(render_mode)
+        self.model, self.render_mode = game, render_modes.checked_mode(render_mode)
 
     def state(self) -> Observations:
         """The shared observation, which is the game's whole state."""

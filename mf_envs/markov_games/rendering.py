@@ -1,21 +1,11 @@
 """Pictures of an observation. They show what the players see, never the latent state."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from mf_envs import checks
 from mf_envs.markov_games.kernels import Observations
 
-METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}
 CELL_PIXELS = 16
-
-
-def checked_mode(render_mode: str | None) -> str | None:
-    return (
-        None if render_mode is None else checks.one_of("render_mode", render_mode, METADATA["render_modes"])
-    )
 
 
 def observation_image(observation: Observations) -> NDArray[np.uint8]:

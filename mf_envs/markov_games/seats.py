@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from mf_envs import checks, seeding
+from mf_envs import checks, render_modes, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.markov_games import rendering
@@ -22,7 +22,7 @@ class Seat:
         self, game: MarkovGame, player: int, opponents: Any, render_mode: str | None
     ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         self.model, self.player = game, checks.index("player", player, game.n_players)
-        self.render_mode = rendering.checked_mode(render_mode)
+        self.render_mode = render_modes.checked_mode(render_mode)
         self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]
         Seat.set_opponents(self, opponents)
         return game.observation_space, gymnasium.spaces.Discrete(self._n_actions)
@@ -38,7 +38,7 @@ class Seat:
 
 
 class SeatEnv(Seat, gymnasium.Env[Any, Any]):
-    metadata = rendering.METADATA
+    metadata = render_modes.METADATA
     _observation: Observations
 
     def __init__(
@@ -87,7 +87,7 @@ class SeatEnv(Seat, gymnasium.Env[Any, Any]):
 class SeatVectorEnv(Seat, LockstepVectorEnv):
     """Many independent episodes against the same opponents."""
 
-    metadata = LockstepVectorEnv.metadata | rendering.METADATA
+    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
 
     def __init__(
         self,

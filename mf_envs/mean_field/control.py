@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from mf_envs import checks
+from mf_envs import checks, render_modes
 from mf_envs.checks import Floats
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import kernels, rendering
@@ -61,7 +61,7 @@ class Control:
 
     def _set_up(self, problem: Problem, copies: int, render_mode: str | None) -> None:
         self.problem, self.model = problem, problem.model
-        self.render_mode = rendering.checked_mode(render_mode)
+        self.render_mode = render_modes.checked_mode(render_mode)
         self._grid = self.model.discretize()
         checks.refuse_oversize("the decision rules", copies, self._grid.n_states, self._grid.n_actions)
         self._densities = np.tile(self._grid.initial, (copies, 1))
@@ -83,7 +83,7 @@ class Control:
 
 
 class ControlEnv(Control, gymnasium.Env[Any, Any]):
-    metadata = rendering.METADATA
+    metadata = render_modes.METADATA
 
     def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
         self._set_up(problem, 1, render_mode)
@@ -113,7 +113,7 @@ class ControlEnv(Control, gymnasium.Env[Any, Any]):
 
 
 class ControlVectorEnv(Control, LockstepVectorEnv):
-    metadata = LockstepVectorEnv.metadata | rendering.METADATA
+    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
 
     def __init__(self, problem: Problem, num_envs: int, render_mode: str | None = None) -> None:
         self._set_up(problem, checks.whole_number("num_envs", num_envs), render_mode)

@@ -43,6 +43,15 @@ class Crowd:
         kernels.push_all(*self.rows, policy, flow, *self.unrolled)
         return flow
 
+    def deviator_occupancy(self, policy: Floats) -> Floats:
+        """(H, S, A) how often that agent takes each action in each state."""
+        return self.deviator_flow(policy)[:-1, :, None] * policy
+
+    def return_range(self) -> float:
+        """The spread of the returns that are possible in this crowd."""
+        rewards = self.rewards.reshape(len(self.rewards), -1)
+        return float((rewards.max(axis=1) - rewards.min(axis=1)).sum())
+
     def value(self, policy: Floats | None = None) -> float:
         """The mean return of one agent who plays `policy`, or the population's own if that is None."""
         flow, table = (self.flow, self.policy) if policy is None else (self.deviator_flow(policy), policy)

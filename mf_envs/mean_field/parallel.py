@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mf_envs import checks
+from mf_envs import checks, render_modes
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.control import control_observations, control_spaces
@@ -22,7 +22,7 @@ class PopulationParallelEnv(LockstepParallelEnv):
     With `steps_left`, the observation ends with one more entry, H - h, scaled as the step is.
     """
 
-    metadata = {"name": "mean_field_v0"} | rendering.METADATA
+    metadata = {"name": "mean_field_v0"} | render_modes.METADATA
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class PopulationParallelEnv(LockstepParallelEnv):
         self.problem, self.model = problem, problem.model
         self.observer = self.model.observer(observation)
         self.observe_population, self.steps_left = observe_population, steps_left
-        self.render_mode = rendering.checked_mode(render_mode)
+        self.render_mode = render_modes.checked_mode(render_mode)
         self._population = FinitePopulation(self.model, n_agents)
         grid = self._population.grid
         self.state_space = control_spaces(grid)[0]

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, seeding
+from mf_envs import checks, render_modes, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import rendering
@@ -26,7 +26,7 @@ class Probe:
         self.problem, self.model, self.mode = problem, problem.model, mode
         self.observe_population = observe_population
         self.observer = self.model.observer(observation)
-        self.render_mode = rendering.checked_mode(render_mode)
+        self.render_mode = render_modes.checked_mode(render_mode)
         self._crowd = self._next_crowd = self.model.crowd(None)
         space = self.observer.space
         if observe_population:
@@ -67,7 +67,7 @@ def require_generative(mode: str) -> None:
 
 
 class ProbeEnv(Probe, gymnasium.Env[Any, Any]):
-    metadata = rendering.METADATA
+    metadata = render_modes.METADATA
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class ProbeEnv(Probe, gymnasium.Env[Any, Any]):
 class ProbeVectorEnv(Probe, LockstepVectorEnv):
     """Many independent probe agents in one crowd."""
 
-    metadata = LockstepVectorEnv.metadata | rendering.METADATA
+    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
 
     def __init__(
         self,

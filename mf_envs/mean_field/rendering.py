@@ -1,7 +1,6 @@
 """Pictures of a density: bars along a line, or a heat map of a grid, in a panel per floor or type."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,6 @@ from numpy.typing import NDArray
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.model import MeanFieldModel
-
-METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}
 
 Image = NDArray[np.uint8]
 
@@ -21,12 +18,6 @@ WALL, PAPER, EMPTY_BAR = (150, 150, 150), (255, 255, 255), (236, 236, 240)
 # The scale reaches this multiple of the uniform density, or the peak if that is higher, so that
 # small differences look small and most frames of an episode share one scale.
 HEADROOM = 4
-
-
-def checked_mode(render_mode: str | None) -> str | None:
-    return (
-        None if render_mode is None else checks.one_of("render_mode", render_mode, METADATA["render_modes"])
-    )
 
 
 def density_image(model: MeanFieldModel, density: Floats) -> Image:

@@ -27,7 +27,7 @@ def beach_bar(
     # As in MFGLib, distance is measured round a ring although walking stops at the two ends.
     along = np.abs(np.arange(size) - bar)
     table = -np.minimum(along, size - along)[:, None] - np.abs(MOVES) / size
-    reward = CrowdAversion.stationary(horizon, table, 1.0, parameters.positive("log_offset", log_offset))
+    reward = CrowdAversion.stationary(horizon, table, 1.0, checks.positive("log_offset", log_offset))
     successors = grids.destinations((size,), np.add.outer(MOVES, MOVES)[..., None], "clip")
     return MeanFieldModel(
         horizon,

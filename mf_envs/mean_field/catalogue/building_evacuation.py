@@ -38,7 +38,7 @@ def building_evacuation(
         checks.real_number("safety_reward", safety_reward) * (cells[:, :1] == 0).repeat(len(MOVES), axis=1),
         checks.real_number("aversion", aversion),
         offset=0.0,
-        floor=parameters.positive("log_floor", log_floor),
+        floor=checks.positive("log_floor", log_floor),
     )
     return MeanFieldModel(
         horizon,

@@ -36,7 +36,7 @@ def crowd_motion(
     cells = grids.cells(shape)
     closeness = 1 - np.abs(cells - bars[:, None]).sum(axis=-1) / sum(shape)
     tables = checks.real_number("attraction", attraction) * closeness[..., None].repeat(len(MOVES), axis=-1)
-    reward = CrowdAversion(tables, phases.ravel(), 1.0, parameters.positive("log_offset", log_offset))
+    reward = CrowdAversion(tables, phases.ravel(), 1.0, checks.positive("log_offset", log_offset))
     successors = grids.destinations(shape, MOVES[:, None] + MOVES, "clip")
     return MeanFieldModel(
         horizon,

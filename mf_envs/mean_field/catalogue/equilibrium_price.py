@@ -27,8 +27,8 @@ def equilibrium_price(
     n_orders = checks.whole_number("max_order", max_order, 0) + 1
     parameters.refuse_large_game(horizon, n_states, n_outputs * n_orders, 1)
     demand = checks.real_number("demand", demand, 0)
-    base_supply = parameters.positive("base_supply", base_supply)
-    exponent = 1 / parameters.positive("elasticity", elasticity)
+    base_supply = checks.positive("base_supply", base_supply)
+    exponent = 1 / checks.positive("elasticity", elasticity)
     unit, quadratic, material, shortage, storage = parameters.one_each("costs", costs, 5)
 
     stock = grids.cells((n_states,))

@@ -36,7 +36,7 @@ def linear_quadratic(
     n_states, n_actions = 2 * radius + 1, 2 * max_move + 1
     parameters.refuse_large_game(horizon, n_states, n_actions, len(SHOCKS))
     checks.refuse_oversize("the transitions of all steps", horizon, n_states, n_actions, len(SHOCKS))
-    sigma, dt = checks.real_number("sigma", sigma, 0), parameters.positive("dt", dt)
+    sigma, dt = checks.real_number("sigma", sigma, 0), checks.positive("dt", dt)
     positions, moves = np.arange(-radius, radius + 1.0), np.arange(-max_move, max_move + 1.0)
 
     # The reward is a quadratic in the distance to the mean, with other coefficients at the last step.

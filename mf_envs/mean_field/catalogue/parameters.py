@@ -9,12 +9,6 @@ from mf_envs import checks
 from mf_envs.checks import Floats
 
 
-def positive(name: str, number: float) -> float:
-    if checks.real_number(name, number) <= 0:
-        raise ValueError(f"{name} must be positive, got {number!r}")
-    return float(number)
-
-
 def one_each(name: str, values: ArrayLike, n: int) -> Floats:
     """n finite numbers, given as such or as one number for all."""
     array = checks.finite(name, values)

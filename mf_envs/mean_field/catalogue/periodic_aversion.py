@@ -26,7 +26,7 @@ def periodic_aversion(
     """Climb a periodic landscape at a quadratic cost of speed, and keep away from the crowd."""
     size, max_move = checks.whole_number("size", size, 2), checks.whole_number("max_move", max_move, 0)
     parameters.refuse_large_game(horizon, size, 2 * max_move + 1, 2 * max_move + 1)
-    dt, volatility = parameters.positive("dt", dt), parameters.positive("volatility", volatility)
+    dt, volatility = checks.positive("dt", dt), checks.positive("volatility", volatility)
     aversion = checks.real_number("aversion", aversion)
     dx, moves = 1 / (size - 1), np.arange(-max_move, max_move + 1)
     angles = 2 * math.pi * dx * np.arange(size)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mf_envs import checks
+from mf_envs import checks, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -16,9 +16,7 @@ STRUCTURE, MEMBERS, TRUTH = range(3)
 
 
 def stream(class_seed: int, *key: int) -> np.random.Generator:
-    return np.random.default_rng(
-        np.random.SeedSequence(checks.whole_number("class_seed", class_seed, 0), spawn_key=key)
-    )
+    return seeding.stream(checks.whole_number("class_seed", class_seed, 0), *key)
 
 
 def check_sizes(n_states: int, n_actions: int, **others: int) -> None:
