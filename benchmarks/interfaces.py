@@ -18,7 +18,7 @@ from stable_baselines3.common.env_util import make_vec_env
 import mf_agents
 import mf_envs
 from benchmarks.harness import cpu_seconds, process_seconds, run_parts, show
-from mf_agents.planning.solving import METHODS
+from mf_agents.planning.mean_field.solving import METHODS
 
 COPIES = 1024
 # Seconds. A game's single env draws ahead, and reaches its pace after some 100,000 steps.

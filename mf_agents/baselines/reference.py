@@ -11,7 +11,7 @@ from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import GameSpec
 from mf_agents.planning.empirical_games import estimator_for
 from mf_agents.planning.latent_games import solve_game
-from mf_agents.planning.solving import solve
+from mf_agents.planning.mean_field.solving import solve
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats
 from mf_envs.markov_games.evaluation import CONCEPTS

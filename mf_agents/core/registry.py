@@ -30,12 +30,16 @@ AGENTS = {
     "uniform": Entry("baselines.reference:Uniform", "Reference: uniformly random play"),
     "myopic": Entry("baselines.reference:Myopic", "Reference: knows the model, ignores the future"),
     "latent-oracle": Entry("baselines.reference:LatentOracle", "Reference: sees the latent state"),
-    "auto": Entry("planning.agents:Auto", "Planner: the default, which needs no tuning"),
-    "fictitious-play": Entry("planning.agents:FictitiousPlay", "Planner: average of exact best responses"),
-    "fixed-point": Entry("planning.agents:FixedPoint", "Planner: damped best responses"),
-    "mirror-descent": Entry("planning.agents:MirrorDescent", "Planner: online mirror descent"),
-    "prior-descent": Entry("planning.agents:PriorDescent", "Planner: softmax responses to a moving prior"),
-    "proximal": Entry("planning.agents:Proximal", "Planner: the proximal map of Appendix E"),
+    "auto": Entry("planning.mean_field.agents:Auto", "Planner: the default, which needs no tuning"),
+    "fictitious-play": Entry(
+        "planning.mean_field.agents:FictitiousPlay", "Planner: average of exact best responses"
+    ),
+    "fixed-point": Entry("planning.mean_field.agents:FixedPoint", "Planner: damped best responses"),
+    "mirror-descent": Entry("planning.mean_field.agents:MirrorDescent", "Planner: online mirror descent"),
+    "prior-descent": Entry(
+        "planning.mean_field.agents:PriorDescent", "Planner: softmax responses to a moving prior"
+    ),
+    "proximal": Entry("planning.mean_field.agents:Proximal", "Planner: the proximal map of Appendix E"),
 }
 
 

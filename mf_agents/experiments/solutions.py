@@ -12,7 +12,7 @@ from mf_agents.core.results import Result, Status
 from mf_agents.experiments.environments import full_id, is_game, make_env, short_name, with_objects
 from mf_agents.experiments.sweeps import qualified
 from mf_agents.experiments.tables import Cell, Table
-from mf_agents.planning.solving import PlannerSettings, solve
+from mf_agents.planning.mean_field.solving import PlannerSettings, solve
 from mf_envs import checks
 from mf_envs.storage import PathLike
 

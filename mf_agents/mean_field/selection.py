@@ -11,7 +11,7 @@ import numpy as np
 from mf_agents.core.results import Status
 from mf_agents.mean_field.probing import telling_probe
 from mf_agents.mean_field.task import ClassSettings
-from mf_agents.planning.solving import solve
+from mf_agents.planning.mean_field.solving import solve
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.storage import Storable

@@ -7,8 +7,8 @@ from scipy import optimize
 
 import mf_agents
 import mf_envs
-from mf_agents.planning.marginal import marginal_q
-from mf_agents.planning.solving import METHODS
+from mf_agents.planning.mean_field.marginal import marginal_q
+from mf_agents.planning.mean_field.solving import METHODS
 from mf_envs.mean_field.projection import project
 from mf_envs.registration import MEAN_FIELD
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mf_agents.planning.driver import Steps
+from mf_agents.planning.mean_field.driver import Steps
 from mf_envs.checks import Floats
 
 # A Jacobian costs one pass for each entry of the policy, and a dense solve.

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from mf_agents.planning import classic, homotopy, kernels
-from mf_agents.planning.anderson import Anderson
-from mf_agents.planning.driver import Point, Search, Steps
+from mf_agents.planning.mean_field import classic, homotopy, kernels
+from mf_agents.planning.mean_field.anderson import Anderson
+from mf_agents.planning.mean_field.driver import Point, Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.compiling import unroll
 from mf_envs.mean_field.projection import project

@@ -2,9 +2,9 @@
 
 import itertools
 
-from mf_agents.planning import kernels
 from mf_agents.planning.averaging import OccupancyAverage
-from mf_agents.planning.driver import Point, Search, Steps
+from mf_agents.planning.mean_field import kernels
+from mf_agents.planning.mean_field.driver import Point, Search, Steps
 from mf_envs.mean_field.projection import project
 
 PRIOR_PERIOD = 50

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from mf_agents.core.results import Result
-from mf_agents.planning import classic
-from mf_agents.planning.auto import auto
-from mf_agents.planning.driver import Search
-from mf_agents.planning.social import SocialSearch, social
+from mf_agents.planning.mean_field import classic
+from mf_agents.planning.mean_field.auto import auto
+from mf_agents.planning.mean_field.driver import Search
+from mf_agents.planning.mean_field.social import SocialSearch, social
 from mf_envs import checks
 
 METHODS: dict[str, Any] = {

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mf_agents.core.results import Report, Status
-from mf_agents.planning.auto import auto
-from mf_agents.planning.driver import Point, Search, Steps
-from mf_agents.planning.marginal import marginal_q, refuse_slow_differences
+from mf_agents.planning.mean_field.auto import auto
+from mf_agents.planning.mean_field.driver import Point, Search, Steps
+from mf_agents.planning.mean_field.marginal import marginal_q, refuse_slow_differences
 from mf_envs.checks import Floats
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.projection import project

@@ -1,0 +1,1 @@
+"""Nash equilibria and social optima of a known mean-field model."""
