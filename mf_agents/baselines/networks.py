@@ -1,12 +1,12 @@
 """Trained networks as immutable NumPy arrays, and the policies that act by them. Loads no torch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mf_agents.core.networks import ACTIVATIONS
 from mf_agents.core.threads import one_thread
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats, Ints
@@ -15,14 +15,6 @@ from mf_envs.storage import Storable
 
 Singles = NDArray[np.float32]
 
-# By the name of the torch module that each stands for. They may overwrite their argument.
-ACTIVATIONS: dict[str, Callable[[Singles], Singles]] = {
-    "ReLU": lambda x: np.maximum(x, 0, out=x),
-    "Tanh": lambda x: np.tanh(x, out=x),
-    "LeakyReLU": lambda x: np.maximum(x, 0.01 * x),
-    "ELU": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
-    "SiLU": lambda x: x * (1 + np.tanh(x / 2)) / 2,
-}
 CACHED_ROWS = 2048  # the hidden layers of this many observations stay in the processor's cache
 
 
