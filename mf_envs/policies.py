@@ -53,7 +53,7 @@ def draw_actions(joint: Floats, rng: np.random.Generator) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class TabularPolicy(Policy):
+class TabularPolicy(Policy, tag="tabular-policy"):
     """A policy over discrete states, with `table` of shape (H, S, A)."""
 
     table: Floats
@@ -81,7 +81,7 @@ class TabularPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class UniformPolicy(Policy):
+class UniformPolicy(Policy, tag="uniform-policy"):
     """Every joint action is equally likely, whatever is observed."""
 
     action_counts: tuple[int, ...]
@@ -95,7 +95,7 @@ class UniformPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class SeatPolicy(Policy):
+class SeatPolicy(Policy, tag="seat-policy"):
     """One player's marginal of a joint policy."""
 
     joint: Policy
@@ -108,7 +108,7 @@ class SeatPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class ProductPolicy(Policy):
+class ProductPolicy(Policy, tag="product-policy"):
     """Players who draw their actions independently, each by its own one-agent policy."""
 
     seats: tuple[Policy, ...]

@@ -8,20 +8,31 @@ import dataclasses
 import importlib
 import json
 import os
+import pkgutil
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from mf_envs import version_1
 from mf_envs.fingerprints import fingerprint
 
 FORMAT = "mean-field-rl"
-VERSION = 1
+VERSION = 2
+# Searched in this order for a tag that no imported class has. The last two load torch.
+_PACKAGES = (
+    "mf_envs",
+    "mf_agents.core",
+    "mf_agents.planning",
+    "mf_agents.mean_field",
+    "mf_agents.markov_games",
+    "mf_agents.baselines",
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -33,14 +44,29 @@ class CheckpointError(ValueError):
 class Storable:
     """Marks a dataclass that files may hold. It is rebuilt by calling it with its init fields.
 
-    Files name the class by module and name, so moving or renaming one changes the format.
+    Files name the class by its tag, as in `class Counts(Storable, tag="counts")`, so it may be moved
+    and renamed. Its tag and its fields are part of the format. A class with no tag is named by its
+    module and its own name.
     """
 
-    _by_name: ClassVar[dict[str, type]] = {}
+    _tag: ClassVar[str]
+    _by_tag: ClassVar[dict[str, "type[Storable]"]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, tag: str | None = None) -> None:
         super().__init_subclass__()
-        Storable._by_name[f"{cls.__module__}:{cls.__qualname__}"] = cls
+        # `dataclass(slots=True)` builds the class a second time, with its attributes but no keywords.
+        cls._tag = tag or vars(cls).get("_tag") or f"{cls.__module__}:{cls.__qualname__}"
+        holder = Storable._by_tag.get(cls._tag, cls)
+        if holder.__name__ != cls.__name__:
+            raise TypeError(f"the tag {cls._tag!r} belongs to {holder.__module__}.{holder.__name__}")
+        Storable._by_tag[cls._tag] = cls
+
+
+class Stored(NamedTuple):
+    """What a file holds, and the version of the format that it was written in."""
+
+    content: Any
+    version: int
 
 
 @contextmanager
@@ -73,13 +99,18 @@ def write(path: PathLike, kind: str, content: Any) -> None:
 
 
 def read(path: PathLike, kind: str, objects: Mapping[str, Any]) -> Any:
+    """What `write` stored. `objects` are the values that it holds only as fingerprints."""
+    return read_versioned(path, kind, objects).content
+
+
+def read_versioned(path: PathLike, kind: str, objects: Mapping[str, Any]) -> Stored:
     with Path(path).open("rb") as file:
         if file.read(2) != b"PK":
             raise CheckpointError(f"{path} is not a {FORMAT} file, or is truncated to nothing")
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 manifest = _manifest(archive, path, kind)
-                return _decode(manifest["content"], archive, objects)
+                return Stored(_decode(manifest["content"], archive, objects), manifest["version"])
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
             raise CheckpointError(f"{path} is truncated or damaged: {error}") from None
 
@@ -125,7 +156,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Storable) and dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.init]
         return {
-            "class": f"{type(value).__module__}:{type(value).__qualname__}",
+            "tag": value._tag,
             "fields": {field: _encode(getattr(value, field), field, arrays) for field in names},
         }
     return {"object": name, "type": type(value).__name__, "fingerprint": fingerprint(value)}
@@ -145,8 +176,11 @@ def _decode(node: Any, archive: Any, objects: Mapping[str, Any]) -> Any:
             generator = np.random.default_rng(0)
             generator.bit_generator.state = _decode(state, archive, objects)
             return generator
-        case {"class": name, "fields": fields}:
-            return _storable(name)(**{key: _decode(item, archive, objects) for key, item in fields.items()})
+        case {"tag": tag, "fields": fields}:
+            return _tagged(tag)(**{key: _decode(item, archive, objects) for key, item in fields.items()})
+        case {"class": path, "fields": fields}:
+            fields = {key: _decode(item, archive, objects) for key, item in fields.items()}
+            return version_1.rebuild(path, fields) if version_1.is_ours(path) else _tagged(path)(**fields)
         case {"object": name, "type": type_name, "fingerprint": expected}:
             if name not in objects:
                 raise CheckpointError(f"this file was saved with your own {type_name}; pass it as {name}=")
@@ -156,11 +190,21 @@ def _decode(node: Any, archive: Any, objects: Mapping[str, Any]) -> Any:
     return node
 
 
-def _storable(name: str) -> type:
-    module = name.partition(":")[0]
-    # A file never makes us import code other than our own.
-    if module.partition(".")[0] in ("mf_envs", "mf_agents"):
-        importlib.import_module(module)
-    if name not in Storable._by_name:
-        raise CheckpointError(f"this file holds a {name}; import {module} before loading it")
-    return Storable._by_name[name]
+def _tagged(tag: str) -> "type[Storable]":
+    """The class with this tag. A file never makes us import code other than our own."""
+    if ":" not in tag:
+        modules = _own_modules()
+        while tag not in Storable._by_tag and (module := next(modules, None)):
+            importlib.import_module(module)
+    elif tag.startswith(("mf_envs.", "mf_agents.")):
+        importlib.import_module(tag.partition(":")[0])
+    if tag not in Storable._by_tag:
+        module = tag.partition(":")[0] if ":" in tag else "the module that defines it"
+        raise CheckpointError(f"this file holds a {tag}; import {module} before loading it")
+    return Storable._by_tag[tag]
+
+
+def _own_modules() -> Iterator[str]:
+    for package in _PACKAGES:
+        folders = importlib.import_module(package).__path__
+        yield from (module.name for module in pkgutil.walk_packages(folders, f"{package}."))

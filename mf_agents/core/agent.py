@@ -24,7 +24,7 @@ LEARNER_STREAM, REQUEST_STREAM, PREDICT_STREAM = range(3)
 
 
 @dataclass
-class Account(storage.Storable):
+class Account(storage.Storable, tag="account"):
     """All that the handle itself remembers."""
 
     predict_rng: np.random.Generator
@@ -41,8 +41,16 @@ class Account(storage.Storable):
 class Agent:
     """Built by `mf_agents.make`. Limits are kept in steps: an episode is H of them, a query one."""
 
-    def __init__(self, name: str, learner: Learner, sampler: Sampler | None, seed: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        learner: Learner,
+        sampler: Sampler | None,
+        seed: int,
+        choices: dict[str, object] | None = None,
+    ) -> None:
         self.name, self.learner, self.sampler, self.seed = name, learner, sampler, seed
+        self.choices = choices or {}  # the keywords of `make` that are no settings of the learner
         self.spec = learner.spec
         self.account = Account(stream(seed, PREDICT_STREAM))
         self._result: Result | None = None
@@ -182,11 +190,12 @@ class Agent:
     def save(self, path: storage.PathLike) -> None:
         """Write a checkpoint that `mf_agents.load` continues from."""
         settings = self.learner.settings
+        fields = {part.name: getattr(settings, part.name) for part in dataclasses.fields(settings)}
         content = {
             "name": self.name,
             "seed": self.seed,
             "budget": self.learner.budget,
-            "settings": {part.name: getattr(settings, part.name) for part in dataclasses.fields(settings)},
+            "settings": fields | self.choices,
             "horizon": self.spec.horizon,
             "fingerprints": self.fingerprints(),
             "account": self.account,

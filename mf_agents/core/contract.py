@@ -44,7 +44,7 @@ def check_agent(
     It makes seven runs of `episodes` each, so use a small env, and enough episodes for the agent
     to update its policy a few times. The other arguments are those of `make`.
     """
-    kind = learner_class(agent) if isinstance(agent, str) else agent
+    kind = learner_class(agent, settings) if isinstance(agent, str) else agent
     if not (isinstance(kind, type) and issubclass(kind, Learner)):
         raise TypeError(f"check_agent takes an agent's name or a subclass of Learner, not {agent!r}")
     if "<locals>" in kind.__qualname__:

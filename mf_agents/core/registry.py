@@ -3,6 +3,7 @@
 import dataclasses
 import pkgutil
 import random
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mf_envs import checks
@@ -10,11 +11,29 @@ from mf_envs import checks
 if TYPE_CHECKING:
     from mf_agents.core.agent import Agent
     from mf_agents.core.learner import Learner
+    from mf_agents.core.specs import Spec
 
 
 class Entry(NamedTuple):
-    learner: str  # "module:Class" below mf_agents, imported only when it is used
+    """An agent's forms, each a "module:Class" below mf_agents that is imported only when it is used."""
+
+    learner: str
     summary: str
+    literal: str | None = None  # the form that `literal=True` picks
+    without_class: str | None = None  # the form for when neither the user nor the env gives a model class
+
+    def form(self, settings: Mapping[str, object], spec: "Spec | None") -> str:
+        from mf_agents.core.specs import MeanFieldSpec
+
+        literal = settings.get("literal", False)
+        if not isinstance(literal, bool):
+            raise ValueError(f"literal must be True or False, got {literal!r}")
+        if self.literal and literal:
+            return self.literal
+        env_has_none = isinstance(spec, MeanFieldSpec) and spec.model_class is None
+        if self.without_class and env_has_none and settings.get("model_class") is None:
+            return self.without_class
+        return self.learner
 
 
 AGENTS = {
@@ -43,11 +62,15 @@ AGENTS = {
 }
 
 
-def learner_class(name: str) -> "type[Learner]":
-    """The class behind a built-in name, or behind the user's own "module:Class"."""
+def learner_class(
+    name: str, settings: Mapping[str, object] | None = None, spec: "Spec | None" = None
+) -> "type[Learner]":
+    """The class behind the user's own "module:Class", or a built-in name's for these settings and spec."""
     from mf_agents.core.learner import Learner
 
-    reference = name if ":" in name else "mf_agents." + AGENTS[checks.one_of("agent", name, AGENTS)].learner
+    reference = name
+    if ":" not in name:
+        reference = "mf_agents." + AGENTS[checks.one_of("agent", name, AGENTS)].form(settings or {}, spec)
     # Some libraries draw from Python's global generator while they are imported.
     generator_state = random.getstate()
     try:
@@ -85,14 +108,14 @@ def make(
     from mf_envs.seeding import stream
 
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
-    kind = learner_class(agent) if isinstance(agent, str) else agent
     seed = checks.whole_number("seed", seed, 0)
     budget = None if budget is None else checks.count("budget", budget)
-    for setting in settings:
-        checks.one_of(
-            f"setting of {name}", setting, [part.name for part in dataclasses.fields(kind.Settings)]
-        )
     spec, sampler = (env, None) if isinstance(env, Spec) else (spec_of(env, horizon), Sampler(env))
+    kind = learner_class(agent, settings, spec) if isinstance(agent, str) else agent
+    choices = {}
+    if name in AGENTS and AGENTS[name].literal and "literal" not in _names(kind):
+        choices["literal"] = settings.pop("literal", False)
+    _refuse_unknown(name, kind, settings)
     if kind.accepts and not isinstance(spec, kind.accepts):
         family = "Markov games" if hasattr(spec, "action_counts") else "mean-field environments"
         raise ValueError(f"{name} does not apply to {family}")
@@ -101,4 +124,20 @@ def make(
         if sampler is None or sampler.model is None:
             raise ValueError(f"{name} reads the true model, so it needs an mf_envs environment")
         learner.reveal(sampler.model)
-    return Agent(name, learner, sampler, seed)
+    return Agent(name, learner, sampler, seed, choices)
+
+
+def _names(kind: "type[Learner]") -> list[str]:
+    return [part.name for part in dataclasses.fields(kind.Settings)]
+
+
+def _refuse_unknown(name: str, kind: "type[Learner]", settings: Mapping[str, object]) -> None:
+    names = _names(kind)
+    for setting in settings:
+        if setting not in names and name in AGENTS and AGENTS[name].literal:
+            literal = learner_class(name, {"literal": True})
+            if setting in _names(literal):
+                raise ValueError(f"{setting}= applies only with literal=True")
+            if kind is literal and setting in _names(learner_class(name)):
+                raise ValueError(f"{setting}= does not apply with literal=True")
+        checks.one_of(f"setting of {name}", setting, names)

@@ -30,7 +30,7 @@ class Reply(Storable):
 
 
 @dataclass(frozen=True, eq=False)
-class ProbeEpisodes(Reply):
+class ProbeEpisodes(Reply, tag="probe-episodes"):
     """`states` (n, H + 1), or (n, H + 1, d) if continuous; `actions` (n, H); `rewards` (n, H)."""
 
     states: Any
@@ -39,7 +39,7 @@ class ProbeEpisodes(Reply):
 
 
 @dataclass(frozen=True, eq=False)
-class ControlEpisodes(Reply):
+class ControlEpisodes(Reply, tag="control-episodes"):
     """The control env's `observations` (n, H + 1, 1 + S), `actions` (n, H, S*A) and `rewards` (n, H)."""
 
     observations: Any
@@ -48,7 +48,7 @@ class ControlEpisodes(Reply):
 
 
 @dataclass(frozen=True, eq=False)
-class GameEpisodes(Reply):
+class GameEpisodes(Reply, tag="game-episodes"):
     """`observations` (n, H + 1, D); `actions` and `rewards` (n, H, M).
 
     `latents` (n, H + 1) is there only for a reference policy that is labelled as seeing them.
@@ -61,14 +61,14 @@ class GameEpisodes(Reply):
 
 
 @dataclass(frozen=True, eq=False)
-class QueryCounts(Reply):
+class QueryCounts(Reply, tag="query-counts"):
     """`counts` (k, S): how often each next state was drawn at each of the k points."""
 
     counts: Ints
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Request(Storable):
+class Request(Storable, tag="request"):
     """A bare request asks for no data: a planner uses it to take one iteration, and is told None.
 
     The agent fills in `seed` and `horizon`; a learner leaves them out.
@@ -92,7 +92,7 @@ class Request(Storable):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ProbeRequest(Request):
+class ProbeRequest(Request, tag="probe-request"):
     """Episodes of one agent who plays `policy` while the crowd plays `population`."""
 
     population: TabularPolicy
@@ -111,7 +111,7 @@ class ProbeRequest(Request):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ControlRequest(Request):
+class ControlRequest(Request, tag="control-request"):
     """Episodes of the control env, with actions from `policy.act(h, observations, rng)`.
 
     The env is given those actions clipped to [-1, 1]; the reply holds them as they were drawn.
@@ -130,7 +130,7 @@ class ControlRequest(Request):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GameRequest(Request):
+class GameRequest(Request, tag="game-request"):
     """Episodes of a Markov game under a joint `policy`. `act` gives the actions to play.
 
     Episode i plays uniformly from step `uniform_from[i]` on, if that is given.
@@ -174,7 +174,7 @@ class GameRequest(Request):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class QueryRequest(Request):
+class QueryRequest(Request, tag="query-request"):
     """`samples[i]` next states at the point (`steps[i]`, `states[i]`, `actions[i]`, `densities[i]`)."""
 
     steps: Ints

@@ -1,45 +1,33 @@
-"""Files of each released format must keep opening. Run this file to write those of the present one."""
+"""Files of each released format must open whole, and their agents must go on learning."""
 
 import csv
 import json
 import shutil
-from pathlib import Path
 
-import gymnasium as gym
+import numpy as np
 import pytest
 
 import mf_agents
 import mf_envs
 from mf_agents import experiments
-from mf_envs import storage
+from tests.stored.samples import HERE, SAMPLES, expectations, score
 
-HERE = Path(__file__).parent
-FIELD = ("mf/LowRank-v0", {"horizon": 2, "n_models": 8, "mode": "generative"})
-GAME = ("mf/BlockGame-v0", {"horizon": 2, "n_latent": 2, "n_actions": 2})
-CASES = {
-    "omle": ("omle", FIELD),
-    "omle-continuous": ("omle", ("mf/SIS-v0", {"horizon": 3, "continuous_class": True})),
-    "bridge": ("bridge", FIELD),
-    "auto": ("auto", FIELD),
-    "dqn-fp-field": ("dqn-fp", FIELD),
-    "gerl": ("gerl", GAME),
-    "gerl-mb": ("gerl-mb", GAME),
-    "gerl-factored": ("gerl-factored", ("mf/FactoredGame-v0", {"horizon": 2, "n_players": 2})),
-    "ppo-fp": ("ppo-fp", GAME),
-    "latent-oracle": ("latent-oracle", GAME),
-}
-EPISODES = 150
 FOLDERS = sorted(HERE.glob("version-*"))
+# A checkpoint holds data, from which today's algorithm computes the policy. Where that is not the
+# released policy to rounding, this has the most that a probability may differ, and why.
+TOLERANCE = {}
+FINISHED = ("auto", "uniform", "myopic", "myopic-factored")
 
 
-def env_of(case):
-    env_id, settings = CASES[case][1]
-    return gym.make(env_id, **settings)
-
-
-def score(env, policy):
-    concept = "cce" if hasattr(env.model, "action_counts") else "nash"
-    return mf_envs.exploitability(env.model, policy, concept)
+def probabilities(env, policy):
+    """What the policy does at every step, in every state or on the observations of a few episodes."""
+    spec = mf_agents.spec_of(env)
+    if isinstance(spec, mf_agents.MeanFieldSpec):
+        return policy.table
+    counts = spec.action_counts
+    request = mf_agents.GameRequest(policy=mf_envs.UniformPolicy(counts), action_counts=counts, episodes=50)
+    observations = mf_agents.answer(env, request).observations
+    return np.array([policy.probabilities(h, observations[:, h]) for h in range(spec.horizon)])
 
 
 def final_scores(results):
@@ -47,19 +35,31 @@ def final_scores(results):
         return sorted(row["exploitability"] for row in csv.DictReader(file))
 
 
-def test_the_present_format_has_its_files():
-    assert HERE / f"version-{storage.VERSION}" in FOLDERS
-
-
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("case", CASES)
-def test_an_agent_and_its_policy_open(folder, case):
-    env, expected = env_of(case), json.loads((folder / "expected.json").read_text())[case]
-    policy = mf_envs.load_policy(folder / f"{case}.policy.npz")
-    assert score(env, policy) == pytest.approx(expected["score"], abs=1e-4)
-    agent = mf_agents.load(folder / f"{case}.npz", env)
-    assert [agent.episodes, agent.queries, agent.iterations] == expected["spent"]
-    assert agent.learn(50).iterations >= expected["spent"][2]
+@pytest.mark.parametrize("case", SAMPLES)
+def test_an_agent_and_its_policy_open_whole_and_go_on(folder, case, tmp_path):
+    env, objects = SAMPLES[case].env(), SAMPLES[case].objects()
+    expected = json.loads((folder / "results.json").read_text())[case]
+    policy = mf_envs.load_policy(folder / f"{case}.policy.npz", **objects)
+    # Policies on mixtures of states are scored from samples.
+    assert score(env, policy) == pytest.approx(expected["score"], abs=0.05 if "low-rank" in case else 1e-4)
+
+    agent = mf_agents.load(folder / f"{case}.npz", env, **objects)
+    found = expectations(env, agent)
+    assert (found["spent"], found["history"]) == (expected["spent"], expected["history"])
+    tolerance = TOLERANCE.get(case, 1e-5)
+    assert probabilities(env, agent.policy) == pytest.approx(probabilities(env, policy), abs=tolerance)
+
+    agent.save(tmp_path / "agent")
+    policy.save(tmp_path / "policy")
+    copy = mf_envs.load_policy(tmp_path / "policy", **objects)
+    assert np.array_equal(probabilities(env, copy), probabilities(env, policy))
+    again = mf_agents.load(tmp_path / "agent", env, **objects)
+    result, repeated = agent.learn(iterations=1), again.learn(iterations=1)
+    assert np.array_equal(probabilities(env, result.policy), probabilities(env, repeated.policy))
+    assert result.iterations > expected["spent"][2] or agent.ask() is None
+    if case not in FINISHED:
+        assert [result.episodes, result.queries, result.iterations] != expected["spent"]
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -68,26 +68,3 @@ def test_a_results_folder_opens(folder, tmp_path):
     (results / "results.csv").unlink()
     experiments.report(results)
     assert final_scores(results) == final_scores(folder / "sweep")
-
-
-def write(folder):
-    expected = {}
-    for case, (name, _) in CASES.items():
-        env = env_of(case)
-        agent = mf_agents.make(name, env)
-        policy = agent.learn(EPISODES).policy
-        agent.save(folder / f"{case}.npz")
-        policy.save(folder / f"{case}.policy.npz")
-        expected[case] = {
-            "score": score(env, policy),
-            "spent": [agent.episodes, agent.queries, agent.iterations],
-        }
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    experiments.compare("LowRank", ["uniform", "omle"], folder / "sweep", episodes=20, seeds=2, points=2)
-    for derived in (folder / "sweep").iterdir():
-        if derived.name not in ("runs", "folder.json", "results.csv"):
-            derived.unlink()
-
-
-if __name__ == "__main__":
-    write(HERE / f"version-{storage.VERSION}")
