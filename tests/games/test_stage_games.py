@@ -151,3 +151,47 @@ def test_inputs_are_left_alone_and_may_be_empty():
 def test_bad_input_is_named(payoffs, concept, message):
     with pytest.raises(ValueError, match=message):
         solve_stage_games(payoffs, concept)
+
+
+def with_penalised_actions(payoffs, penalty, zero_sum=False):
+    """Each player gets a further, last action: its first one, at a cost."""
+    for player in range(payoffs.shape[-1]):
+        extra = payoffs.take([0], axis=1 + player)
+        extra[..., player] -= penalty
+        if zero_sum:
+            extra[..., 1 - player] += penalty
+        payoffs = np.concatenate([payoffs, extra], axis=1 + player)
+    return payoffs
+
+
+@pytest.mark.parametrize("concept", ["nash", "cce", "ce"])
+@pytest.mark.parametrize(("counts", "zero_sum"), [((3, 3), True), ((3, 4), False), ((2, 2, 3), False)])
+def test_a_dominated_actions_penalty_changes_nothing(counts, zero_sum, concept):
+    payoffs = np.random.default_rng(0).normal(size=(40, *counts, len(counts)))
+    if zero_sum:
+        payoffs[..., 1] = -payoffs[..., 0]
+    mild = solve_stage_games(with_penalised_actions(payoffs, 1e3, zero_sum), concept)
+    assert_solved(payoffs, mild[:, *(slice(count) for count in counts)], concept, 1e-4)
+    for penalty in (1e9, 1e13):
+        harsh = solve_stage_games(with_penalised_actions(payoffs, penalty, zero_sum), concept)
+        np.testing.assert_array_equal(harsh, mild)
+
+
+def test_a_penalty_against_only_one_reply_changes_nothing():
+    first = np.array([[2, -1], [-1, 1], [2, -1e12]])
+    joint = solve_stage_games([np.stack([first, -first], axis=-1)])[0]
+    np.testing.assert_allclose(joint, np.outer([0.4, 0.6, 0], [0.4, 0.6]), atol=1e-9)
+
+
+@pytest.mark.parametrize("concept", ["nash", "cce", "ce"])
+def test_illegal_actions_are_neither_played_nor_read(concept):
+    rng = np.random.default_rng(0)
+    payoffs = rng.normal(size=(30, 4, 5, 2))
+    legal = [rng.permuted(np.tile(np.arange(count) < 3, (30, 1)), axis=1) for count in (4, 5)]
+    allowed = legal[0][:, :, None] & legal[1][:, None]
+    payoffs[~allowed] = 1e15
+    joint = solve_stage_games(payoffs, concept, legal)
+    assert_solved(payoffs[allowed].reshape(30, 3, 3, 2), joint[allowed].reshape(30, 3, 3), concept)
+    legal[1][7] = False
+    with pytest.raises(ValueError, match="player 1 has no legal action in stage game 7"):
+        solve_stage_games(payoffs, concept, legal)

@@ -44,11 +44,11 @@ def _linearise(
         system[value, k] = 1
         system[value, last + 1] += x[k]
     for a in range(n_joint):
-        chance = 1.0
+        probability = 1.0
         for i in range(n_players):
-            chance *= x[actions[a, i]]
+            probability *= x[actions[a, i]]
         for i in range(n_players):
-            term = chance * payoffs[a, i]
+            term = probability * payoffs[a, i]
             for j in range(n_players):
                 system[actions[a, i], actions[a, j]] += term
     for row in range(last):
