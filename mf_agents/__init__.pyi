@@ -30,7 +30,7 @@ from .mean_field.sample_sizes import control_lower_bound as control_lower_bound
 from .mean_field.sample_sizes import omle_episodes as omle_episodes
 from .mean_field.sample_sizes import regret2pac_sizes as regret2pac_sizes
 from .mean_field.separation import separation_samples as separation_samples
-from .planning.latent_games import solve_game as solve_game
+from .planning.games.known import solve_game as solve_game
 from .planning.mean_field.solving import solve as solve
 from .planning.stage_games import solve_stage_games as solve_stage_games
 from .planning.stage_games import stage_gaps as stage_gaps

@@ -9,8 +9,8 @@ from mf_agents.core.learner import Learner
 from mf_agents.core.requests import GameEpisodes, GameRequest, Request
 from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import GameSpec
-from mf_agents.planning.empirical_games import estimator_for
-from mf_agents.planning.latent_games import solve_game
+from mf_agents.planning.games.known import solve_game
+from mf_agents.planning.games.true_features import estimator_for
 from mf_agents.planning.mean_field.solving import solve
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats
@@ -124,7 +124,8 @@ class LatentOracle(Learner):
     def reveal(self, model: MarkovGame) -> None:
         model.start_distribution()  # refuses a game too large to plan, before any episode is spent
         self._game, self._estimator = model, estimator_for(model)
-        self.state = self._estimator.empty()
+        shapes = self._estimator.shapes()
+        self.state = {name: np.zeros((model.horizon, *shape)) for name, shape in shapes.items()}
 
     def ask(self) -> GameRequest:
         counts, episodes = self.spec.action_counts, min(ORACLE_BATCH, self.spec.max_episodes)
@@ -134,8 +135,11 @@ class LatentOracle(Learner):
 
     def tell(self, request: GameRequest, reply: GameEpisodes) -> None:
         assert reply.latents is not None
-        checks.indices("the reply's latent", reply.latents, self._game.n_states)
-        self._estimator.add(self.state, reply)
+        latents = checks.indices("the reply's latent", reply.latents, self._game.n_states).T.copy()
+        for h in range(self._game.horizon):
+            joint = self._game.joint_index(reply.actions[:, h], len(reply.actions))
+            for name, sums in self._estimator.sums(h, reply, latents[h], joint, latents[h + 1]).items():
+                self.state[name][h] += sums
 
     def report(self) -> Report:
         solution = solve_game(self._game, self.settings.concept, self._estimator.q_values(self.state))

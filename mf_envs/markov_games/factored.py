@@ -109,11 +109,9 @@ class FactoredGame(MarkovGame):
         )
         self.initial = checks.read_only(checks.distributions("initial", initial, (n_players, n_latent)))
         # All players' tables end to end, so that one lookup serves them all.
-        self._chances = np.concatenate(
-            [table.reshape(horizon, -1, n_latent) for table in self.transitions], 1
-        )
+        rows = np.concatenate([table.reshape(horizon, -1, n_latent) for table in self.transitions], 1)
         self._rewards = np.concatenate([table.reshape(horizon, -1) for table in self.rewards], 1)
-        self._cumulative = self._chances.cumsum(axis=-1)
+        self._cumulative = rows.cumsum(axis=-1)
         super().__init__(
             horizon,
             counts,
@@ -166,12 +164,10 @@ class FactoredGame(MarkovGame):
 
     def q_values(self, h: int, values: Floats) -> Floats:
         local = self.local_states(np.arange(self.n_states))
-        # One player at a time, the axis of its next state becomes the axis of its action.
-        ahead = values.reshape(1, 1, -1)
-        for table, group in zip(self.transitions, self.neighbourhoods, strict=True):
-            chances = table[h][tuple(local[:, group].T)]
-            ahead = chances[:, None] @ ahead.reshape(*ahead.shape[:2], self.n_latent, -1)
-            ahead = ahead.reshape(self.n_states, -1, ahead.shape[-1])
+        pairs = zip(self.transitions, self.neighbourhoods, strict=True)
+        ahead = contract(
+            [table[h][tuple(local[:, group].T)] for table, group in pairs], values.reshape(1, -1)
+        )
         # A cell's place is a sum of a part from the state and a part from the action.
         by_state = self.cells(np.arange(self.n_states), np.zeros(self.n_states, dtype=np.int64))[1]
         by_action = self.cells(np.zeros(self.n_joint, dtype=np.int64), np.arange(self.n_joint))[1]
@@ -192,6 +188,18 @@ class FactoredGame(MarkovGame):
     def _draw(self, cumulative: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
         local = kernels.draw_rows(cumulative, rows.ravel(), rng.random(rows.size))
         return local.reshape(rows.shape) @ self._state_strides
+
+
+def contract(matrices: Sequence[Floats], array: Floats) -> Floats:
+    """In each state c, apply matrices[i][c] to the i-th of the axes that `array[c]` holds flattened.
+
+    With each player's moves (C, Aᵢ, Z), this takes means over the next joint state one player at a time.
+    """
+    result = array[:, None]
+    for matrix in matrices:
+        result = matrix[:, None] @ result.reshape(*result.shape[:2], matrix.shape[-1], -1)
+        result = result.reshape(len(result), -1, result.shape[-1])
+    return result
 
 
 def _lookup(axes: list[list[int]], shapes: list[tuple[int, ...]]) -> Floats:

@@ -93,10 +93,10 @@ def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freed
             for told in range(count):
                 for before in range(n_joint // (count * stride)):
                     for first in range(before * count * stride, (before * count + 1) * stride):
-                        chance = joint[i, first + told * stride]
-                        if chance > 0:
+                        mass = joint[i, first + told * stride]
+                        if mass > 0:
                             for played in range(count):
-                                earned[played] += chance * payoffs[row, first + played * stride, player]
+                                earned[played] += mass * payoffs[row, first + played * stride, player]
                 if freedom == SWAP or told == count - 1:
                     best = earned[0]
                     for played in range(count):

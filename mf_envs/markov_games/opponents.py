@@ -61,9 +61,9 @@ class Opponents:
             return [(rng.random(n) * count).astype(np.int64) for count in counts]
         if getattr(type(policy), "act", Policy.act) is Policy.act:
             # That `act` would draw from anything, NaN included.
-            chances = checks.finite(name, policy.probabilities(h, observations), (n, *counts))
-            checks.distributions(name, chances.reshape(n, -1))
-            return list(draw_actions(chances, rng).reshape(n, len(counts)).T)
+            joint = checks.finite(name, policy.probabilities(h, observations), (n, *counts))
+            checks.distributions(name, joint.reshape(n, -1))
+            return list(draw_actions(joint, rng).reshape(n, len(counts)).T)
         columns = np.reshape(policy.act(h, observations, rng), (n, len(counts))).T
         return [checks.indices("an opponent's action", *pair) for pair in zip(columns, counts, strict=True)]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mf_agents.planning.latent_games import DecodedPolicy
+from mf_agents.planning.games.policies import DecodedPolicy
 from mf_envs import BlockGame
 
 

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
 
 import mf_envs
-from mf_agents.planning.latent_games import DecodedPolicy
+from mf_agents.planning.games.policies import DecodedPolicy
 from mf_envs import ProductPolicy, UniformPolicy
 from mf_envs.markov_games import stock
 from mf_envs.markov_games.catalogue.block import block_game

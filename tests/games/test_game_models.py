@@ -7,7 +7,7 @@ import scipy.linalg
 import scipy.stats
 
 import mf_envs
-from mf_agents.planning.latent_games import solve_game
+from mf_agents.planning.games.known import solve_game
 from mf_envs import BlockGame, UniformPolicy
 from mf_envs.markov_games.catalogue.block import block_game
 from mf_envs.markov_games.catalogue.factored import factored_game

@@ -5,7 +5,8 @@ import pytest
 
 import mf_agents
 import mf_envs
-from mf_agents.planning.latent_games import backward_induction, solve_game
+from mf_agents import solve_game
+from mf_agents.planning.games.induction import backward_induction, equilibrium_play, fixed_play
 from mf_envs.markov_games.evaluation import returns
 
 GAMES = {
@@ -30,9 +31,16 @@ def test_planning_on_the_true_model_leaves_no_gap(env_id, settings, concept):
 def test_backward_induction_by_hand():
     # Action 1 costs 1 now and leads to the state that pays 3.
     rewards = np.reshape([0, -1, 0, -1, 0, 0, 3, 3], (2, 2, 2, 1))
-    solution = backward_induction(lambda h, values: rewards[h] + values, 2, 2, (2,))
-    np.testing.assert_allclose(solution.values[..., 0], [[2, 2], [0, 3], [0, 0]])
-    np.testing.assert_allclose(solution.policy[0], [[0, 1], [0, 1]])
+
+    def plan(play):
+        return backward_induction(lambda h, values: rewards[h] + values, play, 2, np.zeros((2, 1)))
+
+    best = plan(equilibrium_play((2,), "nash"))
+    np.testing.assert_allclose(best.values, [[2], [2]])
+    np.testing.assert_allclose(best.rules[0], [[0, 1], [0, 1]])
+    legal = [[[[True, False], [True, True]]], [np.ones((2, 2), dtype=bool)]]
+    np.testing.assert_allclose(plan(equilibrium_play((2,), "nash", legal)).values, [[0], [2]])
+    np.testing.assert_allclose(plan(fixed_play(np.full((2, 2, 2), 0.5))).values, [[1], [1]])
 
 
 @every_game

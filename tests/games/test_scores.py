@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mf_envs
-from mf_agents.planning.latent_games import DecodedPolicy
+from mf_agents.planning.games.policies import DecodedPolicy
 from mf_envs import BlockGame, Policy, UniformPolicy, deviation_gains
 from mf_envs.markov_games.catalogue.factored import factored_game
 from mf_envs.markov_games.catalogue.low_rank import low_rank_game

@@ -10,7 +10,7 @@ from mf_agents.experiments.environments import make_env
 from mf_agents.experiments.figures import draw_bands, figure_file
 from mf_agents.experiments.summaries import Panel
 from mf_agents.experiments.tables import Cell, Table
-from mf_agents.planning.latent_games import solve_game
+from mf_agents.planning.games.known import solve_game
 
 
 def sweep(quick: bool) -> dict[str, Any]:

@@ -1,0 +1,177 @@
+"""One step of a Markov game, estimated from counts by ridge regression.
+
+C counts the step's cells (the decoded states), C′ the next step's, J the joint actions and M the players.
+Equations and algorithms are those of Ni et al., "Representation Learning for General-sum Low-rank Markov
+Games".
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs import simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.storage import Storable
+
+EM_STEPS = 10
+
+
+@dataclass(eq=False)
+class TransitionCounts(Storable):
+    """Sufficient statistics of one step, by cell and joint action.
+
+    Attributes:
+        visits: (C, J), and `counted` those of them that lower the bonus.
+        rewards: (C, J, M) sums, and `squares` the sums of their squares.
+        arrivals: For each factor of the next state, the counts (C, J, C′) of its cells.
+    """
+
+    visits: Floats
+    counted: Floats
+    rewards: Floats
+    squares: Floats
+    arrivals: list[Floats]
+
+    @classmethod
+    def empty(
+        cls, n_cells: int, n_actions: int, n_players: int, next_sizes: Sequence[int]
+    ) -> "TransitionCounts":
+        """No samples yet. `next_sizes` has the number of cells of each factor of the next state."""
+        shape = (n_cells, n_actions)
+        arrivals = [np.zeros((*shape, size)) for size in next_sizes]
+        rewards, squares = np.zeros((*shape, n_players)), np.zeros((*shape, n_players))
+        return cls(np.zeros(shape), np.zeros(shape), rewards, squares, arrivals)
+
+    def add(
+        self,
+        cells: Ints,
+        actions: Ints,
+        rewards: Floats,
+        next_cells: Ints,
+        counted: NDArray[np.bool_] | None = None,
+    ) -> Ints:
+        """Count n transitions with rewards (n, M), and return each one's flat index into `visits`."""
+        pairs = cells * self.visits.shape[1] + actions
+        visits = totals(pairs, self.visits.shape)
+        self.visits += visits
+        self.counted += visits if counted is None or counted.all() else totals(pairs[counted], visits.shape)
+        for player, paid in enumerate(np.ascontiguousarray(rewards.T)):
+            self.rewards[..., player] += totals(pairs, visits.shape, paid)
+            self.squares[..., player] += totals(pairs, visits.shape, paid * paid)
+        sizes = [counts.shape[-1] for counts in self.arrivals]
+        factors = np.unravel_index(next_cells, sizes) if len(sizes) > 1 else [next_cells]
+        for counts, local in zip(self.arrivals, factors, strict=True):
+            counts += totals(pairs * counts.shape[-1] + local, counts.shape)
+        return pairs
+
+
+def totals(indices: Ints, shape: tuple[int, ...], weights: Floats | None = None) -> Floats:
+    """An array of this shape with the count, or the total weight, of each flat index."""
+    return np.bincount(indices, weights, math.prod(shape)).reshape(shape)
+
+
+def ridge_means(sums: Floats, visits: Floats, ridge: float, centred: bool = True) -> Floats:
+    """Ridge regression on one-hot features: the means (C, J, K) of `sums` over `visits` (C, J).
+
+    The paper's ridge pulls estimates towards zero. `centred` pulls them towards the joint action's mean
+    over all cells, so that shifting the rewards changes nothing. The ridge counts as that many visits.
+    """
+    prior = _action_means(sums.sum(axis=0), visits.sum(axis=0)) if centred else 0
+    return (sums + ridge * prior) / (visits[..., None] + ridge)
+
+
+def ridge_weights(moments: Floats, gram: Floats, ridge: float, centred: bool = True) -> Floats:
+    """The same on features that sum to 1: weights (J, Z, K) from `moments` (J, Z, K) and `gram` (J, Z, Z)."""
+    prior = _action_means(moments.sum(axis=1), gram.sum(axis=(1, 2)))[:, None] if centred else 0
+    return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), moments + ridge * prior)
+
+
+def _action_means(sums: Floats, visits: Floats) -> Floats:
+    """(J, K). An untried action is like the median one, so that no action's penalty leaks into it."""
+    tried = np.flatnonzero(visits)
+    means = sums / np.maximum(visits, 1e-300)[:, None]
+    if 0 < len(tried) < len(visits):
+        distances = np.abs(means[tried] - np.median(means[tried], axis=0)).sum(axis=1)
+        means[visits == 0] = means[tried[distances.argmin()]]
+    return means
+
+
+@dataclass(frozen=True)
+class StepModel(ABC):
+    """Estimates by cell and joint action.
+
+    Attributes:
+        rewards: (C, J, M) means, and `variances` of the same shape.
+        widths: (C, J, F): ‖φ‖ in the norm of Σ⁻¹ (Eq. 4), for each of the bonus's F terms.
+        dimension: The length d of φ.
+    """
+
+    rewards: Floats
+    variances: Floats
+    widths: Floats
+    dimension: int
+
+    @abstractmethod
+    def expect(self, values: Floats) -> Floats:
+        """(C, J, K): the means of the next step's `values` (C′, K)."""
+
+    @abstractmethod
+    def push(self, occupancy: Floats) -> Floats:
+        """(C′,): where the mass `occupancy` (C, J) arrives."""
+
+
+@dataclass(frozen=True)
+class LinearModel(StepModel):
+    """P(c′ | c, a) = `features[c] @ arrivals[a]`, with shapes (C, Z) and (J, Z, C′). None is one-hot."""
+
+    features: Floats | None
+    arrivals: Floats
+
+    def expect(self, values: Floats) -> Floats:
+        ahead = self.arrivals @ values
+        return (ahead if self.features is None else self.features @ ahead).swapaxes(0, 1)
+
+    def push(self, occupancy: Floats) -> Floats:
+        mass = occupancy.T if self.features is None else occupancy.T @ self.features
+        return np.tensordot(mass, self.arrivals, 2)
+
+
+def ridge_model(
+    counts: TransitionCounts, features: Floats | None, ridge: float, centred: bool
+) -> LinearModel:
+    """Algorithm 2, lines 10 and 11, with φ = ψ ⊗ e_a, so that Λ has one block for each joint action.
+
+    `features` (C, Z) holds each cell's ψ, and is None where they are one-hot. See `ridge_means` for the rest.
+    """
+    tables = (counts.rewards, counts.squares, counts.arrivals[0])
+    if features is None:
+        rewards, squares, arrivals = (ridge_means(sums, counts.visits, ridge, centred) for sums in tables)
+        arrivals, widths = arrivals.swapaxes(0, 1), (counts.counted + ridge) ** -0.5
+    else:
+        gram, counted = (features.T * n.T[:, None] @ features for n in (counts.visits, counts.counted))
+        moments = (features.T @ sums.swapaxes(0, 1) for sums in tables)
+        *weights, arrivals = (ridge_weights(moment, gram, ridge, centred) for moment in moments)
+        rewards, squares = ((features @ weight).swapaxes(0, 1) for weight in weights)
+        precision = np.linalg.inv(counted + ridge * np.eye(features.shape[1]))
+        widths = np.sqrt((features @ precision * features).sum(axis=-1)).T
+    variances, dimension = np.maximum(squares - rewards**2, 0), arrivals.shape[0] * arrivals.shape[1]
+    return LinearModel(rewards, variances, widths[..., None], dimension, features, arrivals)
+
+
+def likelihood_model(
+    counts: TransitionCounts, features: Floats | None, ridge: float, centred: bool
+) -> LinearModel:
+    """Algorithm 1: the components w(· | z, a) are distributions, fitted to the counts by EM."""
+    model, arrivals = ridge_model(counts, features, ridge, centred), counts.arrivals[0].swapaxes(0, 1)
+    marginal = simplex.normalise(arrivals.sum(axis=(0, 1)))
+    if features is None:
+        return replace(model, arrivals=simplex.normalise(arrivals + 1e-9 * marginal))
+    components = simplex.normalise(np.maximum(model.arrivals, 1e-2 * marginal))
+    for _ in range(EM_STEPS):
+        shares = components * (features.T @ (arrivals / np.maximum(features @ components, 1e-300)))
+        components = simplex.normalise(shares + 1e-9 * marginal)
+    return replace(model, arrivals=components)
