@@ -8,16 +8,13 @@ from gymnasium import spaces
 from mf_agents.baselines.experience import Experience
 from mf_agents.baselines.features import ObservationFeatures, StateFeatures
 from mf_agents.baselines.networks import Network, NetworkPolicy
+from mf_agents.baselines.occupancy import UNSEEN, sampled_occupancy
 from mf_agents.core.requests import ControlEpisodes, GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
 from mf_agents.core.specs import GameSpec, MeanFieldSpec
 from mf_agents.core.threads import one_thread
 from mf_agents.planning.averaging import OccupancyAverage
-from mf_envs import simplex
 from mf_envs.checks import Floats
 from mf_envs.policies import Policy, ProductPolicy, TabularPolicy
-
-# States that no episode reached get this much weight, so that they average the responses evenly.
-UNSEEN = 1e-9
 
 
 class MeanFieldArena:
@@ -57,23 +54,6 @@ class MeanFieldArena:
 
     def average_policy(self, average: OccupancyAverage) -> TabularPolicy:
         return TabularPolicy(average.table())
-
-
-def sampled_occupancy(table: Floats, experience: Experience) -> Floats:
-    """The (H, S, A) occupancy of a policy, estimated from episodes that explored around it.
-
-    The mass on each state and action moves on as the samples from there did. Mass with no sample
-    is shared among the rest.
-    """
-    horizon, n_states, n_actions = table.shape
-    states, occupancy = experience.inputs, np.empty(table.shape)
-    density = np.bincount(states[:, 0], minlength=n_states) / len(states)
-    for h in range(horizon):
-        occupancy[h] = (density[:, None] + UNSEEN) * table[h]
-        pairs = states[:, h] * n_actions + experience.actions[:, h]
-        shares = occupancy[h].take(pairs) / np.bincount(pairs).take(pairs)
-        density = simplex.normalise(np.bincount(states[:, h + 1], shares, n_states).astype(np.float64))
-    return occupancy
 
 
 class GameArena:

@@ -46,6 +46,8 @@ AGENTS = {
     "ppo-fp": Entry("baselines.fictitious_play:PPOFictitiousPlay", "Fictitious play with PPO best responses"),
     "dqn": Entry("baselines.independent:IndependentDQN", "Independent DQN learners"),
     "ppo": Entry("baselines.independent:IndependentPPO", "Independent PPO learners, or PPO on control"),
+    "q-md": Entry("baselines.tabular:TabularMirrorDescent", "Mirror descent with tabular Q-learning"),
+    "q-fp": Entry("baselines.tabular:TabularFictitiousPlay", "Fictitious play with tabular Q-learning"),
     "uniform": Entry("baselines.reference:Uniform", "Reference: uniformly random play"),
     "myopic": Entry("baselines.reference:Myopic", "Reference: knows the model, ignores the future"),
     "latent-oracle": Entry("baselines.reference:LatentOracle", "Reference: sees the latent state"),

@@ -7,10 +7,10 @@ import torch
 
 import mf_agents
 import mf_envs
-from mf_agents.baselines.arenas import sampled_occupancy
 from mf_agents.baselines.experience import Experience, RewardUnits
 from mf_agents.baselines.exploiter import Deviation, train_best_response, trained_exploitability
 from mf_agents.baselines.networks import ACTIVATIONS
+from mf_agents.baselines.occupancy import sampled_occupancy
 
 
 def share_of_uniform(env, policy):

@@ -117,6 +117,7 @@ BUILT_IN = [
     *((name, env, BRIEF_SB3) for name in ("dqn-fp", "ppo-fp", "dqn", "ppo") for env in (FIELD, GAME)),
     ("ppo", ("mf/SIS-v0", {"horizon": 3, "mode": "control"}), BRIEF_SB3),
     *((name, env, {}) for name in ("uniform", "myopic") for env in (FIELD, GAME)),
+    *((name, FIELD, {}) for name in ("q-md", "q-fp")),
     ("latent-oracle", GAME, {}),
     *((name, ("mf/SIS-v0", {"horizon": 10}), {"iterations": 20}) for name in PLANNERS),
 ]
