@@ -30,7 +30,7 @@ class Decoder(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class NearestDecoder(Storable):
+class NearestDecoder(Storable, tag="nearest-decoder"):
     """Takes the nearest example's state. Step h has `metrics[h]` (D, d) and `examples[h]` (Z, k, d)."""
 
     metrics: tuple[Floats, ...]

@@ -69,7 +69,7 @@ def _noise_levels(noise: float) -> Observations:
 
 
 @dataclass(frozen=True, eq=False)
-class HadamardEmission(Storable):
+class HadamardEmission(Storable, tag="hadamard-emission"):
     """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Appendix F.1).
 
     The nonlinear form gives the state's code a random sign, so that all states have the same mean and no

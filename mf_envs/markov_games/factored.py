@@ -212,7 +212,7 @@ def _lookup(axes: list[list[int]], shapes: list[tuple[int, ...]]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class JoinedDecoder(Storable):
+class JoinedDecoder(Storable, tag="joined-decoder"):
     """Decodes each player's part of the observation, and joins the local states."""
 
     local: Decoder

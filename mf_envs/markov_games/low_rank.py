@@ -16,7 +16,7 @@ OVERLAPPING_NOISE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Memberships(Storable):
+class Memberships(Storable, tag="memberships"):
     """b(o): how far an observation belongs to each component, by Bayes' rule for normal noise."""
 
     emission: HadamardEmission

@@ -21,7 +21,7 @@ EM_STEPS = 10
 
 
 @dataclass(eq=False)
-class TransitionCounts(Storable):
+class TransitionCounts(Storable, tag="game-counts"):
     """Sufficient statistics of one step, by cell and joint action.
 
     Attributes:

@@ -16,7 +16,7 @@ from mf_envs.policies import Policy
 
 
 @dataclass(frozen=True, eq=False)
-class DecodedPolicy(Policy):
+class DecodedPolicy(Policy, tag="decoded-policy"):
     """Plays the row of `table[h]` (Z, A1, …, AM) for the latent state that `decoder` finds."""
 
     decoder: Decoder
@@ -39,7 +39,7 @@ class DecodedPolicy(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class MixturePolicy(Policy):
+class MixturePolicy(Policy, tag="mixture-policy"):
     """For low-rank games: at each observation o, an equilibrium of the payoffs Σ_j b_j(o) q[h][j].
 
     Attributes:
