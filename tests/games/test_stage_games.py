@@ -145,7 +145,11 @@ def test_inputs_are_left_alone_and_may_be_empty():
         (np.zeros((1, 0, 3, 2)), "nash", "shape"),
         (np.full((1, 2, 2, 2), np.nan), "nash", "NaN"),
         (np.zeros((1, 2, 2, 2)), "Nash", "Did you mean"),
-        (np.stack([np.eye(100), np.roll(np.eye(100), 1, 0)], axis=-1)[None], "ce", "limit"),
+        (
+            np.stack([np.eye(100), np.roll(np.eye(100), 1, 0), np.eye(100)], -1)[None, :, :, None],
+            "ce",
+            "limit",
+        ),
     ],
 )
 def test_bad_input_is_named(payoffs, concept, message):
@@ -195,3 +199,12 @@ def test_illegal_actions_are_neither_played_nor_read(concept):
     legal[1][7] = False
     with pytest.raises(ValueError, match="player 1 has no legal action in stage game 7"):
         solve_stage_games(payoffs, concept, legal)
+
+
+@pytest.mark.parametrize("size", [17, 60])
+def test_large_correlated_equilibria_are_found(size):
+    rng, cycle = np.random.default_rng(0), np.eye(size)
+    first = rng.random((size, size))
+    pairs = [(first, 0.2 * rng.random(first.shape) - first), (cycle, np.roll(cycle, 1, 0))]
+    payoffs = np.array([np.stack(pair, axis=-1) for pair in pairs])
+    assert_solved(payoffs, solve_stage_games(payoffs, "ce"), "ce")

@@ -5,6 +5,7 @@ None is trusted: `solving` checks every proposal.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ Method = Callable[[Floats, Ints], Floats]
 NUDGES = (1e-12, 1e-10, 1e-9)
 BARRIER_STARTS = 30
 MAX_TABLEAU_ENTRIES = 2**24
+# Up to here (a CE of 16×16 actions) the linear programme takes milliseconds.
+QUICK_TABLEAU_ENTRIES = 2**17
 
 
 def for_opposed() -> Iterator[Method]:
@@ -31,15 +34,15 @@ def for_opposed() -> Iterator[Method]:
 def for_nash(counts: Ints) -> Iterator[Method]:
     yield kernels.best_pure
     if len(counts) == 2:
-        for nudge in NUDGES:
-            for dropped in range(counts.sum()):
-                yield functools.partial(_lemke_howson, nudge=nudge, dropped=dropped)
+        yield from _lemke_howson_paths(counts)
     yield from _barrier_paths()
 
 
 def for_correlated(counts: Ints, swaps: bool) -> Iterator[Method]:
     if swaps or (counts > 1).sum() <= 1:
         yield kernels.best_pure
+    if swaps and len(counts) == 2 and (counts * (counts - 1)).sum() * counts.prod() > QUICK_TABLEAU_ENTRIES:
+        yield from _lemke_howson_paths(counts)  # a Nash equilibrium is a CE
     yield from (functools.partial(_least_regret, swaps=swaps, nudge=nudge) for nudge in NUDGES)
     yield functools.partial(_least_regret_by_highs, swaps=swaps)
     yield from for_nash(counts)
@@ -60,6 +63,11 @@ def _refuse_large(rows: int, columns: int) -> None:
 
 def _saddle_points(payoffs: Floats, counts: Ints, nudge: float) -> Floats:
     return kernels.products(kernels.saddle_points(payoffs, counts, _bounds(int(counts[0]), nudge)), counts)
+
+
+def _lemke_howson_paths(counts: Ints) -> Iterator[Method]:
+    for nudge, dropped in itertools.product(NUDGES, range(counts.sum())):
+        yield functools.partial(_lemke_howson, nudge=nudge, dropped=dropped)
 
 
 def _lemke_howson(payoffs: Floats, counts: Ints, nudge: float, dropped: int) -> Floats:
