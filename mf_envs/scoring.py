@@ -20,6 +20,6 @@ def exploitability(model: Any, policy: Any, concept: str = "nash", **options: An
         raise TypeError(
             f"expected a model or a game, such as env.unwrapped.model; got a {type(model).__name__}"
         )
-    from mf_envs.markov_games.evaluation import deviation_gains
+    from mf_envs.markov_games.evaluation import exploitability
 
-    return float(deviation_gains(model, policy, concept, **options).max())
+    return exploitability(model, policy, concept, **options)

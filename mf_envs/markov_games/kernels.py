@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
 
-Observations = NDArray[np.float32]
+Observations = NDArray[np.floating]
 
 # What `stage_values` lets a player do: follow the joint policy, commit to one action whatever it
 # would have been told (Nash and CCE), or swap each recommended action for another (CE).
@@ -72,10 +72,13 @@ def noisy_codes(
 
 
 @compiled
-def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freedom: int) -> Floats:
-    """(n, M): the most that each player earns alone with that freedom, while the others follow.
+def stage_values(
+    joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freedom: int, guide: Floats | None
+) -> Floats:
+    """(n, M): what each player earns by its best use of that freedom, while the others follow.
 
     `joint` (n, J) holds distributions over joint actions; number i is played in `payoffs[rows[i]]` (J, M).
+    If there is a `guide`, the player picks what would be best under those payoffs instead.
     """
     n, n_joint = joint.shape
     values = np.zeros((n, len(counts)))
@@ -84,6 +87,7 @@ def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freed
         count = counts[player]
         stride //= count
         earned = np.zeros(count)
+        expected = earned if guide is None else np.zeros(count)
         for i in range(n):
             row = rows[i]
             if freedom == FOLLOW:
@@ -97,12 +101,15 @@ def stage_values(joint: Floats, payoffs: Floats, rows: Ints, counts: Ints, freed
                         if mass > 0:
                             for played in range(count):
                                 earned[played] += mass * payoffs[row, first + played * stride, player]
+                                if guide is not None:
+                                    expected[played] += mass * guide[row, first + played * stride, player]
                 if freedom == SWAP or told == count - 1:
-                    best = earned[0]
+                    best, value = expected[0], earned[0]
                     for played in range(count):
-                        best = max(best, earned[played])
-                        earned[played] = 0
-                    values[i, player] += best
+                        value = earned[played] if expected[played] > best else value
+                        best = max(best, expected[played])
+                        earned[played] = expected[played] = 0
+                    values[i, player] += value
     return values
 
 
@@ -117,3 +124,11 @@ def runs(joint: Floats, states: Ints) -> Ints:
         starts[found] = i
         found += differences
     return starts[:found]
+
+
+@compiled
+def add_rows(totals: Floats, rows: Ints, weights: Floats, terms: Floats) -> None:
+    """Add `weights[i] * terms[i]` to `totals[rows[i]]`, for every i."""
+    for i in range(len(rows)):
+        for column in range(terms.shape[1]):
+            totals[rows[i], column] += weights[i] * terms[i, column]

@@ -203,3 +203,31 @@ def test_returns_by_hand():
     np.testing.assert_allclose(
         returns(one_step_game(PENNIES), Constant([[0.7, 0.1], [0.1, 0.1]])), [0.6, -0.6]
     )
+
+
+@dataclass(frozen=True)
+class Sunspot(Policy):
+    """Uniform at first. Then both players meet at the action that the observation's noise names."""
+
+    def probabilities(self, h, observations):
+        meeting = np.eye(3)[np.digitize(observations[:, 0, 1], [-0.5, 0.5])]
+        return meeting[:, :, None] * meeting[:, None] if h else np.full((len(observations), 3, 3), 1 / 9)
+
+
+@pytest.mark.parametrize("concept", ["nash", "ce"])
+def test_an_exact_equilibrium_scores_zero_on_average(concept):
+    # The sum of the first actions picks one of three states that are worth the same.
+    transitions = np.broadcast_to(np.eye(3)[np.add.outer(range(3), range(3)) % 3], (2, 3, 3, 3, 3)).copy()
+    transitions[0, :, 0] = np.eye(3)[0]
+    rewards = np.zeros((*transitions.shape, 2))
+    rewards[1] = np.diag([1, 2, 6])[:, :, None, None]
+
+    def image(h, states, rng):
+        return np.stack([states, rng.normal(size=len(states))], axis=-1)[:, None]
+
+    game = BlockGame(transitions, rewards, [1, 0, 0], emission=image)
+    options = [{"samples": 40, "seed": seed} for seed in range(300)]
+    gains = np.array([deviation_gains(game, Sunspot(), concept, **option) for option in options])
+    largest = np.array([mf_envs.exploitability(game, Sunspot(), concept, **option) for option in options])
+    for scores in (*gains.T, largest):
+        assert abs(scores.mean()) < 3 * scores.std() / np.sqrt(len(scores))

@@ -28,6 +28,7 @@ def solve_stage_games(
 
     - Two strictly opposed players get the product of their minimax strategies, for every concept.
     - "nash" and "ce" give the pure equilibrium with the largest rescaled total, if there is one.
+    - "ce" gives two players with over 16×16 actions a Nash equilibrium, which is far quicker to find.
     - Otherwise "cce" and "ce" minimise the largest gain of a deviation, which leaves the most room for
       errors in the payoffs.
 
@@ -100,9 +101,8 @@ def _checked_legal(legal: Sequence[ArrayLike], n: int, counts: Ints) -> NDArray[
 
 def _gaps(games: Floats, counts: Ints, joint: Floats, concept: str) -> Floats:
     rows = np.arange(len(games))
-    return stage_values(joint, games, rows, counts, FREEDOM[concept]) - stage_values(
-        joint, games, rows, counts, FOLLOW
-    )
+    deviating = stage_values(joint, games, rows, counts, FREEDOM[concept], None)
+    return deviating - stage_values(joint, games, rows, counts, FOLLOW, None)
 
 
 def _settle(
