@@ -37,6 +37,7 @@ MARKOV_GAMES = {
     "mf/BlockGame-v0": f"{_GAMES}.catalogue.block:block_game",
     "mf/LockGame-v0": f"{_GAMES}.catalogue.lock:lock_game",
     "mf/LowRankGame-v0": f"{_GAMES}.catalogue.low_rank:low_rank_game",
+    "mf/PursuitGame-v0": f"{_GAMES}.catalogue.pursuit:pursuit_game",
     "mf/FactoredGame-v0": f"{_GAMES}.catalogue.factored:factored_game",
 }
 

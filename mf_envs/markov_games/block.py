@@ -14,9 +14,9 @@ class BlockGame(TabularGame):
         rewards: (H, Z, A1, …, AM, Z, M), each player's reward for that transition.
         initial: (Z,) probabilities of the first latent state.
         noise: The standard deviation of the noise in a built-in emission.
-        emission: "linear", "nonlinear", or your own function (h, latent states (n,), rng) -> (n, D),
-            which is called for h = 0 … H.
-        distractors: The number of loud, meaningless coordinates added to a built-in emission.
+        emission: "linear", "nonlinear", or your own function (h, latent states (n,), rng) -> (n, …),
+            which is called for h = 0 … H. Observations keep the shape that it gives them.
+        distractors: The number of meaningless, high-variance coordinates added to a built-in emission.
         reward_noise: "bernoulli" pays ±1 with `rewards` as the mean.
         reward_range: The bounds on one step's reward that learners are told; by default the tightest.
     """

@@ -1,11 +1,12 @@
 """From observations back to latent states, for the policies that are allowed to know them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
@@ -15,18 +16,23 @@ from mf_envs.storage import Storable
 EXAMPLES_PER_STATE, TEST_SAMPLES = 256, 1024
 
 
-def observation_batch(observations: ArrayLike, n_features: int) -> Observations:
-    batch = np.asarray(observations, dtype=np.float32)
-    if batch.ndim != 2 or batch.shape[1] != n_features:
-        raise ValueError(f"observations must have shape (n, {n_features}), got {batch.shape}")
+def observation_batch(
+    observations: ArrayLike, n_features: int, dtype: DTypeLike = np.float32
+) -> Observations:
+    """n observations, flat or in their own shape, as (n, D)."""
+    batch = np.asarray(observations, dtype=dtype)
+    if batch.ndim < 2 or math.prod(batch.shape[1:]) != n_features:
+        raise ValueError(
+            f"observations must be a batch of {n_features} numbers each, got shape {batch.shape}"
+        )
     if not np.isfinite(batch).all():
         raise ValueError("observations must be finite, but have NaN or infinity")
-    return batch
+    return batch.reshape(len(batch), n_features)
 
 
-class Decoder(Protocol):
+class LatentDecoder(Protocol):
     def decode(self, h: int, observations: ArrayLike) -> Ints:
-        """The latent states (n,) behind (n, D) observations."""
+        """The latent states (n,) behind n observations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +43,8 @@ class NearestDecoder(Storable, tag="nearest-decoder"):
     examples: tuple[Floats, ...]
 
     def decode(self, h: int, observations: ArrayLike) -> Ints:
-        return _nearest(
-            observation_batch(observations, len(self.metrics[h])) @ self.metrics[h], self.examples[h]
-        )
+        points = observation_batch(observations, len(self.metrics[h]), np.float64) @ self.metrics[h]
+        return _nearest(points, self.examples[h])
 
 
 def fit_decoder(
@@ -51,13 +56,17 @@ def fit_decoder(
     fitted = []
     for h in range(horizon):
         tested = rng.integers(n_latent, size=TEST_SAMPLES)
-        samples, fresh = (emit(h, states, rng).astype(np.float64) for states in (latents, tested))
+        samples, fresh = (
+            emit(h, states, rng).reshape(len(states), -1).astype(np.float64) for states in (latents, tested)
+        )
         checks.refuse_oversize("a decoder for this emission", horizon, samples.shape[1], sum(samples.shape))
         examples = samples.reshape(n_latent, EXAMPLES_PER_STATE, -1)
         centres = examples.mean(axis=1, keepdims=True)
         spread = (examples - centres).reshape(samples.shape)
-        variances, axes = np.linalg.eigh(spread.T @ spread / len(spread))
-        whitening = axes / np.sqrt(np.maximum(variances, 0) + 1e-6 * (samples.var(axis=0).max() or 1))
+        # Each coordinate is measured by its own spread, so that its unit does not matter.
+        units = np.where(np.ptp(samples, axis=0) > 0, samples.std(axis=0), np.inf)
+        variances, axes = np.linalg.eigh((spread / units).T @ (spread / units) / len(spread))
+        whitening = axes / np.sqrt(np.maximum(variances, 0) + 1e-6) / units[:, None]
         candidates = [
             (whitening, centres @ whitening),
             (whitening, examples @ whitening),
@@ -70,6 +79,7 @@ def fit_decoder(
 
 def _nearest(points: Floats, examples: Floats) -> Ints:
     flat = examples.reshape(-1, examples.shape[-1])
+    points, flat = points - flat[0], flat - flat[0]  # a large offset would swamp the differences
     half_norms = (flat**2).sum(axis=1) / 2
     batches = np.array_split(points, 1 + len(points) * len(flat) // 2**20)
     return (

@@ -3,9 +3,9 @@
 import functools
 import math
 import statistics
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,32 +13,51 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.decoders import Decoder, fit_decoder, observation_batch
+from mf_envs.markov_games.decoders import LatentDecoder, fit_decoder, observation_batch
 from mf_envs.markov_games.kernels import Observations
 from mf_envs.storage import Storable
 
 EmissionFunction = Callable[[int, Ints, np.random.Generator], ArrayLike]
 
 DEFAULT_NOISE = 0.1
+# In standard deviations: no draw of `normal_noise` is larger.
+LARGEST_NORMAL = 4.33
+# Observations are float32 unless its rounding errors reach this share of a coordinate's spread.
+ROUNDING_SHARE = 1e-3
 MAX_FEATURES = 2**12
 # From this width on, codes are padded and mixed by two small matrices in place of one large one.
 FACTORED_MIXING = 128
-# Relative to the distance of a state's centre from the origin.
-DISTRACTOR_LOUDNESS = 2
+# A distractor's distance from zero, relative to that of a state's centre.
+DISTRACTOR_OFFSET = 2
 
 
-class Emission(Protocol):
+class Emission(ABC):
+    """Draws observations of latent states."""
+
     @property
-    def n_features(self) -> int: ...
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """That of one observation."""
 
     @property
+    def dtype(self) -> type[np.floating]:
+        return np.float32
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    @abstractmethod
     def bound(self) -> float:
         """No coordinate of an observation is larger in size."""
 
+    @abstractmethod
     def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
-        """(n, D) observations at a step from 0 to H. The arguments are trusted."""
+        """(n, *shape) observations at a step from 0 to H. The arguments are trusted."""
 
-    def decoder(self) -> Decoder: ...
+    @abstractmethod
+    def decoder(self) -> LatentDecoder: ...
 
 
 def make_emission(
@@ -49,7 +68,7 @@ def make_emission(
         return HadamardEmission(horizon, n_latent, noise, distractors, nonlinear)
     if noise != DEFAULT_NOISE or distractors:
         raise ValueError("noise= and distractors= shape the built-in emissions; add them inside your own")
-    return OwnEmission(emission, horizon, n_latent)
+    return emission if isinstance(emission, Emission) else OwnEmission(emission, horizon, n_latent)
 
 
 @functools.cache
@@ -68,8 +87,13 @@ def _noise_levels(noise: float) -> Observations:
     return np.float32(noise) * _normal_levels()
 
 
+def normal_noise(deviation: float, size: int, rng: np.random.Generator) -> Observations:
+    """Draws of mean zero and this standard deviation, from `_normal_levels`."""
+    return _noise_levels(deviation).take(_levels(size, rng))
+
+
 @dataclass(frozen=True, eq=False)
-class HadamardEmission(Storable, tag="hadamard-emission"):
+class HadamardEmission(Emission, Storable, tag="hadamard-emission"):
     """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Appendix F.1).
 
     The nonlinear form gives the state's code a random sign, so that all states have the same mean and no
@@ -98,14 +122,14 @@ class HadamardEmission(Storable, tag="hadamard-emission"):
         return 1 << (self._code_width - 1).bit_length()
 
     @property
-    def n_features(self) -> int:
-        return self._mixed_width + self.distractors
+    def shape(self) -> tuple[int, ...]:
+        return (self._mixed_width + self.distractors,)
 
     @property
     def bound(self) -> float:
         largest_noise = self.noise * float(_normal_levels()[-1])
         mixed = 2 + largest_noise * self._code_width
-        distractor = (DISTRACTOR_LOUDNESS + largest_noise) * math.sqrt(self._mixed_width)
+        distractor = (DISTRACTOR_OFFSET + largest_noise) * math.sqrt(self._mixed_width)
         return math.ceil(1.001 * max(mixed, distractor if self.distractors else 0))
 
     @functools.cached_property
@@ -126,7 +150,7 @@ class HadamardEmission(Storable, tag="hadamard-emission"):
         if not self.distractors:
             return observations
         size = n * self.distractors
-        extra = DISTRACTOR_LOUDNESS * _signs(size, rng) + _noise_levels(self.noise).take(_levels(size, rng))
+        extra = DISTRACTOR_OFFSET * _signs(size, rng) + normal_noise(self.noise, size, rng)
         extra *= math.sqrt(self._mixed_width)
         return np.concatenate([observations, extra.reshape(n, self.distractors)], axis=1)
 
@@ -149,7 +173,7 @@ class HadamardEmission(Storable, tag="hadamard-emission"):
         codes[:, self.n_latent + h] -= 1
         extra = seen[:, self._mixed_width :] / root
         variance, width = self.noise**2, self._code_width + self.distractors
-        sides = [-((extra - side * DISTRACTOR_LOUDNESS) ** 2) / (2 * variance) for side in (-1, 1)]
+        sides = [-((extra - side * DISTRACTOR_OFFSET) ** 2) / (2 * variance) for side in (-1, 1)]
         shared = (np.logaddexp(*sides) - math.log(2)).sum(axis=1) - ((codes**2).sum(axis=1) + 1) / (
             2 * variance
         )
@@ -159,7 +183,7 @@ class HadamardEmission(Storable, tag="hadamard-emission"):
     def decode(self, h: int, observations: ArrayLike) -> Ints:
         return self.state_codes(observations).argmax(axis=1)
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LatentDecoder:
         return self
 
     def _mix(self, codes: Observations) -> Observations:
@@ -194,8 +218,8 @@ def _signs(n: int, rng: np.random.Generator) -> Observations:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnEmission:
-    """A user's function (h, latent states (n,), rng) -> (n, …), checked on every call and flattened."""
+class OwnEmission(Emission):
+    """A user's function (h, latent states (n,), rng) -> (n, …), checked on every call."""
 
     function: EmissionFunction
     horizon: int
@@ -204,32 +228,44 @@ class OwnEmission:
     bound = float(np.finfo(np.float32).max)
 
     @functools.cached_property
-    def n_features(self) -> int:
-        return self._emit(0, np.arange(self.n_latent), np.random.default_rng(0)).shape[1]
+    def shape(self) -> tuple[int, ...]:
+        return self._examples.shape[1:]
+
+    @functools.cached_property
+    def dtype(self) -> type[np.floating]:
+        """float32, unless that would blur a coordinate, as it does a timestamp."""
+        spreads = np.ptp(self._examples, axis=0)
+        errors = np.abs(self._examples - self._examples.astype(np.float32)).max(axis=0)
+        return np.float64 if ((errors > ROUNDING_SHARE * spreads) & (spreads > 0)).any() else np.float32
+
+    @functools.cached_property
+    def _examples(self) -> Floats:
+        latents = np.arange(max(self.n_latent, 32)) % self.n_latent
+        return self._emit(0, latents, np.random.default_rng(0))
 
     def __call__(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
         if not len(latents):
-            return np.empty((0, self.n_features), dtype=np.float32)
+            return np.empty((0, *self.shape), dtype=self.dtype)
         observations = self._emit(h, latents, rng)
-        if observations.shape[1] != self.n_features:
+        if observations.shape[1:] != self.shape:
             raise ValueError(
-                f"the emission gave {observations.shape[1]} coordinates at step {h}, "
-                f"but {self.n_features} at step 0"
+                f"the emission gave {observations[0].size} coordinates of shape {observations.shape[1:]} "
+                f"at step {h}, but the shape {self.shape} at step 0"
             )
-        return observations
+        return observations.astype(self.dtype, copy=False)
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LatentDecoder:
         return self._decoder
 
     @functools.cached_property
-    def _decoder(self) -> Decoder:
+    def _decoder(self) -> LatentDecoder:
         return fit_decoder(self, self.horizon, self.n_latent)
 
-    def _emit(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+    def _emit(self, h: int, latents: Ints, rng: np.random.Generator) -> Floats:
         name = f"the emission at step {h}"
         observations = checks.finite(name, self.function(h, latents.copy(), rng))
         if observations.ndim < 2 or len(observations) != len(latents) or not observations.size:
-            raise ValueError(f"{name} must have shape ({len(latents)}, D), got {observations.shape}")
-        if np.abs(observations).max() > self.bound:
+            raise ValueError(f"{name} must have shape ({len(latents)}, …), got {observations.shape}")
+        if max(observations.max(), -observations.min()) > self.bound:
             raise ValueError(f"{name} is too large for float32")
-        return observations.reshape(len(latents), -1).astype(np.float32)
+        return observations

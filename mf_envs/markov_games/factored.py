@@ -11,7 +11,7 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.decoders import Decoder, observation_batch
+from mf_envs.markov_games.decoders import LatentDecoder, observation_batch
 from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction, make_emission
 from mf_envs.markov_games.game import MarkovGame, checked_players, refuse_large_game
 from mf_envs.markov_games.kernels import Observations
@@ -59,7 +59,7 @@ class FactoredGame(MarkovGame):
 
     With N = neighbourhoods[i], player i's next local state depends on the states of N and on its own
     action, and its reward on the states and the actions of N. Given those, the players move
-    independently. The observation joins M local observations of equal length, in the players' order.
+    independently. The observation joins M local ones along its first axis, in the players' order.
 
     Args:
         neighbourhoods: For each player, the players on whom it depends, itself included.
@@ -150,9 +150,8 @@ class FactoredGame(MarkovGame):
         return self._draw(self.initial.cumsum(axis=1), np.tile(np.arange(self.n_players), (n, 1)), rng)
 
     def observe(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
-        return self.emission(h, self.local_states(latents).ravel(), rng).reshape(
-            len(latents), self.n_features
-        )
+        parts = self.emission(h, self.local_states(latents).ravel(), rng)
+        return parts.reshape(len(latents), *self.observation_shape)
 
     def start_distribution(self) -> Floats:
         sizes = (self.n_states, self.n_joint, self.n_players)
@@ -174,7 +173,7 @@ class FactoredGame(MarkovGame):
         ahead += self._rewards[h].take(by_state[:, None] + (by_action - by_action[0]))
         return ahead
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LatentDecoder:
         return JoinedDecoder(self.emission.decoder(), self.emission.n_features, self._state_strides)
 
     def fingerprint(self) -> str:
@@ -215,10 +214,11 @@ def _lookup(axes: list[list[int]], shapes: list[tuple[int, ...]]) -> Floats:
 class JoinedDecoder(Storable, tag="joined-decoder"):
     """Decodes each player's part of the observation, and joins the local states."""
 
-    local: Decoder
+    local: LatentDecoder
     width: int
     strides: Ints
 
     def decode(self, h: int, observations: ArrayLike) -> Ints:
-        parts = observation_batch(observations, len(self.strides) * self.width).reshape(-1, self.width)
+        given = np.asarray(observations)
+        parts = observation_batch(given, len(self.strides) * self.width, given.dtype).reshape(-1, self.width)
         return self.local.decode(h, parts).reshape(-1, len(self.strides)) @ self.strides

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.immutable import Immutable
-from mf_envs.markov_games.decoders import Decoder
+from mf_envs.markov_games.decoders import LatentDecoder
 from mf_envs.markov_games.emissions import MAX_FEATURES, Emission
 from mf_envs.markov_games.kernels import Observations
 
@@ -43,6 +43,7 @@ class MarkovGame(Immutable, ABC):
         n_latent: The number of latent states; in a factored game, of each player's local states.
         n_states: The number of latent states of the whole game.
         n_joint: The number of joint actions.
+        observation_shape: The shape of one observation, and `n_features` its size.
         zero_sum: Whether there are two players whose rewards sum to zero.
         reward_range: Declared bounds on one step's reward.
         neighbourhoods: In a factored game, the players on whom each player depends.
@@ -67,6 +68,7 @@ class MarkovGame(Immutable, ABC):
         self.action_strides = tuple(math.prod(self.action_counts[i + 1 :]) for i in range(self.n_players))
         n_parts = 1 if self.neighbourhoods is None else self.n_players
         self.n_states, self.n_features = n_latent**n_parts, emission.n_features * n_parts
+        self.observation_shape = (emission.shape[0] * n_parts, *emission.shape[1:])
         if reward_noise is not None:
             checks.one_of("reward_noise", reward_noise, ["bernoulli"])
             extreme_rewards = _covering('with reward_noise="bernoulli"', (-1, 1), extreme_rewards)
@@ -80,11 +82,13 @@ class MarkovGame(Immutable, ABC):
 
     @property
     def observation_space(self) -> spaces.Box:
-        """A new flat Box on each call, because a space holds a generator."""
-        return spaces.Box(-self.emission.bound, self.emission.bound, (self.n_features,), np.float32)
+        """A new Box on each call, because a space holds a generator."""
+        return spaces.Box(
+            -self.emission.bound, self.emission.bound, self.observation_shape, self.emission.dtype
+        )
 
     def emit(self, h: int, latent_states: ArrayLike, rng: np.random.Generator) -> Observations:
-        """(n, D) observations of n latent states, at a step from 0 to H."""
+        """(n, *observation_shape) observations of n latent states, at a step from 0 to H."""
         latents = checks.indices("latent state", latent_states, self.n_states)
         if latents.ndim != 1:
             raise ValueError(f"latent states must have shape (n,), got {latents.shape}")
@@ -131,7 +135,7 @@ class MarkovGame(Immutable, ABC):
         """In a low-rank game, the (n, n_states) weights by which observations mix the states' Q-values."""
         return None
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LatentDecoder:
         """What recovers the latent state from an observation. Only reference policies may use it."""
         return self.emission.decoder()
 

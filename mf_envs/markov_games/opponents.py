@@ -1,12 +1,10 @@
 """The players whom a one-seat env plays itself."""
 
-from typing import Any
-
 import numpy as np
 
 from mf_envs import checks
 from mf_envs.checks import Ints
-from mf_envs.markov_games.evaluation import joint_policy
+from mf_envs.markov_games.evaluation import Policies, joint_policy
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.kernels import Observations
 from mf_envs.policies import Policy, ProductPolicy, UniformPolicy, draw_actions
@@ -19,7 +17,7 @@ class Opponents:
     (whose draw for `player` is dropped), or a sequence of one-agent policies for either group.
     """
 
-    def __init__(self, game: MarkovGame, player: int, policy: Any) -> None:
+    def __init__(self, game: MarkovGame, player: int, policy: Policies | None) -> None:
         self._game, self._player = game, player
         everyone = list(range(game.n_players))
         others = [seat for seat in everyone if seat != player]

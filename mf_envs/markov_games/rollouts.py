@@ -17,13 +17,14 @@ def play(
 ) -> tuple[Observations, Ints, Floats, Ints]:
     """n episodes in which `act(h, observations, rng)` gives the actions (n, M).
 
-    Returns observations (n, H + 1, D), actions and rewards (n, H, M), and latent states (n, H + 1).
+    `act` sees observations in their own shape.
+    Returns them flat (n, H + 1, D), actions and rewards (n, H, M), and latent states (n, H + 1).
     Each step's slice, such as `observations[:, h]`, is contiguous.
     """
     horizon, n = game.horizon, checks.count("n", n)
     remedy = "Play fewer episodes at a time."
     checks.refuse_oversize("these episodes", n, horizon + 1, game.n_features + game.n_players, remedy=remedy)
-    observations = np.empty((horizon + 1, n, game.n_features), dtype=np.float32)
+    observations = np.empty((horizon + 1, n, *game.observation_shape), dtype=game.emission.dtype)
     actions = np.empty((horizon, n, game.n_players), dtype=np.int64)
     rewards = np.empty(actions.shape)
     latents = np.empty((horizon + 1, n), dtype=np.int64)
@@ -35,4 +36,5 @@ def play(
         latents[h + 1], rewards[h] = game.step(h, states, game.joint_index(chosen, n), rng)
         actions[h] = chosen
     observations[horizon] = game.observe(horizon, latents[horizon], rng)
-    return observations.swapaxes(0, 1), actions.swapaxes(0, 1), rewards.swapaxes(0, 1), latents.T
+    flat = observations.reshape(horizon + 1, n, game.n_features)
+    return flat.swapaxes(0, 1), actions.swapaxes(0, 1), rewards.swapaxes(0, 1), latents.T

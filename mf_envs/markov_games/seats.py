@@ -9,25 +9,26 @@ from mf_envs import checks, render_modes, seeding
 from mf_envs.checks import Floats, Ints
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.markov_games import rendering
+from mf_envs.markov_games.evaluation import Policies
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.kernels import Observations
 from mf_envs.markov_games.opponents import Opponents
 from mf_envs.markov_games.stock import Stock
 
 
-class Seat:
+class SeatMixin:
     """What the single and the batched env share."""
 
     def _take_seat(
-        self, game: MarkovGame, player: int, opponents: Any, render_mode: str | None
+        self, game: MarkovGame, player: int, opponents: Policies | None, render_mode: str | None
     ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         self.model, self.player = game, checks.index("player", player, game.n_players)
         self.render_mode = render_modes.checked_mode(render_mode)
         self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]
-        Seat.set_opponents(self, opponents)
+        SeatMixin.set_opponents(self, opponents)
         return game.observation_space, gymnasium.spaces.Discrete(self._n_actions)
 
-    def set_opponents(self, policy: Any) -> None:
+    def set_opponents(self, policy: Policies | None) -> None:
         """Set what the other players do, from the next step on.
 
         `policy` is None for uniform play, a policy for the others alone, or one for all players, whose
@@ -37,18 +38,22 @@ class Seat:
         self.has_opponents = policy is not None
 
 
-class SeatEnv(Seat, gymnasium.Env[Any, Any]):
+class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
     metadata = render_modes.METADATA
     _observation: Observations
 
     def __init__(
-        self, game: MarkovGame, player: int = 0, opponents: Any = None, render_mode: str | None = None
+        self,
+        game: MarkovGame,
+        player: int = 0,
+        opponents: Policies | None = None,
+        render_mode: str | None = None,
     ) -> None:
         self.observation_space, self.action_space = self._take_seat(game, player, opponents, render_mode)
         self._h = NOT_STARTED
         self._stock: Stock | None = None
 
-    def set_opponents(self, policy: Any) -> None:
+    def set_opponents(self, policy: Policies | None) -> None:
         super().set_opponents(policy)
         if self._stock is not None:
             self._stock = Stock(self.model, self.np_random, self._opponents)
@@ -84,7 +89,7 @@ class SeatEnv(Seat, gymnasium.Env[Any, Any]):
         return rendering.observation_image(self._observation)
 
 
-class SeatVectorEnv(Seat, LockstepVectorEnv):
+class SeatVectorEnv(SeatMixin, LockstepVectorEnv):
     """Many independent episodes against the same opponents."""
 
     metadata = LockstepVectorEnv.metadata | render_modes.METADATA
@@ -94,7 +99,7 @@ class SeatVectorEnv(Seat, LockstepVectorEnv):
         game: MarkovGame,
         num_envs: int,
         player: int = 0,
-        opponents: Any = None,
+        opponents: Policies | None = None,
         render_mode: str | None = None,
     ) -> None:
         checks.refuse_oversize(

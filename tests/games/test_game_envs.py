@@ -26,6 +26,10 @@ VARIANTS = {
     "smallest": ("mf/BlockGame-v0", {"horizon": 1, "n_latent": 1, "n_actions": 1, "noise": 0}),
     "lock": ("mf/LockGame-v0", {"horizon": 2, "n_actions": 2}),
     "one-player lock": ("mf/LockGame-v0", {"horizon": 3, "n_actions": 2, "n_players": 1}),
+    "pursuit": (
+        "mf/PursuitGame-v0",
+        {"horizon": 2, "rows": 1, "columns": 2, "jitter": 1, "light": 1, "clutter": 2},
+    ),
     "low-rank": ("mf/LowRankGame-v0", {}),
     "factored": ("mf/FactoredGame-v0", {"n_players": 3, "graph": "grid"}),
     "own": (
@@ -42,7 +46,7 @@ def single_episodes(env, seed, n=4):
         steps.append(env.reset(seed=None if episode else seed)[0].tolist())
         for _ in range(env.unwrapped.model.horizon):
             observation, reward, *_ = env.step(0)
-            steps.append([*observation, reward])
+            steps.append([*observation.flat, reward])
     return steps
 
 
@@ -50,7 +54,7 @@ def parallel_episode(env, seed):
     steps = [env.reset(seed=seed)[0]["player_0"].tolist()]
     while env.agents:
         observations, rewards, *_ = env.step(dict.fromkeys(env.agents, 0))
-        steps.append([*observations["player_0"], *rewards.values()])
+        steps.append([*observations["player_0"].flat, *rewards.values()])
     return steps
 
 
@@ -62,6 +66,8 @@ def test_checkers_pass_without_warnings(env_id, settings):
         warnings.simplefilter("error")
         env = gym.make(env_id, render_mode="rgb_array", **settings)
         check_env(env)
+        # Stable-Baselines3 advises on every image that is not 36×36 bytes or more.
+        warnings.filterwarnings("ignore", "It seems that your observation|The minimal resolution")
         check_for_sb3(env, skip_render_check=False)
         parallel_api_test(pettingzoo.make("parallel", env_id, **settings))
         parallel_seed_test(lambda: pettingzoo.make("parallel", env_id, **settings))

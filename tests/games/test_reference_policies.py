@@ -100,3 +100,16 @@ def test_fixed_policies_act_in_every_mean_field_env(name, env_id, mode):
     agent = mf_agents.make(name, env)
     assert agent.learn(100).episodes == 0
     assert agent.predict(env.reset(seed=0)[0])[0] in env.action_space
+
+
+@pytest.mark.parametrize("concept", ["nash", "cce", "ce"])
+def test_a_dominated_actions_penalty_changes_no_plan(random_tables, concept):
+    transitions, rewards, initial = random_tables(3, horizon=3, n_latent=3, counts=(4, 4))
+    solutions = []
+    for penalty in (1e3, 1e13):
+        penalised = rewards.copy()
+        penalised[:, :, 3, :, :, 0] = penalised[:, :, :, 3, :, 1] = -penalty
+        game = mf_envs.BlockGame(transitions, penalised, initial)
+        solutions.append(solve_game(game, concept))
+        assert mf_envs.exploitability(game, solutions[-1].policy, concept) < 1e-6
+    np.testing.assert_array_equal(solutions[0].policy.table, solutions[1].policy.table)

@@ -11,7 +11,7 @@ from mf_agents.planning.stage_games import solve_stage_games
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.decoders import Decoder
+from mf_envs.markov_games.decoders import LatentDecoder
 from mf_envs.policies import Policy
 
 
@@ -19,7 +19,7 @@ from mf_envs.policies import Policy
 class DecodedPolicy(Policy, tag="decoded-policy"):
     """Plays the row of `table[h]` (Z, A1, …, AM) for the latent state that `decoder` finds."""
 
-    decoder: Decoder
+    decoder: LatentDecoder
     table: Floats | tuple[Floats, ...]
 
     def probabilities(self, h: int, observations: ArrayLike) -> Floats:
