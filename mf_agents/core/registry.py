@@ -37,8 +37,16 @@ class Entry(NamedTuple):
 
 
 AGENTS = {
-    "omle": Entry("mean_field.omle:OptimisticMLE", "Optimistic maximum likelihood over a model class"),
-    "bridge": Entry("mean_field.bridge:Bridge", "Model elimination with a generative model"),
+    "omle": Entry(
+        "mean_field.omle.practical:Omle",
+        "Optimistic maximum likelihood over a model class",
+        literal="mean_field.omle.paper:PaperOmle",
+    ),
+    "bridge": Entry(
+        "mean_field.bridge.practical:Bridge",
+        "Model elimination with a generative model",
+        literal="mean_field.bridge.paper:PaperBridge",
+    ),
     "gerl": Entry("markov_games.model_free:Gerl", "GERL_MG2, model-free"),
     "gerl-mb": Entry("markov_games.model_based:ModelBasedGerl", "GERL_MG2, model-based"),
     "gerl-factored": Entry("markov_games.factored:FactoredGerl", "GERL_MG2 for factored games"),

@@ -5,15 +5,16 @@ Both kinds give their `members` with the likeliest first, and `labels` that name
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mf_agents.mean_field import estimation
-from mf_agents.mean_field.task import Batch
+from mf_agents.mean_field.settings import ModelClass
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.samples import Batch
 from mf_envs.storage import Storable
 
 MOST_SAMPLES, LEAST_SAMPLES, SAMPLED_ENTRIES = 24, 8, 2**20
@@ -21,7 +22,7 @@ PULLS = 3
 
 
 @dataclass
-class FiniteSet(Storable):
+class FiniteSet(Storable, tag="finite-confidence-set"):
     """The first `size` of the `ranked` members are in the set. It holds the truth at all times with
     probability 1 - `level`."""
 
@@ -39,34 +40,42 @@ class FiniteSet(Storable):
     def labels(self) -> Ints:
         return self.ranked[: self.size]
 
-    def members(self, model_class: Any) -> FiniteClass:
+    def members(self, model_class: ModelClass) -> FiniteClass:
+        assert isinstance(model_class, FiniteClass)
         return model_class.take(self.labels)
 
-    def observe(self, model_class: FiniteClass, batch: Batch, radius: float | None = None) -> None:
-        """Keep the members within `radius` of the best log-likelihood, as the paper does.
+    def details(self) -> dict[str, object]:
+        return {"survivors": self.size, "confidence_set": self.labels.tolist()}
 
-        Without a radius, drop for good those below `level` times the class's mean likelihood. The mean
-        over the truth's likelihood is a martingale, and this set lies within radius log(|M| / level).
-        """
-        totals = self.log_likelihoods + batch.log_likelihoods(model_class.take(self.ranked))
+    def rank(self, model_class: ModelClass, batch: Batch) -> None:
+        """Add a batch to the log-likelihoods, and put every member that finds it possible in the set."""
+        assert isinstance(model_class, FiniteClass)
+        totals = self.log_likelihoods + model_class.take(self.ranked).log_likelihood_of(batch)
         order = np.argsort(-totals, kind="stable")
         order = order[np.isfinite(totals[order])]
         # Only differences matter, and they keep their precision this way.
-        totals = totals[order] - totals[order[:1]]
-        if radius is None and len(order):
-            kept = totals > math.log(np.exp(totals).sum() * self.level / len(model_class))
-            order, totals = order[kept], totals[kept]
-        self.ranked, self.log_likelihoods = self.ranked[order], totals
-        self.size = len(order) if radius is None else int((totals >= -radius).sum())
+        self.ranked, self.log_likelihoods = self.ranked[order], totals[order] - totals[order[:1]]
+        self.size = len(order)
 
-    def keep(self, kept: Any) -> None:
+    def observe(self, model_class: ModelClass, batch: Batch, rng: np.random.Generator) -> None:
+        """Drop for good the members whose likelihood is below `level` times the class's mean.
+
+        That mean over the truth's likelihood is a martingale. The set lies within the radius
+        log(|M| / level) of the best log-likelihood.
+        """
+        assert isinstance(model_class, FiniteClass)
+        self.rank(model_class, batch)
+        likelihoods = np.exp(self.log_likelihoods)
+        self.keep(likelihoods > self.level * likelihoods.sum() / len(model_class))
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
         """Drop the members of the set where the mask `kept` is false."""
         self.ranked, self.log_likelihoods = self.labels[kept], self.log_likelihoods[: self.size][kept]
         self.size = len(self.ranked)
 
 
 @dataclass
-class SampledSet(Storable):
+class SampledSet(Storable, tag="sampled-confidence-set"):
     """Samples from the set of all θ with ℓ(θ) ≥ Σ log q_t - log(1 / `level`).
 
     q_t predicts batch t from earlier data only, so the whole set holds the truth at all times with
@@ -93,16 +102,19 @@ class SampledSet(Storable):
     def labels(self) -> Ints:
         return self.fits * self.size + np.arange(self.size)
 
-    def members(self, model_class: Any) -> FiniteClass:
+    def members(self, model_class: ModelClass) -> FiniteClass:
+        assert isinstance(model_class, ContinuousClass)
         return model_class.trusted_members(self.parameters)
 
-    def observe(self, model_class: ContinuousClass, batches: list[Batch], rng: np.random.Generator) -> None:
-        fresh = estimation.log_likelihoods(self.members(model_class), batches)
+    def details(self) -> dict[str, object]:
+        return {"parameter": self.parameters[0].copy()} if self.fits else {}
+
+    def observe(self, model_class: ModelClass, batch: Batch, rng: np.random.Generator) -> None:
+        """Fit the class to all batches so far, and sample the set anew."""
+        assert isinstance(model_class, ContinuousClass)
+        fresh = estimation.log_likelihoods(self.members(model_class), [batch])
         self.predicted += float(np.logaddexp.reduce(fresh)) - math.log(self.size)
-        for batch in batches:
-            # Each population costs a flow for every parameter tried, so equal ones share a batch.
-            repeats = self.batches and np.all(self.batches[-1].population == batch.population)
-            self.batches.append(self.batches.pop().joined(batch) if repeats else batch)
+        self.batches = batch.appended_to(self.batches)
         self.fits += 1
         start = self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")]
         parameters = estimation.estimate(model_class, start, self.batches, rng)
@@ -120,3 +132,13 @@ class SampledSet(Storable):
                 model_class.trusted_members(parameters[outside]), self.batches
             )
         self.parameters, self.log_likelihoods = parameters, totals
+
+
+ConfidenceSet = FiniteSet | SampledSet
+
+
+def whole_class(model_class: ModelClass, level: float, rng: np.random.Generator) -> ConfidenceSet:
+    """The confidence set before any data."""
+    if isinstance(model_class, FiniteClass):
+        return FiniteSet.whole(model_class, level, rng)
+    return SampledSet.whole(model_class, level, rng)

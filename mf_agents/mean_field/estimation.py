@@ -1,19 +1,18 @@
 """Fitting a continuous class: its likeliest parameter, and others that fit about as well."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.optimize import lsq_linear
 from scipy.sparse import csr_array
 
-from mf_agents.mean_field.fit_test import LEAST_CHANCE
-from mf_agents.mean_field.task import Batch
+from mf_agents.mean_field.goodness_of_fit import LEAST_PROBABILITY
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import BoxClass, ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.linear import LinearClass
+from mf_envs.mean_field.classes.samples import Batch
 
 # Alternatives have this many times the variance of the estimate, so that a few reach its tails.
 INFLATION = 2.0
@@ -27,7 +26,9 @@ NEGLIGIBLE_GAIN = 0.02  # in nats
 
 def log_likelihoods(members: FiniteClass, batches: Sequence[Batch]) -> Floats:
     """(n,), kept finite so that parameters with an impossible transition can still be compared."""
-    return np.sum([_log_chances(members, batch) @ batch.tally.counts for batch in batches], axis=0)
+    return np.sum(
+        [_log_probabilities(members, batch) @ batch.transitions.counts for batch in batches], axis=0
+    )
 
 
 def estimate(
@@ -40,8 +41,8 @@ def estimate(
     return _fit_box(family, parameters, batches, rng)
 
 
-def _log_chances(members: FiniteClass, batch: Batch) -> Floats:
-    return np.log(np.maximum(batch.chances(members), LEAST_CHANCE))
+def _log_probabilities(members: FiniteClass, batch: Batch) -> Floats:
+    return np.log(np.maximum(members.probabilities(batch), LEAST_PROBABILITY))
 
 
 def _fit_box(
@@ -49,20 +50,20 @@ def _fit_box(
 ) -> Floats:
     """Newton steps with the scores' outer product as curvature; alternatives are normal around the top."""
     widths = family.high - family.low
-    counts = np.concatenate([batch.tally.counts for batch in batches])
+    counts = np.concatenate([batch.transitions.counts for batch in batches])
 
     def scaled(points: Floats) -> Floats:
         return np.clip(family.low + points * widths, family.low, family.high)
 
-    def log_chances(points: Floats) -> Floats:
+    def log_probabilities(points: Floats) -> Floats:
         members = family.trusted_members(scaled(points))
-        return np.concatenate([_log_chances(members, batch) for batch in batches], axis=1)
+        return np.concatenate([_log_probabilities(members, batch) for batch in batches], axis=1)
 
     point = (parameters[0] - family.low) / widths
     for _ in range(NEWTON_STEPS):
         # Differences pass through each member's own flow, so this is the whole gradient.
         nudges = np.where(point < 0.5, DIFFERENCE, -DIFFERENCE)
-        logs = log_chances(np.vstack([point, point + np.diag(nudges)]))
+        logs = log_probabilities(np.vstack([point, point + np.diag(nudges)]))
         scores = (logs[1:] - logs[0]) / nudges[:, None]
         curvatures, axes = np.linalg.eigh((scores * counts) @ scores.T)
         roots = np.sqrt(np.maximum(curvatures, 0) + BOX_INFORMATION)
@@ -71,7 +72,7 @@ def _fit_box(
         if gradient @ move < NEGLIGIBLE_GAIN:
             break
         trials = np.clip(point + STEP_SHARES[:, None] * move, 0, 1)
-        gains = (log_chances(trials) - logs[0]) @ counts
+        gains = (log_probabilities(trials) - logs[0]) @ counts
         if gains.max() <= 0:
             break
         point = trials[gains.argmax()]
@@ -89,7 +90,7 @@ def _fit_linear(
     Each alternative is fitted to randomly reweighted data and a random prior (a Bayesian bootstrap).
     """
     width = family.shape[-1]
-    counts = np.concatenate([batch.tally.counts for batch in batches]).astype(np.float64)[:, None]
+    counts = np.concatenate([batch.transitions.counts for batch in batches]).astype(np.float64)[:, None]
     flat = parameters.reshape(len(parameters), -1)
     best, prior = flat[:1], np.full((1, flat.shape[1]), family.prior / width)
     for _ in range(FLOW_UPDATES):
@@ -103,15 +104,15 @@ def _fit_linear(
     return np.vstack([best, others]).reshape(parameters.shape)
 
 
-def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> tuple[Ints, Any]:
-    """The entries of the flat parameter that the data touch, and the matrix from them to the chances."""
+def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) -> tuple[Ints, csr_array]:
+    """The entries of the flat parameter that the data touch, and the matrix from them to probabilities."""
     member = family.trusted_members(parameter[None])
     parts = []
     for batch in batches:
         assert batch.population is not None
-        tally, densities = batch.tally, member.densities(batch.population)[0]
-        for h, span in tally.by_step():
-            parts.append(family.design(h, densities[h], tally.rows[span], tally.next_states[span]))
+        seen, densities = batch.transitions, member.densities(batch.population)[0]
+        for h, span in seen.by_node():
+            parts.append(family.design(h, densities[h], seen.rows[span], seen.next_states[span]))
     entries, weights = map(np.concatenate, zip(*parts, strict=True))
     is_touched = np.bincount(entries.ravel()) > 0
     columns, starts = (
@@ -122,7 +123,7 @@ def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) ->
 
 
 def _maximise(
-    design: tuple[Ints, Any], counts: Floats, start: Floats, priors: Floats, width: int, most_steps: int
+    design: tuple[Ints, csr_array], counts: Floats, start: Floats, priors: Floats, width: int, most_steps: int
 ) -> tuple[Floats, int]:
     """EM for n flat parameters, each made of distributions of length `width`; and the steps taken.
 
@@ -138,11 +139,11 @@ def _maximise(
     transposed, last, steps = matrix.T, np.inf, 0
     while steps < most_steps:
         steps += 1
-        chances = np.maximum(matrix @ values, LEAST_CHANCE**0.5)
-        expected = values * (transposed @ (counts / chances))
+        probabilities = np.maximum(matrix @ values, LEAST_PROBABILITY**0.5)
+        expected = values * (transposed @ (counts / probabilities))
         values = (expected + touched_priors) / (np.add.reduceat(expected, firsts) + prior_totals)[owners]
         # Steps shrink slowly, so many times the last gain may remain.
-        fits = (counts * np.log(chances)).sum(axis=0)
+        fits = (counts * np.log(probabilities)).sum(axis=0)
         if np.abs(fits - last).max() < NEGLIGIBLE_GAIN / 20:
             break
         last = fits

@@ -32,7 +32,7 @@ def as_finite(models: Any, seed: int) -> FiniteClass:
 
 
 def random_density(size: int, rng: np.random.Generator) -> Floats:
-    """A vertex of the simplex, a point near its faces or one from its bulk, with equal chances."""
+    """A vertex of the simplex, a point near its faces or one from its bulk, with equal probability."""
     kind = rng.integers(3)
     if kind == 0:
         return (np.arange(size) == rng.integers(size)).astype(np.float64)

@@ -5,22 +5,22 @@ import dataclasses
 import numpy as np
 
 from mf_agents.mean_field.distances import squared_hellinger
-from mf_agents.mean_field.fit_test import suspicions
-from mf_agents.mean_field.task import Batch
+from mf_agents.mean_field.goodness_of_fit import evidence_by_row
 from mf_agents.planning.averaging import OccupancyAverage
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.samples import Batch
 from mf_envs.mean_field.crowd import Crowd
 
 # Rivals are compared row by row: up to this many of them, and within this many numbers.
 MOST_RIVALS, COMPARED_ENTRIES = 8, 2**22
-TELLING_SHARE = 0.9
+DISCRIMINATING_SHARE = 0.9
 # Fewer visits than this show little, so a row that cannot get them draws no special effort.
 USEFUL_VISITS = 50
-COVERING_STEPS, MOST_SUSPICION = 16, 6.0
+COVERING_STEPS, MOST_EVIDENCE = 16, 6.0
 
 
-def telling_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: float) -> Floats:
+def discriminating_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: float) -> Floats:
     """A policy that tells the likeliest member from those in which its plan has a gap above epsilon.
 
     `worst` is the crowd in the worst of them. A share of the probe's visits always go to the paper's two
@@ -36,7 +36,7 @@ def telling_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsilon: flo
     distances = squared_hellinger(rows[1:], rows[0]).reshape(len(rivals), *worst.policy.shape)
     # The rivals that are hardest to tell apart last longest, so they count most.
     bonus = (distances / np.maximum(distances.sum(axis=(1, 2, 3), keepdims=True), 1e-300)).sum(axis=0)
-    return modes.mixed(worst.deviator_occupancy(_seeking(worst, bonus)), TELLING_SHARE).table()
+    return modes.mixed(worst.deviator_occupancy(_seeking(worst, bonus)), DISCRIMINATING_SHARE).table()
 
 
 def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
@@ -47,10 +47,10 @@ def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
     crowd = members[0].discretize().crowd(seen.population)
     horizon = len(crowd.policy)
     pooled, by_step = (
-        np.exp(np.minimum(suspicions(members, seen, apart), MOST_SUSPICION)) for apart in (False, True)
+        np.exp(np.minimum(evidence_by_row(members, seen, apart), MOST_EVIDENCE)) for apart in (False, True)
     )
     before = np.zeros(by_step.shape)
-    np.add.at(before, (seen.tally.steps, seen.tally.rows), seen.tally.counts)
+    np.add.at(before, (seen.transitions.nodes, seen.transitions.rows), seen.transitions.counts)
     average = OccupancyAverage(crowd.deviator_occupancy(members.known.table(None)))
     for step in range(COVERING_STEPS):
         visits = before + episodes * average.occupancy.reshape(horizon, -1)

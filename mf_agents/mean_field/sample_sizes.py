@@ -7,7 +7,7 @@ times the reward's range first. A size past the range of floats is `math.inf`.
 import math
 from typing import NamedTuple
 
-from mf_agents.mean_field.task import confidence_level
+from mf_agents.mean_field.settings import confidence_level
 from mf_envs import checks
 
 

@@ -185,9 +185,11 @@ class GaussianModel(Immutable):
         mean = self._dynamics.means(checks.index("step", h, self.horizon), position[None], actions, density)
         return self.grid.inside(mean + self.sigma * rng.standard_normal((n, len(position))))
 
-    def arrival_chances(self, h: int, states: Floats, actions: Ints, density: Floats, cells: Ints) -> Floats:
+    def arrival_probabilities(
+        self, h: int, states: Floats, actions: Ints, density: Floats, cells: Ints
+    ) -> Floats:
         """The exact probabilities (n,) that agents at these positions arrive in these cells."""
-        return self.grid.chances(self._dynamics.means(h, states, actions, density), self.sigma, cells)
+        return self.grid.probabilities(self._dynamics.means(h, states, actions, density), self.sigma, cells)
 
     def fingerprint(self) -> str:
         return fingerprint(self.grid, self.sigma, self._discrete)

@@ -69,19 +69,19 @@ class Grid:
 
     def spread(self, means: Floats, sigma: Floats) -> Floats:
         """The exact cell probabilities (n, S) of noise around `means` (n, d), after the boundary rule."""
-        chances, *others = self._by_axis(means, sigma, None)
+        probabilities, *others = self._by_axis(means, sigma, None)
         for axis in others:
-            chances = (chances[:, :, None] * axis[:, None]).reshape(len(means), -1)
-        return chances
+            probabilities = (probabilities[:, :, None] * axis[:, None]).reshape(len(means), -1)
+        return probabilities
 
-    def chances(self, means: Floats, sigma: Floats, cells: Ints) -> Floats:
+    def probabilities(self, means: Floats, sigma: Floats, cells: Ints) -> Floats:
         """One entry (n,) of each row of `spread`."""
         return np.prod(self._by_axis(means, sigma, np.unravel_index(cells, self.bins)), axis=0)[:, 0]
 
     def _by_axis(self, means: Floats, sigma: Floats, targets: Any) -> list[Floats]:
         widths, rule = self.widths, BOUNDARIES.index(self.boundary)
         return [
-            _axis_chances(
+            _axis_probabilities(
                 (means[:, axis] - self.low[axis]) / widths[axis],
                 sigma[axis] / widths[axis],
                 bins,
@@ -93,9 +93,9 @@ class Grid:
 
 
 @compiled
-def _axis_chances(means: Floats, sigma: float, bins: int, rule: int, targets: Ints) -> Floats:
-    """In units of cells: the chances (n, bins) of all cells, or (n, 1) of the `targets` if there are any."""
-    chances = np.zeros((len(means), 1 if len(targets) else bins))
+def _axis_probabilities(means: Floats, sigma: float, bins: int, rule: int, targets: Ints) -> Floats:
+    """In units of cells: the probabilities (n, bins) of all cells, or (n, 1) of any `targets`."""
+    probabilities = np.zeros((len(means), 1 if len(targets) else bins))
     scale, reach = 1 / (sigma * math.sqrt(2)), REACH * sigma
     period = bins if rule == WRAP else 2 * bins
     for i in range(len(means)):
@@ -114,9 +114,9 @@ def _axis_chances(means: Floats, sigma: float, bins: int, rule: int, targets: In
                 lower_tail = math.erfc(abs(cell - mean) * scale) / 2
             upper_tail = math.erfc(abs(cell + 1 - mean) * scale) / 2
             mass = 1 - lower_tail - upper_tail if cell <= mean < cell + 1 else abs(upper_tail - lower_tail)
-            chances[i, 0 if len(targets) else folded] += mass
+            probabilities[i, 0 if len(targets) else folded] += mass
             lower_tail, has_tail = upper_tail, True
-    return chances
+    return probabilities
 
 
 class PositionObserver:

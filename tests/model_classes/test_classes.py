@@ -14,7 +14,7 @@ from mf_envs.mean_field.classes import finite
 from mf_envs.mean_field.classes.continuous import GeneralizedLinearClass, ParametricClass
 from mf_envs.mean_field.classes.finite import MAX_MEMBERS, FiniteClass
 from mf_envs.mean_field.classes.linear import KernelClass, LinearMixtureClass, LowRankClass, TabularClass
-from mf_envs.mean_field.classes.tally import Tally
+from mf_envs.mean_field.classes.samples import CountedTransitions
 
 REWARD = np.arange(6.0).reshape(3, 2)
 START = [0.5, 0.5, 0]
@@ -128,10 +128,10 @@ def test_hand_worked_members():
     )
 
 
-def test_tallies_merge_equal_transitions():
-    one = Tally.of(*np.array([[1, 0, 1], [2, 0, 2], [1, 1, 1], [1, 1, 3]]))
+def test_counts_merge_equal_transitions():
+    one = CountedTransitions.of(*np.array([[1, 0, 1], [2, 0, 2], [1, 1, 1], [1, 1, 3]]))
     both = one + one
-    assert (both.steps.tolist(), both.rows.tolist(), both.counts.tolist()) == ([0, 1], [0, 2], [2, 8])
+    assert (both.nodes.tolist(), both.rows.tolist(), both.counts.tolist()) == ([0, 1], [0, 2], [2, 8])
 
 
 @pytest.mark.parametrize(("name", "settings"), [*BUILT_IN[1:6], ("Swarm", {"n_models": 4})])

@@ -40,7 +40,9 @@ def test_cell_chances_match_sampled_noise(boundary, mean):
     landed = grid.inside(mean + sigma * np.random.default_rng(0).standard_normal((n, 2)))
     exact = grid.spread(np.array([mean]), sigma)[0]
     np.testing.assert_allclose(np.bincount(grid.cells(landed), minlength=12) / n, exact, atol=0.006)
-    np.testing.assert_allclose(grid.chances(np.tile(mean, (12, 1)), sigma, np.arange(12)), exact, atol=1e-15)
+    np.testing.assert_allclose(
+        grid.probabilities(np.tile(mean, (12, 1)), sigma, np.arange(12)), exact, atol=1e-15
+    )
 
 
 def test_sampled_returns_differ_from_the_grid_by_the_stated_error():

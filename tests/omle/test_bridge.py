@@ -6,8 +6,8 @@ import pytest
 
 import mf_agents
 import mf_envs
-from mf_agents.mean_field.bridge_grid import central_rows, interpolated_model
-from mf_agents.mean_field.bridge_median import median_model
+from mf_agents.mean_field.bridge.paper import central_rows, interpolated_model
+from mf_agents.mean_field.bridge.practical import median_model
 from mf_agents.mean_field.separation import separation_samples
 from mf_envs import MeanFieldModel
 from mf_envs.mean_field.classes.density_grid import density_grid

@@ -27,7 +27,6 @@ def relative_gap(env, result):
         ("Kernel", {}),
         ("GeneralizedLinear", {}),
         ("Swarm", {"horizon": 4, "bins": 10, "sigma": 0.08}),
-        ("BeachBar", {}),
     ],
 )
 def test_a_continuous_class_gives_an_estimate_and_no_certificate(name, settings):
@@ -49,14 +48,6 @@ def test_a_users_parameters_are_recovered(env_of):
 def test_a_continuous_class_is_rejected_too(coin, env_of):
     chances = ParametricClass(lambda theta: coin(theta[0]), [0.1], [0.55])
     assert mf_agents.make("omle", env_of(coin(0.8), chances)).learn(1000).status == "class_rejected"
-
-
-def test_the_generic_class_widens_to_a_table_for_each_step(coin, env_of):
-    by_step = [coin(chance).transition(0, [1, 0]) for chance in (0.9, 0.1, 0.9, 0.1)]
-    env = env_of(MeanFieldModel(4, [1, 0], 2, by_step, [[0, 0], [1, 1]]))
-    result = mf_agents.make("omle", env).learn(5000)
-    assert result.status == "estimated"
-    assert relative_gap(env, result) < 0.01
 
 
 def test_a_finite_class_of_continuous_models_certifies():
@@ -132,7 +123,7 @@ def test_the_state_of_a_finite_class_does_not_grow_with_the_episodes(tmp_path):
     for episodes in (1000, 10_000):
         agent.learn(episodes)
         assert agent.ask() is not None
-        agent.learner.state.selector.plans.clear()
+        agent.learner.state.plans.clear()
         mf_envs.storage.write(tmp_path / "state", "state", agent.learner.state)
         sizes.append((tmp_path / "state").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0]

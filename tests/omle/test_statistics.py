@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from mf_agents.mean_field.confidence import FiniteSet
-from mf_agents.mean_field.fit_test import log_evidence
-from mf_agents.mean_field.task import Batch
+from mf_agents.mean_field.goodness_of_fit import log_evidence
 from mf_envs.mean_field.classes.finite import FiniteClass
-from mf_envs.mean_field.classes.tally import Tally
+from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -22,8 +21,8 @@ def test_the_evidence_against_the_truth_has_a_mean_of_at_most_one(seed):
     )
     mean = 0.0
     for outcome in itertools.product(range(3), repeat=5):
-        tally = Tally.of(steps, rows, np.array(outcome), np.ones(5, dtype=int))
-        evidence = log_evidence(tally, truth[tally.steps, tally.rows, tally.next_states][None], (2, 3, 2))
+        seen = CountedTransitions.of(steps, rows, np.array(outcome), np.ones(5, dtype=int))
+        evidence = log_evidence(seen, truth[seen.nodes, seen.rows, seen.next_states][None], (2, 3, 2))
         mean += truth[steps, rows, outcome].prod() * np.exp(evidence.item())
     # Only the tilts towards next states that never occurred are missing from 1.
     assert 0.7 < mean <= 1
@@ -37,17 +36,19 @@ def test_a_row_that_is_off_is_found_although_it_changes_with_the_step():
     for shift in (0, 0.15):
         hits = np.random.default_rng(0).binomial(10, chances + shift)
         counts = np.stack([10 - hits, hits], axis=1).ravel()
-        evidence.append(log_evidence(Tally(steps, rows, next_states, counts), model, (50, 2, 2)).item())
+        evidence.append(
+            log_evidence(CountedTransitions(steps, rows, next_states, counts), model, (50, 2, 2)).item()
+        )
     assert evidence[0] < 1 < 10 < evidence[1]
 
 
 def test_the_confidence_set_by_hand(coin):
     members = FiniteClass([coin(0.5), coin(0.25), coin(0.125), coin(0)])
     # Two successes have the likelihoods 16, 4, 1 and 0 in 64ths, whose mean is 5.25.
-    batch = Batch(Tally(*np.array([[0], [0], [1], [2]])), members.known.table(None))
+    batch = Batch(CountedTransitions(*np.array([[0], [0], [1], [2]])), members.known.table(None))
     kept = []
-    for level, radius in ((0.18, None), (0.2, None), (0.2, np.log(4.1)), (0.2, np.log(3.9))):
-        confidence = FiniteSet.whole(members, level, np.random.default_rng(0))
-        confidence.observe(members, batch, radius)
+    for level in (0.18, 0.2):
+        confidence = FiniteSet.whole(members, level, rng := np.random.default_rng(0))
+        confidence.observe(members, batch, rng)
         kept.append(confidence.labels.tolist())
-    assert kept == [[0, 1, 2], [0, 1], [0, 1], [0]]
+    assert kept == [[0, 1, 2], [0, 1]]

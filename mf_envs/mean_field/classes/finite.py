@@ -13,8 +13,8 @@ from mf_envs.checks import Floats
 from mf_envs.fingerprints import fingerprint
 from mf_envs.immutable import Immutable
 from mf_envs.mean_field.classes.families import Family, Listed
+from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 from mf_envs.mean_field.classes.steps import Step
-from mf_envs.mean_field.classes.tally import Tally
 
 MAX_MEMBERS = 2**17
 # Members are taken in batches of about this many numbers, which stay in the processor's cache.
@@ -108,24 +108,29 @@ class FiniteClass(Immutable):
         visited: Any = checks.finite("states", states, shape)
         if len(shape) == 2:
             visited = checks.indices("state", states, known.n_states)
-        tally = Tally.of_episodes(visited, taken, observer, known.n_actions)
-        return self.log_likelihood_of(tally, known.table(population))
-
-    def log_likelihood_of(
-        self, tally: Tally, table: Floats | None, densities: Floats | None = None
-    ) -> Floats:
-        """The log-likelihood (n,) of a tally, with the arguments of `chances`."""
-        return self._batched(
-            lambda part: tally.log_likelihoods(part.chances(tally, table, densities)), len(tally.counts)
+        cells = observer.cells(visited.reshape(-1, *shape[2:])).reshape(shape[:2])
+        transitions = CountedTransitions.of_episodes(
+            np.broadcast_to(np.arange(known.horizon), taken.shape),
+            cells[:, :-1] * known.n_actions + taken,
+            cells[:, 1:],
+            visited[:, :-1] if len(shape) == 3 else None,
         )
+        return self.log_likelihood_of(Batch(transitions, known.table(population)))
 
-    def chances(self, tally: Tally, table: Floats | None, densities: Floats | None = None) -> Floats:
-        """The probabilities (n, k) of a tally's transitions. Arguments are trusted.
+    def log_likelihood_of(self, batch: Batch) -> Floats:
+        """The log-likelihood (n,) of a trusted batch. An impossible transition gives -inf."""
+        counts = batch.transitions.counts.astype(np.float64)
+        with np.errstate(divide="ignore"):
+            return self._batched(
+                lambda part: np.einsum("nk,k->n", np.log(part._probabilities(batch)), counts), len(counts)
+            )
 
-        Each member is at its own flow under the population's `table`; or, if that is None, all are at
-        the `densities` (H, …) that a generative model was asked about.
+    def probabilities(self, batch: Batch) -> Floats:
+        """The probabilities (n, k) of a trusted batch's transitions.
+
+        Each member is at its own flow under the batch's population, or else all are at its densities.
         """
-        return self._batched(lambda part: part._chances(tally, table, densities), len(tally.counts))
+        return self._batched(lambda part: part._probabilities(batch), len(batch.transitions.counts))
 
     def step(self, h: int, density: Floats) -> Step:
         """All members' transitions at one trusted density."""
@@ -179,20 +184,24 @@ class FiniteClass(Immutable):
             gaps += np.einsum("nsa,nsa->n", occupancies[:, h], values[:, :, None] - q)
         return gaps
 
-    def _chances(self, tally: Tally, table: Floats | None, queried: Floats | None) -> Floats:
-        chances = np.empty((len(self), len(tally.counts)))
-        if table is None:
-            assert queried is not None
-            for h, span in tally.by_step():
-                chances[:, span] = self.step(h, queried[h]).chances(tally.rows[span], tally.next_states[span])
-            return chances
-        _, densities, steps = self._forward(table)
-        for h, span in tally.by_step():
-            rows, next_states = tally.rows[span], tally.next_states[span]
-            if tally.positions is None:
-                chances[:, span] = steps[h].chances(rows, next_states)
+    def _probabilities(self, batch: Batch) -> Floats:
+        seen = batch.transitions
+        probabilities = np.empty((len(self), len(seen.counts)))
+        if batch.population is None:
+            assert batch.densities is not None
+            for h, span in seen.by_node():
+                step = self.step(h, batch.densities[h])
+                probabilities[:, span] = step.probabilities(seen.rows[span], seen.next_states[span])
+            return probabilities
+        _, densities, steps = self._forward(batch.population)
+        for h, span in seen.by_node():
+            rows, next_states = seen.rows[span], seen.next_states[span]
+            if seen.positions is None:
+                probabilities[:, span] = steps[h].probabilities(rows, next_states)
                 continue
-            origins, actions = tally.positions[span], rows % self.known.n_actions
+            origins, actions = seen.positions[span], rows % self.known.n_actions
             for i, model in enumerate(self):
-                chances[i, span] = model.arrival_chances(h, origins, actions, densities[i, h], next_states)
-        return chances
+                probabilities[i, span] = model.arrival_probabilities(
+                    h, origins, actions, densities[i, h], next_states
+                )
+        return probabilities

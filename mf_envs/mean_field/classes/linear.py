@@ -28,7 +28,7 @@ class LinearClass(ContinuousClass):
 
     @abstractmethod
     def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
-        """Entries (k, m) of the flat parameter, and the weights (k, m) that sum them to k chances."""
+        """Entries (k, m) of the flat parameter, and the weights (k, m) that sum them to k probabilities."""
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         return rng.dirichlet(np.full(self.shape[-1], self.prior / self.shape[-1]), (n, *self.shape[:-1]))

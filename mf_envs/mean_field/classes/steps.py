@@ -19,7 +19,7 @@ class Step(Protocol):
     def expect(self, values: Floats) -> Floats:
         """Each row's mean (n, S*A) of its model's `values` (n, S)."""
 
-    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+    def probabilities(self, rows: Ints, next_states: Ints) -> Floats:
         """The probabilities (n, k) of k transitions."""
 
     def dense(self) -> Floats:
@@ -35,7 +35,7 @@ class DenseStep(NamedTuple):
     def expect(self, values: Floats) -> Floats:
         return (self.table @ values[:, :, None])[:, :, 0]
 
-    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+    def probabilities(self, rows: Ints, next_states: Ints) -> Floats:
         return self.table[:, rows, next_states]
 
     def dense(self) -> Floats:
@@ -54,7 +54,7 @@ class FactoredStep(NamedTuple):
     def expect(self, values: Floats) -> Floats:
         return (self.weights @ (self.components @ values[:, :, None]))[:, :, 0]
 
-    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+    def probabilities(self, rows: Ints, next_states: Ints) -> Floats:
         return np.einsum("nkd,ndk->nk", self.weights[:, rows], self.components[:, :, next_states])
 
     def dense(self) -> Floats:
@@ -72,7 +72,7 @@ class SparseStep(NamedTuple):
     def expect(self, values: Floats) -> Floats:
         return (self.blocks @ values.ravel()).reshape(self.n, -1)
 
-    def chances(self, rows: Ints, next_states: Ints) -> Floats:
+    def probabilities(self, rows: Ints, next_states: Ints) -> Floats:
         first_rows = np.arange(self.n)[:, None] * (self.matrix.shape[0] // self.n)
         return self.matrix[(first_rows + rows).ravel(), np.tile(next_states, self.n)].reshape(self.n, -1)
 

@@ -11,36 +11,37 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from mf_agents.mean_field.task import Batch
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
-from mf_envs.mean_field.classes.tally import Tally
+from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 from mf_envs.storage import Storable
 
 # The shares of a row that a rival moves to one next state.
 TILTS = np.array([0.04, 0.1, 0.22, 0.42])
 # The test's own samples are taken once learning ends, or has used this share of their number.
 DUE_AFTER = 0.2
-LEAST_CHANCE = 1e-300
+LEAST_PROBABILITY = 1e-300
 MEMBERS_AT_ONCE = 16
 LOOKS = 5
 
 
-def log_evidence(tally: Tally, chances: Floats, policy_shape: tuple[int, int, int]) -> Floats:
-    """The log e-values (n,) against n models that gave the tally's transitions `chances` (n, k).
+def log_evidence(
+    seen: CountedTransitions, probabilities: Floats, policy_shape: tuple[int, int, int]
+) -> Floats:
+    """The log e-values (n,) against n models that gave the transitions `probabilities` (n, k).
 
     A rival replaces some of a model's rows, either by a Dirichlet predictor or by the model's own row
     tilted towards one next state. The tilt follows rows that change with the density.
     """
     horizon, n_states, n_actions = policy_shape
     n_rows = n_states * n_actions
-    chances = np.maximum(chances, LEAST_CHANCE)
+    probabilities = np.maximum(probabilities, LEAST_PROBABILITY)
     rivals = [
-        (_dirichlet_gains(tally.steps * n_rows + tally.rows, tally, chances, n_states), horizon * n_rows),
-        (_dirichlet_gains(tally.rows, tally, chances, n_states), n_rows),
-        (_tilt_gains(tally.steps * n_rows + tally.rows, tally, chances, n_states), horizon * n_rows),
-        (_tilt_gains(tally.rows, tally, chances, n_states), n_rows),
-        (_tilt_gains(tally.rows // n_actions, tally, chances, n_states), n_states),
+        (_dirichlet_gains(seen.nodes * n_rows + seen.rows, seen, probabilities, n_states), horizon * n_rows),
+        (_dirichlet_gains(seen.rows, seen, probabilities, n_states), n_rows),
+        (_tilt_gains(seen.nodes * n_rows + seen.rows, seen, probabilities, n_states), horizon * n_rows),
+        (_tilt_gains(seen.rows, seen, probabilities, n_states), n_rows),
+        (_tilt_gains(seen.rows // n_actions, seen, probabilities, n_states), n_states),
     ]
     evidence = [
         # Each group of rows is replaced independently: about one of them, or half.
@@ -58,24 +59,24 @@ def _sums(keys: Ints, values: Floats | Ints, add: np.ufunc = np.add) -> tuple[In
     return keys[order[firsts]], add.reduceat(values[..., order], firsts, axis=-1)
 
 
-def _dirichlet_gains(groups: Ints, tally: Tally, chances: Floats, n_states: int) -> Floats:
+def _dirichlet_gains(groups: Ints, seen: CountedTransitions, probabilities: Floats, n_states: int) -> Floats:
     """The log-likelihood ratios (n, groups seen) of one Dirichlet predictor per group of rows."""
     prior = min(0.5, 2 / n_states)
-    pairs, counts = _sums(groups * n_states + tally.next_states, tally.counts)
-    _, visits = _sums(groups, tally.counts)
+    pairs, counts = _sums(groups * n_states + seen.next_states, seen.counts)
+    _, visits = _sums(groups, seen.counts)
     _, hits = _sums(pairs // n_states, gammaln(counts + prior) - gammaln(prior))
     predicted = hits + gammaln(n_states * prior) - gammaln(visits + n_states * prior)
-    return predicted - _sums(groups, tally.counts * np.log(chances))[1]
+    return predicted - _sums(groups, seen.counts * np.log(probabilities))[1]
 
 
-def _tilt_gains(groups: Ints, tally: Tally, chances: Floats, n_states: int) -> Floats:
+def _tilt_gains(groups: Ints, seen: CountedTransitions, probabilities: Floats, n_states: int) -> Floats:
     """The log of the mean likelihood ratio (n, groups seen) over all tilts and next states."""
     tilts = TILTS[:, None, None]
-    wins = tally.counts * np.log1p(tilts / (1 - tilts) / chances)
-    pairs, won = _sums(groups * n_states + tally.next_states, wins)
+    wins = seen.counts * np.log1p(tilts / (1 - tilts) / probabilities)
+    pairs, won = _sums(groups * n_states + seen.next_states, wins)
     # Next states that never occurred are left out, which only lowers the evidence.
     _, gains = _sums(pairs // n_states, won, np.logaddexp)
-    gains += _sums(groups, tally.counts)[1] * np.log1p(-tilts)
+    gains += _sums(groups, seen.counts)[1] * np.log1p(-tilts)
     return np.logaddexp.reduce(gains) - math.log(len(TILTS) * n_states)
 
 
@@ -83,27 +84,28 @@ def refuted(members: FiniteClass, batch: Batch, level: float) -> bool:
     """Whether the evidence against every member is at least 1 / level. Put the likeliest first."""
     spans = [slice(1), *(slice(i, i + MEMBERS_AT_ONCE) for i in range(1, len(members), MEMBERS_AT_ONCE))]
     shape = members.known.policy_shape
-    return all(
-        log_evidence(batch.tally, batch.chances(members.take(span)), shape).min() >= -math.log(level)
+    return not len(members) or all(
+        log_evidence(batch.transitions, members.take(span).probabilities(batch), shape).min()
+        >= -math.log(level)
         for span in spans
     )
 
 
-def suspicions(model: FiniteClass, batch: Batch, by_step: bool) -> Floats:
+def evidence_by_row(model: FiniteClass, batch: Batch, by_step: bool) -> Floats:
     """The log evidence against each row of a class's first member; 0 where there is no data.
 
     It is (H, S*A) by step, or else (1, S*A).
     """
     horizon, n_states, n_actions = model.known.policy_shape
-    tally, gains = batch.tally, np.zeros((horizon if by_step else 1, n_states * n_actions))
-    groups = tally.rows + by_step * tally.steps * gains.shape[1]
-    chances = np.maximum(batch.chances(model.take(slice(1))), LEAST_CHANCE)
-    gains.flat[np.unique(groups)] = _tilt_gains(groups, tally, chances, n_states)[0]
+    seen, gains = batch.transitions, np.zeros((horizon if by_step else 1, n_states * n_actions))
+    groups = seen.rows + by_step * seen.nodes * gains.shape[1]
+    probabilities = np.maximum(model.take(slice(1)).probabilities(batch), LEAST_PROBABILITY)
+    gains.flat[np.unique(groups)] = _tilt_gains(groups, seen, probabilities, n_states)[0]
     return gains
 
 
 @dataclass
-class FitTest(Storable):
+class FitTest(Storable, tag="test-of-fit"):
     """When the test takes its own samples, and how its level is shared among the batches.
 
     Half of `level` goes to those samples, which are tested together however they arrive, and
@@ -127,11 +129,16 @@ class FitTest(Storable):
         """The samples come in a few parts, so that a class that is far off falls early."""
         return min(math.ceil(self.size / LOOKS), self.size - self.spent)
 
+    def densities(self, present: Floats) -> Floats:
+        """Where to query: at the densities that the test began with, or else at the `present` ones."""
+        return present if self.own is None or self.own.densities is None else self.own.densities
+
     def rejects_own(self, members: FiniteClass, batch: Batch, samples: int) -> bool:
         self.spent += samples
-        self.own = batch if self.own is None else self.own.joined(batch)
+        self.own = batch if self.own is None else batch.appended_to([self.own])[-1]
         return refuted(members, self.own, self.level / 2)
 
     def rejects(self, members: FiniteClass, batch: Batch) -> bool:
         self.batches += 1
-        return self.size > 0 and refuted(members, batch, self.level / (2 * self.batches * (self.batches + 1)))
+        level = self.level / (2 * self.batches * (self.batches + 1))
+        return refuted(members, batch, level) if self.size else not len(members)

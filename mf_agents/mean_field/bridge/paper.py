@@ -1,0 +1,253 @@
+"""Alg. 2 and 4 of Huang, Yardim and He as printed. Comments give the line numbers.
+
+Each round splits the class where it disagrees, or else bridges it over a grid of densities. Two things
+are added: the returned policy's gap is bounded over the survivors, and the class's fit is tested.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import QueryCounts, QueryRequest
+from mf_agents.core.results import Report
+from mf_agents.core.specs import MeanFieldSpec
+from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field.confidence import FiniteSet
+from mf_agents.mean_field.distances import total_variation
+from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.lipschitz import lipschitz_estimates
+from mf_agents.mean_field.plans import BoundedPolicy
+from mf_agents.mean_field.sample_sizes import BridgeSizes, bridge_sizes
+from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.classes.density_grid import density_grid
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.storage import Storable
+
+# Limits on the grid's points, on the numbers in the bridge's table and on those read in one search.
+MAX_POINTS, MAX_TABLE, MAX_SEARCH = 50_000, 2**25, 2**34
+# Counts stay exact in float64.
+MAX_QUERIES = 2**53
+PROBED_MEMBERS = 32
+
+
+@dataclass(frozen=True)
+class PaperBridgeSettings(BridgeSettings):
+    """The settings of `bridge` with `literal=True`. None is Theorem G.3's value, at estimated constants.
+
+    Attributes:
+        grid: N; the grid's densities have the entries k / N.
+        alignment: ε̃, the ℓ1 distance within which the bridge counts as right. ε̄ is a tenth of it.
+        split_samples: N̄, the samples at a point that splits the class.
+        check_samples: Ñ, the samples at each row along the bridge's equilibrium.
+    """
+
+    grid: int | None = None
+    alignment: float | None = None
+    split_samples: int | None = None
+    check_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("grid", "split_samples", "check_samples"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name))
+        if self.alignment is not None:
+            checks.positive("alignment", self.alignment)
+
+
+@dataclass
+class PaperBridgeState(Storable, tag="bridge-paper"):
+    survivors: FiniteSet
+    fit: FitTest
+    answer: BoundedPolicy
+    rounds: int = 0
+    table: Floats | None = None  # the last bridge's equilibrium
+    densities: Floats | None = None  # those of the last request
+    rows: Floats | None = None  # the bridge's transitions (H, S, A, S) there; None in a round that splits
+    queries: int = 0  # without those of the test of fit
+    rejected: bool = False
+
+
+class PaperBridge(Learner):
+    """Each round at least halves the class, or ends with an equilibrium of the bridge model."""
+
+    Settings = PaperBridgeSettings
+    accepts = (MeanFieldSpec,)
+    unit = "queries"
+    ends_alone = True
+    state: PaperBridgeState
+
+    def __init__(
+        self, spec: MeanFieldSpec, settings: PaperBridgeSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        super().__init__(spec, settings, rng, budget)
+        self.model_class = matching.finite_class_for(spec, settings)
+        self.given = matching.knowledge_given(self.model_class)
+        # Line 1.
+        self._epsilon, needed = _theorem_sizes(self.model_class, settings)
+        self._sizes = sizes = needed._replace(
+            grid=settings.grid or needed.grid,
+            split_samples=settings.split_samples or needed.split_samples,
+            check_samples=settings.check_samples or needed.check_samples,
+        )
+        _refuse_large_sizes(self.model_class, sizes)
+        self._proven = (
+            sizes.split_samples >= needed.split_samples and sizes.check_samples >= needed.check_samples
+        )
+        survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
+        fit = FitTest(settings.fit_size(spec.horizon), FIT_SHARE * settings.delta)
+        self.state = PaperBridgeState(survivors, fit, BoundedPolicy(self.model_class.known.table(None)))
+
+    @property
+    def iterations(self) -> int:  # type: ignore[override]
+        return self.state.rounds
+
+    def ask(self) -> QueryRequest | None:
+        state, members, sizes = self.state, self._members(), self._sizes
+        if state.rejected or (state.answer.settled and state.fit.passed):
+            return None
+        if state.answer.settled:
+            assert state.densities is not None
+            room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
+            return sampling.fit_query_request(self.spec, state.fit, state.densities, room, self.rng)
+        known, samples = members.known, np.zeros(self.spec.policy_shape, dtype=np.int64)
+        points = density_grid(math.prod(known.density_shape), int(sizes.grid))
+        centres = np.empty((known.horizon, len(points), known.n_states * known.n_actions, known.n_states))
+        for h, point in np.ndindex(centres.shape[:2]):
+            density = points[point].reshape(known.density_shape)
+            centres[h, point], ball_sizes = central_rows(
+                members.step(h, density).dense(), sizes.alignment / 10
+            )
+            # Lines 3 and 4: sample a row at which no ball holds more than half of the models.
+            if 2 * ball_sizes.min() <= len(members):
+                state.densities, state.rows = np.repeat(density[None], known.horizon, axis=0), None
+                samples[h].flat[ball_sizes.argmin()] = sizes.split_samples
+                return sampling.query_request(samples, state.densities)
+        # Lines 8 and 9: sample every row along the bridge's equilibrium.
+        bridge = interpolated_model(members, points, centres, int(sizes.grid))
+        state.table = plans.equilibrium(
+            bridge, plans.PLANNER_SHARE * self._epsilon, state.table, self.settings
+        ).table
+        state.densities = bridge.crowd_of_table(state.table).densities
+        state.rows = np.array([bridge.transition(h, mu) for h, mu in enumerate(state.densities)])
+        return sampling.query_request(samples + int(sizes.check_samples), state.densities)
+
+    def tell(self, request: QueryRequest, reply: QueryCounts) -> dict[str, object] | None:
+        state, alignment = self.state, self._sizes.alignment
+        assert state.densities is not None
+        batch = sampling.query_batch(self.spec, request, reply, state.densities)
+        if state.answer.settled:
+            state.rejected = state.fit.rejects_own(self._members(), batch, request.queries)
+            return None
+        state.rounds, state.queries = state.rounds + 1, state.queries + request.queries
+        observed, before = reply.counts / request.samples[:, None], state.survivors.size
+        aligned = False
+        if state.rows is None:
+            self._eliminate(request, observed, np.array([0]), alignment / 20)  # Line 5
+        else:
+            # Lines 10 and 11; or line 13, where the truth is near every observed row, which bounds the gap.
+            errors = 2 * total_variation(state.rows[request.steps, request.states, request.actions], observed)
+            aligned = bool(errors.max() < alignment)
+            points = np.arange(len(errors)) if aligned else np.array([errors.argmax()])
+            self._eliminate(request, observed, points, alignment / 2)
+        state.rejected = state.fit.rejects(self._members(), batch)
+        # A round that removes nobody would only be repeated.
+        is_last = aligned or state.survivors.size == before or state.rounds == self._sizes.rounds
+        if not state.rejected and (is_last or state.table is not None):
+            self._bound_gap(is_last)
+        return reporting.record(
+            "split" if state.rows is None else "bridge", state.answer, state.survivors.size
+        )
+
+    def report(self) -> Report:
+        state = self.state
+        details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
+        return reporting.report_of(
+            state.answer, state.fit, state.rejected, self._proven, details | state.survivors.details()
+        )
+
+    def _members(self) -> FiniteClass:
+        return self.state.survivors.members(self.model_class)
+
+    def _eliminate(self, request: QueryRequest, observed: Floats, points: Ints, radius: float) -> None:
+        """Keep the members within `radius` in ℓ1 of the rows observed at these points of the request."""
+        for h in np.unique(request.steps[points]):
+            here = points[request.steps[points] == h]
+            transitions = self._members().transition(h, request.densities[here[0]])
+            rows = transitions[:, request.states[here], request.actions[here]]
+            self.state.survivors.keep(2 * total_variation(rows, observed[here]).max(axis=1) <= radius)
+            if not self.state.survivors.size:
+                return
+
+    def _bound_gap(self, is_last: bool) -> None:
+        state, members = self.state, self._members()
+        table = members.known.table(state.table)
+        bound = float(members.exploitability(table).max())
+        state.answer = BoundedPolicy(table, bound, self._epsilon, stalled=is_last and bound > self._epsilon)
+        if state.answer.settled:
+            matching.require_known_reward_along(self.spec, members, table)
+
+
+def central_rows(rows: Floats, radius: float) -> tuple[Floats, Ints]:
+    """For n models' rows (n, R, S): each row of the model with the largest ℓ1 ball, and that ball's size."""
+    centres, sizes = rows[0].copy(), np.full(rows.shape[1], len(rows))
+    for row in np.flatnonzero(2 * total_variation(rows, rows[0]).max(axis=0) > radius):
+        balls = KDTree(rows[:, row]).query_ball_point(rows[:, row], radius, p=1, return_length=True)
+        centres[row], sizes[row] = rows[np.argmax(balls), row], np.max(balls)
+    return centres, sizes
+
+
+def interpolated_model(members: FiniteClass, points: Floats, centres: Floats, grid: int) -> MeanFieldModel:
+    """Alg. 4, line 8: a weighted mean of the central rows (H, points, S*A, S) at nearby grid points."""
+    n_states = members.known.n_states
+
+    def transition(h: int, density: Floats) -> Floats:
+        weights = 2 * points.shape[1] / grid - np.abs(points - density.ravel()).sum(axis=1)
+        near = np.flatnonzero(weights > 0)
+        mean = np.tensordot(weights[near] / weights[near].sum(), centres[h, near], 1)
+        return mean.reshape(n_states, -1, n_states)
+
+    return members.family.with_transition(transition)
+
+
+def _theorem_sizes(members: FiniteClass, settings: PaperBridgeSettings) -> tuple[float, BridgeSizes]:
+    """Epsilon, and the sizes that Theorem G.3 needs for it."""
+    known, probed = members.known, members.take(slice(PROBED_MEMBERS))
+    epsilon = settings.target(members[0], float(probed.exploitability(None).mean()))
+    constants = lipschitz_estimates(probed, pairs=32)
+    # The theorem takes each reward to lie in [0, 1/H].
+    scale = known.horizon * float(np.ptp(members[0].crowd(None).rewards)) or 1.0
+    return epsilon, bridge_sizes(
+        epsilon / scale or 1.0,
+        SET_SHARE * settings.delta,
+        len(members),
+        known.policy_shape,
+        constants.transition,
+        constants.reward / scale,
+        alignment=settings.alignment,
+    )
+
+
+def _refuse_large_sizes(members: FiniteClass, sizes: BridgeSizes) -> None:
+    grid, size = sizes.grid, math.prod(members.known.density_shape)
+    per_point = math.prod(members.known.policy_shape) * members.known.n_states
+    limit = min(MAX_POINTS, MAX_TABLE // per_point, MAX_SEARCH // (per_point * len(members)))
+    # A grid has more points than its N, unless there is one state.
+    if (grid > limit and size > 1) or math.comb(int(grid) + size - 1, size - 1) > limit:
+        raise ValueError(
+            f"the grid of densities with N = {grid:.3g} is too large to search: here it may have {limit:,} "
+            "points. Give a smaller grid= and an alignment= to match, such as grid=12, alignment=0.1; "
+            "or use the default form, which needs no grid."
+        )
+    per_round = sizes.split_samples + math.prod(members.known.policy_shape) * sizes.check_samples
+    if sizes.rounds * per_round > MAX_QUERIES:
+        raise ValueError(
+            f"the literal bridge would ask for over {MAX_QUERIES:.1e} queries. "
+            "Give a larger alignment=, or smaller split_samples= and check_samples=."
+        )

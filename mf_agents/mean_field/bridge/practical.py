@@ -1,0 +1,192 @@
+"""`bridge`: Alg. 2 of Huang, Yardim and He, with the survivors' coordinatewise median as the bridge model.
+
+The median is continuous in the density, so it has an equilibrium and needs no grid. Wherever the truth
+differs from it, half of the models behind it differ at least as much. `paper.py` has the printed form.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import QueryCounts, QueryRequest
+from mf_agents.core.results import Report
+from mf_agents.core.specs import MeanFieldSpec
+from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field.confidence import FiniteSet
+from mf_agents.mean_field.distances import squared_hellinger
+from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
+from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
+from mf_envs import simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.projection import project
+from mf_envs.storage import Storable
+
+# The median is taken over the likeliest survivors: this many, or as many as fit in these numbers.
+LARGEST_COMMITTEE, COMMITTEE_ENTRIES = 15, 2**16
+FIRST_BATCH, GROWTH = 4, 0.25
+# A row's share of the queries grows with this power of the models' disagreement on it.
+FOCUS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class SolvedBridge(Storable, tag="solved-bridge"):
+    """The median of the members `committee`, with its equilibrium and that policy's gaps."""
+
+    committee: Ints
+    plan: MemberPlan
+    densities: Floats  # along the equilibrium
+    labels: Ints  # the survivors when it was solved, sorted
+    gaps: Floats  # theirs
+    epsilon: float
+    queries: int  # spent by then
+
+    def gaps_of(self, labels: Ints) -> Floats:
+        return self.gaps[self.labels.searchsorted(labels)]
+
+
+@dataclass
+class BridgeState(Storable, tag="bridge"):
+    survivors: FiniteSet
+    fit: FitTest
+    answer: BoundedPolicy
+    bridge: SolvedBridge | None = None
+    rounds: int = 0
+    queries: int = 0  # without those of the test of fit
+    rejected: bool = False
+
+
+class Bridge(Learner):
+    """Solve a model that most survivors agree with; where the truth differs from it, they fall."""
+
+    Settings = BridgeSettings
+    accepts = (MeanFieldSpec,)
+    unit = "queries"
+    ends_alone = True
+    state: BridgeState
+
+    def __init__(
+        self, spec: MeanFieldSpec, settings: BridgeSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        super().__init__(spec, settings, rng, budget)
+        self.model_class = matching.finite_class_for(spec, settings)
+        self.given = matching.knowledge_given(self.model_class)
+        survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
+        fit = FitTest(settings.fit_size(spec.horizon), FIT_SHARE * settings.delta)
+        self.state = BridgeState(survivors, fit, BoundedPolicy(self.model_class.known.table(None)))
+
+    def ask(self) -> QueryRequest | None:
+        state = self.state
+        if state.rejected:
+            return None
+        bridge = state.bridge or self._review()
+        room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
+        if self._testing():
+            return sampling.fit_query_request(self.spec, state.fit, bridge.densities, room, self.rng)
+        if state.answer.settled:
+            return None
+        size = int(min(max(FIRST_BATCH, GROWTH * state.queries), room))
+        samples = self.rng.multinomial(size, self._query_shares(bridge))
+        return sampling.query_request(samples.reshape(self.spec.policy_shape), bridge.densities)
+
+    def tell(self, request: QueryRequest, reply: QueryCounts) -> dict[str, object]:
+        state, testing = self.state, self._testing()
+        assert state.bridge is not None
+        densities = state.fit.densities(state.bridge.densities) if testing else state.bridge.densities
+        batch = sampling.query_batch(self.spec, request, reply, densities)
+        state.survivors.observe(self.model_class, batch, self.rng)
+        if testing:
+            state.rejected = state.fit.rejects_own(self._members(), batch, request.queries)
+        else:
+            state.rejected = state.fit.rejects(self._members(), batch)
+            state.queries += request.queries
+        if not state.rejected:
+            self._review()
+        return reporting.record("fit" if testing else "learn", state.answer, state.survivors.size)
+
+    def report(self) -> Report:
+        state = self.state
+        details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
+        return reporting.report_of(
+            state.answer, state.fit, state.rejected, True, details | state.survivors.details()
+        )
+
+    def _members(self) -> FiniteClass:
+        return self.state.survivors.members(self.model_class)
+
+    def _testing(self) -> bool:
+        return self.state.fit.due(self.state.answer.settled, self.state.queries)
+
+    def _review(self) -> SolvedBridge:
+        """Bring the answer up to date with the survivors, on a new bridge if the old one is spent."""
+        state = self.state
+        bridge = state.bridge or self._solve()
+        while True:
+            gaps = bridge.gaps_of(state.survivors.labels)
+            state.answer = plans.bounded_equilibrium(bridge.plan, gaps, bridge.epsilon)
+            if state.answer.bound <= bridge.epsilon or not self._is_spent(bridge):
+                break
+            bridge = self._solve()
+        if state.answer.settled:
+            matching.require_known_reward_along(self.spec, self._members(), state.answer.table)
+        state.bridge = bridge
+        return bridge
+
+    def _is_spent(self, bridge: SolvedBridge) -> bool:
+        state, labels = self.state, self.state.survivors.labels
+        if not bridge.plan.is_fine_enough(bridge.epsilon, state.answer.bound):
+            return True
+        if len(labels) == len(bridge.labels):
+            return False
+        halved = 2 * len(labels) <= len(bridge.labels) or np.isin(bridge.committee, labels).mean() <= 0.5
+        return halved or state.queries >= 2 * bridge.queries or state.answer.stalled
+
+    def _solve(self) -> SolvedBridge:
+        state, members, labels = self.state, self._members(), self.state.survivors.labels
+        committee = labels[: _committee_size(members)]
+        median = median_model(self.model_class.take(committee))
+        uniform_gap = members[0].crowd(None).exploitability()
+        epsilon = self.settings.target(members[0], uniform_gap)
+        tolerance = plans.planner_tolerance(epsilon, min(uniform_gap, state.answer.bound))
+        plan = plans.equilibrium(median, tolerance, state.answer.table, self.settings)
+        densities, order = median.crowd_of_table(plan.table).densities, np.argsort(labels)
+        gaps = members.exploitability(plan.table)[order]
+        state.rounds += 1
+        return SolvedBridge(committee, plan, densities, labels[order], gaps, epsilon, state.queries)
+
+    def _query_shares(self, bridge: SolvedBridge) -> Floats:
+        """(H*S*A,): half go where the worst survivor differs from the bridge, and half where most do."""
+        members, committee = self._members(), self.model_class.take(bridge.committee)
+        worst = int(bridge.gaps_of(self.state.survivors.labels).argmax())
+        rivals = members.take([worst, *range(_committee_size(members))])
+        distances = np.array(
+            [
+                squared_hellinger(rivals.step(h, mu).dense(), _median_rows(committee, h, mu))
+                for h, mu in enumerate(bridge.densities)
+            ]
+        )
+        disagreements = np.array([distances[:, 0].ravel(), distances[:, 1:].mean(axis=1).ravel()])
+        relative = disagreements / np.maximum(disagreements.max(axis=1, keepdims=True), 1e-300)
+        return simplex.normalise(relative**FOCUS).mean(axis=0)
+
+
+def median_model(members: FiniteClass) -> MeanFieldModel:
+    """The model whose rows are the members' coordinatewise median, projected onto the simplex."""
+    if len(members) == 1:
+        return members[0]
+    shape = (*members.known.policy_shape[1:], members.known.n_states)
+    return members.family.with_transition(lambda h, mu: _median_rows(members, h, mu).reshape(shape))
+
+
+def _median_rows(members: FiniteClass, h: int, density: Floats) -> Floats:
+    ordered, middle = np.sort(members.step(h, density).dense(), axis=0), (len(members) - 1) // 2
+    return project((ordered[middle] + ordered[-1 - middle])[None] / 2)[0]
+
+
+def _committee_size(members: FiniteClass) -> int:
+    _, n_states, n_actions = members.known.policy_shape
+    return min(len(members), LARGEST_COMMITTEE, max(1, COMMITTEE_ENTRIES // (n_states**2 * n_actions)))

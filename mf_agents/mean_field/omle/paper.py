@@ -1,0 +1,243 @@
+"""Alg. 1 of Huang, Yardim and He as printed, with Alg. 3 for control. Comments give the line numbers.
+
+Two things are added: a game ends once its bound meets the target, and the class's fit is tested.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
+from mf_agents.core.results import Report, Status
+from mf_agents.core.specs import MeanFieldSpec
+from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, whole_class
+from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan, Optima
+from mf_agents.mean_field.sample_sizes import regret2pac_sizes
+from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
+from mf_envs import checks
+from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.samples import Batch
+from mf_envs.storage import Storable
+
+
+@dataclass(frozen=True)
+class PaperOmleSettings(OmleSettings):
+    """The settings of `omle` with `literal=True`.
+
+    Attributes:
+        rounds: The paper's K. None runs until the target is reached.
+    """
+
+    rounds: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rounds is not None:
+            checks.whole_number("rounds", self.rounds)
+
+
+@dataclass
+class Regret2Pac(Storable, tag="regret-to-pac"):
+    """Alg. 3: try a few of the policies played, drawn at random, and keep the best mean return."""
+
+    drawn: list[BoundedPolicy]
+    episodes_each: int
+    returns: Floats
+    episodes: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.episodes == self.episodes_each * len(self.drawn)
+
+
+@dataclass
+class PaperOmleState(Storable, tag="omle-paper"):
+    confidence: ConfidenceSet
+    fit: FitTest
+    answer: BoundedPolicy
+    policy: BoundedPolicy  # π^k
+    deviation: Floats  # π̃^k
+    rounds: int = 0
+    deviating: bool = False  # whether this round's Mode 2 comes next
+    plans: dict[int, MemberPlan] = field(default_factory=dict)
+    played: list[BoundedPolicy] = field(default_factory=list)  # in control, every π^k
+    conversion: Regret2Pac | None = None
+    episodes: int = 0  # without those of the test of fit and of Alg. 3
+    rejected: bool = False
+
+
+class PaperOmle(Learner):
+    """A round takes H episodes in Mode 1 and, in a game, H in Mode 2, and keeps one transition of each."""
+
+    Settings = PaperOmleSettings
+    accepts = (MeanFieldSpec,)
+    ends_alone = True
+    state: PaperOmleState
+
+    def __init__(
+        self, spec: MeanFieldSpec, settings: PaperOmleSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        super().__init__(spec, settings, rng, budget)
+        self.model_class = matching.class_for(spec, settings)
+        self.given = matching.knowledge_given(self.model_class)
+        self._is_game = settings.objective == "nash"
+        confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
+        fit = FitTest(settings.fit_episodes, FIT_SHARE * settings.delta)
+        first = BoundedPolicy(self.model_class.known.table(None))  # Line 2
+        self.state = PaperOmleState(confidence, fit, first, first, first.table)
+
+    def ask(self) -> ProbeRequest | None:
+        state = self.state
+        if state.rejected:
+            return None
+        if self._testing():
+            return sampling.fit_probe_request(self.spec, state.fit, self._members(), state.answer.table)
+        if self._ended():
+            return None
+        if state.conversion is not None:
+            # Alg. 3, line 5.
+            number, done = divmod(state.conversion.episodes, state.conversion.episodes_each)
+            table = state.conversion.drawn[number].table
+            return sampling.probe_request(self.spec, table, table, state.conversion.episodes_each - done)
+        # Lines 4 to 7.
+        probe = state.deviation if state.deviating else state.policy.table
+        return sampling.probe_request(self.spec, state.policy.table, probe, self.spec.horizon)
+
+    def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, object]:
+        state = self.state
+        if self._testing():
+            phase = "fit"
+            self._test_fit(request, reply)
+        elif state.conversion is not None:
+            phase = "regret2pac"
+            self._add_returns(state.conversion, reply)
+        else:
+            phase = "learn"
+            self._learn(request, reply)
+        return reporting.record(phase, state.answer, state.confidence.size)
+
+    def report(self) -> Report:
+        state = self.state
+        details = {
+            "fit_episodes": state.fit.spent,
+            "learning_episodes": state.episodes,
+            "rounds": state.rounds,
+        }
+        finite = isinstance(state.confidence, FiniteSet)
+        report = reporting.report_of(
+            state.answer, state.fit, state.rejected, finite, details | state.confidence.details()
+        )
+        return (
+            report if state.rejected or self._ended() else dataclasses.replace(report, status=Status.BUDGET)
+        )
+
+    def _learn(self, request: ProbeRequest, reply: ProbeEpisodes) -> None:
+        state = self.state
+        state.episodes += request.episodes
+        # Lines 5 and 6 keep step h of the h-th episode alone.
+        diagonal = np.eye(*reply.actions.shape, dtype=bool)
+        self._update_set(sampling.episode_batch(self.spec, self._members(), request, reply, diagonal))
+        state.rejected = not state.confidence.size
+        state.deviating = self._is_game and not state.deviating
+        if state.rejected or state.deviating:
+            return
+        state.rounds += 1
+        state.plans = plans.plans_of(state.confidence.labels, state.plans)
+        members = self._members()
+        if self._is_game:
+            self._select_for_game(members)
+        else:
+            self._select_for_control(members)
+        if state.policy.settled:
+            matching.require_known_reward_along(self.spec, members, state.policy.table)
+        # Line 17. Only over a finite set does an earlier bound stay valid.
+        if state.policy.bound <= state.answer.bound or not isinstance(state.confidence, FiniteSet):
+            state.answer = state.policy
+
+    def _update_set(self, batch: Batch) -> None:
+        confidence, horizon = self.state.confidence, self.spec.horizon
+        if not isinstance(confidence, FiniteSet) or not isinstance(self.model_class, FiniteClass):
+            # The radius of line 9 needs a finite class.
+            confidence.observe(self.model_class, batch, self.rng)
+            return
+        confidence.rank(self.model_class, batch)  # Line 8
+        # Line 9. K is the limit, or what the budget allows, or else this round's own number.
+        planned = self.settings.rounds or (self.budget or 0) // ((1 + self._is_game) * horizon)
+        rounds = max(planned, self.state.rounds + 1)
+        radius = math.log(2 * len(self.model_class) * rounds * horizon / self.settings.delta)
+        confidence.size = int((confidence.log_likelihoods >= -radius).sum())
+
+    def _select_for_control(self, members: FiniteClass) -> None:
+        state, labels = self.state, self.state.confidence.labels
+        # Line 10.
+        optima = plans.social_optima(
+            members, labels, state.plans, len(members), state.policy.table, self.settings
+        )
+        table = optima.tables[int(optima.returns.argmax())].copy()
+        epsilon = plans.social_target(members, optima, self.settings)
+        state.policy = BoundedPolicy(table, optima.worst_shortfall(members, table), epsilon, optima.exact)
+        state.played.append(state.policy)
+        # Line 16. Without K, it comes when a policy drawn at random is good with probability 2/3.
+        mostly_good = 3 * sum(policy.settled for policy in state.played) >= 2 * state.rounds
+        if mostly_good if self.settings.rounds is None else state.rounds >= self.settings.rounds:
+            state.conversion = self._draw_policies(members, optima)
+
+    def _select_for_game(self, members: FiniteClass) -> None:
+        state = self.state
+        # Line 12.
+        picked = int(self.rng.integers(len(members)))
+        label, model = int(state.confidence.labels[picked]), members[picked].discretize()
+        state.plans[label], gaps, state.policy = plans.solve_and_score(
+            model, members, state.plans.get(label), state.policy, self.settings
+        )
+        # Line 13: the adversary picks the model and the deviation that gain most.
+        worst = members[int(gaps.argmax())].discretize()
+        state.deviation = worst.crowd_of_table(state.policy.table).best_response()
+
+    def _draw_policies(self, members: FiniteClass, optima: Optima) -> Regret2Pac:
+        """Alg. 3, lines 2 and 3. It takes returns to lie in [0, 1]."""
+        last = self.state.policy
+        spread = members[0].discretize().crowd(last.table).return_range()
+        sizes = regret2pac_sizes(last.epsilon / spread if spread > last.epsilon else 1.0, self.settings.delta)
+        tables = [
+            self.state.played[k].table for k in self.rng.integers(self.state.rounds, size=sizes.policies)
+        ]
+        drawn = [
+            BoundedPolicy(table, optima.worst_shortfall(members, table), last.epsilon, last.exact)
+            for table in tables
+        ]
+        return Regret2Pac(drawn, sizes.episodes_each, np.zeros(sizes.policies))
+
+    def _add_returns(self, conversion: Regret2Pac, reply: ProbeEpisodes) -> None:
+        """Alg. 3, lines 6 and 8."""
+        conversion.returns[conversion.episodes // conversion.episodes_each] += reply.rewards.sum()
+        conversion.episodes += len(reply.rewards)
+        if conversion.finished:
+            self.state.answer = conversion.drawn[int(conversion.returns.argmax())]
+
+    def _ended(self) -> bool:
+        """Whether learning is over, the test of fit apart."""
+        state = self.state
+        if not self._is_game:
+            return state.conversion is not None and state.conversion.finished
+        return state.answer.settled or state.rounds == self.settings.rounds
+
+    def _testing(self) -> bool:
+        return self.state.rounds > 0 and self.state.fit.due(self._ended(), self.state.episodes)
+
+    def _test_fit(self, request: ProbeRequest, reply: ProbeEpisodes) -> None:
+        state = self.state
+        batch = sampling.episode_batch(self.spec, self._members(), request, reply)
+        # The set of line 9 sees the paper's data only.
+        if not isinstance(state.confidence, FiniteSet):
+            self._update_set(batch)
+        state.rejected = state.fit.rejects_own(self._members(), batch, request.episodes)
+
+    def _members(self) -> FiniteClass:
+        return self.state.confidence.members(self.model_class)

@@ -1,0 +1,163 @@
+"""`omle` with a model class: Alg. 1 of Huang, Yardim and He, changed to need fewer episodes.
+
+It keeps whole episodes, drops models by a martingale bound, plans in the likeliest model, and probes
+where that model's rivals differ from it. `paper.py` has the algorithm as printed.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
+from mf_agents.core.results import Report
+from mf_agents.core.specs import MeanFieldSpec
+from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field.confidence import ConfidenceSet, whole_class
+from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
+from mf_agents.mean_field.probing import discriminating_probe
+from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
+from mf_envs.checks import Floats
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.storage import Storable
+
+# On a finite class a batch is capped, so that an iteration's cost stops growing.
+LARGEST_BATCH = 256
+# A continuous class is refitted to every batch so far, so its batches grow fast and stay few.
+FIRST_CONTINUOUS_BATCH, CONTINUOUS_GROWTH = 8, 0.5
+# Returns within this share of the target are equally optimistic.
+OPTIMISM_SLACK = 0.25
+OPTIMA_PER_ROUND = 2
+
+
+@dataclass
+class OmleState(Storable, tag="omle"):
+    confidence: ConfidenceSet
+    fit: FitTest
+    answer: BoundedPolicy
+    population: Floats  # for the next episodes: the plan of the member `leader`,
+    probe: Floats  # and the one agent's policy
+    leader: int = -1
+    plans: dict[int, MemberPlan] = field(default_factory=dict)
+    episodes: int = 0  # without those of the test of fit
+    episodes_by_leader: dict[int, int] = field(default_factory=dict)
+    rejected: bool = False
+
+
+class Omle(Learner):
+    """Plan in a model that fits, find the model in which that plan is worst, and sample where they differ."""
+
+    Settings = OmleSettings
+    accepts = (MeanFieldSpec,)
+    ends_alone = True
+    state: OmleState
+
+    def __init__(
+        self, spec: MeanFieldSpec, settings: OmleSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        super().__init__(spec, settings, rng, budget)
+        self.model_class = matching.class_for(spec, settings)
+        self.given = matching.knowledge_given(self.model_class)
+        self._finite = isinstance(self.model_class, FiniteClass)
+        confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
+        fit = FitTest(settings.fit_episodes, FIT_SHARE * settings.delta)
+        uniform = self.model_class.known.table(None)
+        self.state = OmleState(confidence, fit, BoundedPolicy(uniform), uniform, uniform)
+
+    def ask(self) -> ProbeRequest | None:
+        state = self.state
+        if state.rejected:
+            return None
+        if self._testing():
+            return sampling.fit_probe_request(self.spec, state.fit, self._members(), state.answer.table)
+        if state.answer.settled:
+            return None
+        return sampling.probe_request(self.spec, state.population, state.probe, self._batch_size())
+
+    def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, object]:
+        state, testing = self.state, self._testing()
+        batch = sampling.episode_batch(self.spec, self._members(), request, reply)
+        state.confidence.observe(self.model_class, batch, self.rng)
+        members = self._members()
+        if testing:
+            state.rejected = state.fit.rejects_own(members, batch, request.episodes)
+        else:
+            state.rejected = state.fit.rejects(members, batch)
+            state.episodes += request.episodes
+            if self._finite:
+                before = state.episodes_by_leader.get(state.leader, 0)
+                state.episodes_by_leader[state.leader] = before + request.episodes
+        if not state.rejected:
+            self._select(members)
+        return reporting.record("fit" if testing else "learn", state.answer, state.confidence.size)
+
+    def report(self) -> Report:
+        state = self.state
+        details = {"fit_episodes": state.fit.spent, "learning_episodes": state.episodes}
+        return reporting.report_of(
+            state.answer, state.fit, state.rejected, self._finite, details | state.confidence.details()
+        )
+
+    def _members(self) -> FiniteClass:
+        return self.state.confidence.members(self.model_class)
+
+    def _testing(self) -> bool:
+        return self.state.fit.due(self.state.answer.settled, self.state.episodes)
+
+    def _batch_size(self) -> int:
+        state = self.state
+        if not self._finite:
+            return max(FIRST_CONTINUOUS_BATCH, int(CONTINUOUS_GROWTH * (state.episodes + state.fit.spent)))
+        # A model that has lasted long earns a longer turn; a new one is tried briefly.
+        on_this_model = state.episodes_by_leader.get(state.leader, 0)
+        return min(LARGEST_BATCH, max(1, on_this_model // 6, state.episodes // 32))
+
+    def _select(self, members: FiniteClass) -> None:
+        state, old = self.state, self.state.answer
+        state.plans = plans.plans_of(state.confidence.labels, state.plans)
+        new = self._plan_game(members) if self.settings.objective == "nash" else self._plan_control(members)
+        if new.settled:
+            matching.require_known_reward_along(self.spec, members, new.table)
+        # A bound over a finite set stays valid. But until one meets the target, the likeliest
+        # model's plan is the better guess.
+        old_is_better = self._finite and old.bound <= old.epsilon and old.bound < new.bound
+        state.answer = old if old_is_better else new
+
+    def _plan_game(self, members: FiniteClass) -> BoundedPolicy:
+        """Play the likeliest model's equilibrium, and probe for the models in which its gap is large."""
+        state = self.state
+        state.leader = int(state.confidence.labels[0])
+        plan, gaps, answer = plans.solve_and_score(
+            members[0].discretize(), members, state.plans.get(state.leader), state.answer, self.settings
+        )
+        worst = members[int(gaps.argmax())].discretize().crowd_of_table(plan.table)
+        state.plans[state.leader], state.population = plan, plan.table
+        state.probe = discriminating_probe(members, worst, gaps, answer.epsilon)
+        if self._finite:
+            return answer
+        # While little is known, a plan can be far worse than no plan.
+        uniform = members.known.table(None)
+        bound = float(members.exploitability(uniform).max())
+        return BoundedPolicy(uniform, bound, answer.epsilon) if bound < answer.bound else answer
+
+    def _plan_control(self, members: FiniteClass) -> BoundedPolicy:
+        """Explore with the most optimistic model's optimum; answer with it or the likeliest model's."""
+        state, labels, effort = self.state, self.state.confidence.labels, OPTIMA_PER_ROUND
+        while True:
+            optima = plans.social_optima(
+                members, labels, state.plans, effort, state.answer.table, self.settings
+            )
+            epsilon = plans.social_target(members, optima, self.settings)
+            optimist = int(np.argmax(optima.returns >= optima.returns.max() - OPTIMISM_SLACK * epsilon))
+            state.leader = int(labels[optima.solved][optimist])
+            state.population = state.probe = optima.tables[optimist].copy()
+            bounds = {i: optima.worst_shortfall(members, optima.tables[i]) for i in sorted({0, optimist})}
+            best = min(bounds, key=bounds.__getitem__) if min(bounds.values()) <= epsilon else 0
+            if optima.solved.all():
+                return BoundedPolicy(optima.tables[best].copy(), bounds[best], epsilon, optima.exact)
+            if bounds[best] > epsilon:
+                # Optimism among the solved models gives enough to explore, but no bound yet.
+                return BoundedPolicy(optima.tables[best].copy(), math.inf, epsilon, exact=False)
+            effort *= 2

@@ -1,0 +1,102 @@
+"""The settings that the forms of `omle` and `bridge` with a model class share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mf_envs import checks
+from mf_envs.mean_field.classes.continuous import ContinuousClass
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.model import MeanFieldModel
+
+ModelClass = FiniteClass | ContinuousClass
+
+RELATIVE_TARGET = 0.01
+# The shares of delta. The set's bound is nearly tight and a lost truth costs a run, so it gets little.
+SET_SHARE, FIT_SHARE = 0.2, 0.8
+FIT_QUERIES_PER_STEP, MOST_FIT_QUERIES = 700, 8000
+
+
+@dataclass(frozen=True)
+class ClassSettings:
+    """What a learner with a model class is asked for.
+
+    Attributes:
+        model_class: The candidate models. None is the env's own class.
+        objective: "nash" for the game, or "social" for the population's best return.
+        epsilon: The gap to stop at, in the reward's units. None is 1% of the uniform policy's gap
+            in the best-fitting model.
+        delta: The most that a false certificate or a false rejection may be probable.
+        planner_iterations: The most iterations that one call of the planner may take.
+    """
+
+    model_class: ModelClass | None = None
+    objective: str = "nash"
+    epsilon: float | None = None
+    delta: float = 0.05
+    planner_iterations: int = 5000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model_class, ModelClass | None):
+            raise ValueError(
+                "model_class must be a class of mf_envs, such as FiniteClass(models) or ParametricClass; "
+                f"got a {type(self.model_class).__name__}"
+            )
+        checks.one_of("objective", self.objective, ("nash", "social"))
+        if self.epsilon is not None:
+            checks.positive("epsilon", self.epsilon)
+        confidence_level(self.delta)
+        checks.whole_number("planner_iterations", self.planner_iterations)
+
+    def target(self, model: MeanFieldModel, uniform_gap: float) -> float:
+        """Epsilon, or its default for a model in which the uniform policy has this gap."""
+        if self.epsilon is not None:
+            return self.epsilon
+        crowd = model.crowd(None)
+        rounding = 1e-13 * len(crowd.rewards) * float(np.abs(crowd.rewards).max())
+        return max(RELATIVE_TARGET * uniform_gap, 1e-9 * crowd.return_range(), rounding)
+
+
+@dataclass(frozen=True)
+class OmleSettings(ClassSettings):
+    """The settings of `omle` with a model class.
+
+    Attributes:
+        fit_episodes: The episodes that the test of fit takes for itself. 0 turns the test off.
+    """
+
+    fit_episodes: int = 800
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole_number("fit_episodes", self.fit_episodes, 0)
+
+
+@dataclass(frozen=True)
+class BridgeSettings(ClassSettings):
+    """The settings of `bridge`.
+
+    Attributes:
+        fit_queries: The queries that the test of fit takes for itself. None is 700 H, up to 8,000;
+            0 turns the test off.
+    """
+
+    fit_queries: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.objective != "nash":
+            raise ValueError('bridge finds equilibria only; for objective="social" use omle')
+        if self.fit_queries is not None:
+            checks.whole_number("fit_queries", self.fit_queries, 0)
+
+    def fit_size(self, horizon: int) -> int:
+        if self.fit_queries is None:
+            return min(FIT_QUERIES_PER_STEP * horizon, MOST_FIT_QUERIES)
+        return self.fit_queries
+
+
+def confidence_level(delta: float) -> float:
+    if not 0 < checks.real_number("delta", delta) < 1:
+        raise ValueError(f"delta must lie strictly between 0 and 1, got {delta!r}")
+    return float(delta)

@@ -1,0 +1,110 @@
+"""Opening the checkpoints of `omle` and `bridge` in format version 1, where all forms shared one state."""
+
+from mf_agents.core.agent import Agent
+from mf_agents.mean_field.bridge.paper import PaperBridge, PaperBridgeState
+from mf_agents.mean_field.bridge.practical import Bridge, BridgeState, SolvedBridge
+from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, SampledSet
+from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.omle.paper import PaperOmle, PaperOmleState, Regret2Pac
+from mf_agents.mean_field.omle.practical import Omle, OmleState
+from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
+from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
+from mf_envs.version_1 import Record
+
+CLASSES = {
+    "Tally": lambda steps, **fields: CountedTransitions(steps, **fields),
+    "Batch": lambda tally, **fields: Batch(tally, **fields),
+    "FiniteSet": FiniteSet,
+    "SampledSet": SampledSet,
+    "FitTest": FitTest,
+    "Plan": MemberPlan,
+    "Verdict": BoundedPolicy,
+    "Regret2Pac": Regret2Pac,
+}
+
+
+def restore(agent: Agent, old: Record) -> None:
+    """Give a new agent's learner the old state's data. Where the old had none yet, the new keeps its own."""
+    match learner := agent.learner:
+        case Omle():
+            learner.state = _omle(learner, old)
+        case PaperOmle():
+            learner.state = _paper_omle(learner, old)
+        case Bridge():
+            learner.state = _bridge(learner.state, old)
+        case PaperBridge():
+            learner.state = _paper_bridge(learner.state, old)
+
+
+def _omle(learner: Omle, old: Record) -> OmleState:
+    new, last = learner.state, old.selector.last
+    sampled = (
+        (new.population, new.probe, new.leader) if last is None else (last.population, last.probe, last.label)
+    )
+    return OmleState(
+        _confidence_set(learner, old.confidence),
+        old.fit,
+        old.verdict or new.answer,
+        *sampled,
+        plans=old.selector.plans,
+        episodes=old.episodes,
+        episodes_by_leader=old.episodes_by_model,
+        rejected=old.rejected,
+    )
+
+
+def _paper_omle(learner: PaperOmle, old: Record) -> PaperOmleState:
+    new, last, rounds = learner.state, old.selector.last, old.rounds
+    return PaperOmleState(
+        _confidence_set(learner, old.confidence),
+        old.fit,
+        old.verdict or new.answer,
+        new.policy if last is None else last.verdict,
+        new.deviation if last is None else last.probe,
+        rounds.done,
+        rounds.deviating,
+        old.selector.plans,
+        rounds.played,
+        rounds.conversion,
+        old.episodes,
+        old.rejected,
+    )
+
+
+def _confidence_set(learner: Omle | PaperOmle, old: ConfidenceSet) -> ConfidenceSet:
+    """With no class given, today's tables may have another shape, and are fitted to the old data."""
+    new = learner.state.confidence
+    if (
+        isinstance(old, SampledSet)
+        and isinstance(new, SampledSet)
+        and old.parameters.shape != new.parameters.shape
+    ):
+        new.fits = old.fits
+        for batch in old.batches:
+            new.observe(learner.model_class, batch, learner.rng)
+        return new
+    return old
+
+
+def _bridge(new: BridgeState, old: Record) -> BridgeState:
+    search, answer = old.search, old.search.verdict or new.answer
+    bridge = None
+    if search.plan is not None:
+        parts = (search.committee, search.plan, search.densities, search.labels, search.gaps)
+        bridge = SolvedBridge(*parts, answer.epsilon, search.solved_at)
+    return BridgeState(old.survivors, old.fit, answer, bridge, search.rounds, old.queries, old.rejected)
+
+
+def _paper_bridge(new: PaperBridgeState, old: Record) -> PaperBridgeState:
+    search = old.search
+    return PaperBridgeState(
+        old.survivors,
+        old.fit,
+        search.verdict or new.answer,
+        search.rounds,
+        search.table,
+        search.densities,
+        search.rows if search.phase == "bridge" else None,
+        old.queries,
+        old.rejected,
+    )
