@@ -4,13 +4,14 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 # A sum within this distance of 1 differs by rounding alone, float32 included.
 SUM_TOLERANCE = 2e-6
@@ -19,20 +20,21 @@ EXACT_SUM = 1e-13
 # No single array of a model may hold more numbers than this (2 GiB of float64).
 MAX_ENTRIES = 2**28
 _INTEGERS = (int, np.integer)
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
-def whole_number(name: str, number: Any, minimum: int = 1) -> int:
+def whole_number(name: str, number: object, minimum: int = 1) -> int:
     if isinstance(number, bool) or not isinstance(number, _INTEGERS) or int(number) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {number!r}")
     return int(number)
 
 
-def count(name: str, number: Any) -> int:
+def count(name: str, number: object) -> int:
     """A number of episodes or the like, which may be written as 1e5."""
     return whole_number(name, int(number) if isinstance(number, float) and number.is_integer() else number, 0)
 
 
-def real_number(name: str, number: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def real_number(name: str, number: object, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number in the closed range [low, high]."""
     if isinstance(number, bool) or not isinstance(number, Real) or not math.isfinite(number):
         raise ValueError(f"{name} must be a finite number, got {number!r}")
@@ -47,7 +49,7 @@ def positive(name: str, number: float) -> float:
     return float(number)
 
 
-def one_of(name: str, choice: Any, options: Iterable[str]) -> str:
+def one_of(name: str, choice: object, options: Iterable[str]) -> str:
     options = list(options)
     if choice not in options:
         nearest = difflib.get_close_matches(str(choice), options, n=1)
@@ -118,20 +120,20 @@ def indices(name: str, values: ArrayLike, size: int) -> Ints:
     return array
 
 
-def index(name: str, number: Any, size: int) -> int:
+def index(name: str, number: object, size: int) -> int:
     """One integer in 0 … size-1, quickly: this runs on every step of an environment."""
     if isinstance(number, _INTEGERS) and 0 <= (whole := int(number)) < size:
         return whole
-    array = indices(name, number, size)
+    array = indices(name, np.asarray(number), size)
     if array.size != 1:
         raise ValueError(f"{name} must be one integer, got shape {array.shape}")
     return int(array.item())
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
+def read_only(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
     array.flags.writeable = False
     return array
 
 
-def _first(mask: NDArray[np.bool_]) -> tuple[int, ...]:
+def _first(mask: Mask) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))

@@ -16,7 +16,11 @@ _OPTIONS: dict[str, Any] = {
 
 
 def compiled(kernel: Kernel) -> Kernel:
-    return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(kernel))
+    try:
+        return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(kernel))
+    except RuntimeError:
+        # Numba found no folder that it may write to, as in a read-only container.
+        return cast(Kernel, numba.njit(**_OPTIONS)(kernel))
 
 
 # A tuple's length is part of its type, so a kernel that loops over `len(unroll)` is compiled for

@@ -25,6 +25,8 @@ def refuse_step(h: int) -> NoReturn:
 class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
     """The step after the last one resets every copy, ignores its actions and is no transition."""
 
+    # Whether episodes are cut from a game that goes on, so that a learner should bootstrap.
+    truncates = False
     metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
@@ -51,6 +53,14 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
     def _advance(self, h: int, actions: np.ndarray) -> tuple[Any, Floats]:
         """Check the actions' range, play step h, and return the observations and rewards."""
 
+    def _infos(self) -> dict[str, np.ndarray]:
+        """Arrays with an entry for each copy, about the observations just made."""
+        return {}
+
+    def _batched_infos(self) -> dict[str, np.ndarray]:
+        infos = self._infos()
+        return infos and infos | {f"_{key}": np.ones(self.num_envs, dtype=bool) for key in infos}
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         options = options or {}
         if not np.all(options.get("reset_mask", True)):
@@ -61,7 +71,7 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
             seeding.separate(self.np_random)
         observations = self._start(options)
         self._h = 0
-        return observations, {}
+        return observations, self._batched_infos()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._h == NOT_STARTED:
@@ -75,7 +85,7 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
                 raise ValueError(f"actions must have shape {self.action_space.shape}, got {actions.shape}")
             observations, rewards = self._advance(self._h, actions)
             self._h += 1
-        terminated = np.zeros(self.num_envs, dtype=bool)
+        terminated, truncated = np.zeros(self.num_envs, dtype=bool), np.zeros(self.num_envs, dtype=bool)
         if self._h == self.horizon:
-            terminated[:] = True
-        return observations, rewards, terminated, np.zeros(self.num_envs, dtype=bool), {}
+            (truncated if self.truncates else terminated)[:] = True
+        return observations, rewards, terminated, truncated, self._batched_infos()

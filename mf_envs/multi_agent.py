@@ -21,6 +21,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
 
     np_random: np.random.Generator
     render_mode: str | None = None
+    # Whether episodes are cut from a game that goes on, so that a learner should bootstrap.
+    truncates = False
 
     def __init__(
         self, name: str, horizon: int, observation_space: gymnasium.Space[Any], action_counts: Sequence[int]
@@ -91,15 +93,17 @@ class LockstepParallelEnv(ParallelEnv, ABC):
             self._refuse_actions(actions)
         observations, rewards = self._advance(h, chosen)
         self._h = h + 1
+        terminations = truncations = self._nobody
         if h + 1 == self.horizon:
-            self.agents, terminations = [], self._everybody.copy()
-        else:
-            terminations = self._nobody.copy()
+            self.agents = []
+            terminations, truncations = (
+                (self._nobody, self._everybody) if self.truncates else (self._everybody, self._nobody)
+            )
         observed, earned = {}, {}
         # zip(strict=True) would add a tenth to the cost of a step.
         for agent, observation, reward in zip(agents, observations, rewards):  # noqa: B905
             observed[agent], earned[agent] = observation, reward
-        return observed, earned, terminations, self._nobody.copy(), infos
+        return observed, earned, terminations.copy(), truncations.copy(), infos
 
     def checked_action(self, agent: str, action: Any) -> int:
         return checks.index(f"{agent}'s action", action, self._action_counts[agent])
@@ -135,7 +139,7 @@ class TurnByTurnEnv(parallel_to_aec_wrapper):
         if not self.agents:
             self.env.require_running()
         agent = self.agent_selection
-        if not self.terminations[agent]:
+        if not (self.terminations[agent] or self.truncations[agent]):
             super().step(self.env.checked_action(agent, action))
         elif action is None:
             self._retire(agent)

@@ -3,13 +3,27 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex, storage
+from mf_envs import checks, sampling, storage
 from mf_envs.checks import Floats, Ints
+
+# Whatever an env shows: state indices, rows of numbers or images.
+Observations: TypeAlias = Any
+
+
+@runtime_checkable
+class ActionDistribution(Protocol):
+    """All that a scorer needs of a policy."""
+
+    def probabilities(self, h: int, observations: Observations, /) -> Floats: ...
+
+
+# In a mean-field model a bare table is a policy too, and None is the uniform one.
+PolicyLike: TypeAlias = ActionDistribution | ArrayLike | None
 
 
 class Policy(storage.Storable, ABC):
@@ -19,10 +33,10 @@ class Policy(storage.Storable, ABC):
     """
 
     @abstractmethod
-    def probabilities(self, h: int, observations: Any) -> Floats:
+    def probabilities(self, h: int, observations: Observations) -> Floats:
         """Action probabilities at step h: (n, A) for one agent, or the joint (n, A1, …, AM)."""
 
-    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+    def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Ints:
         """One joint draw per observation: (n,) for one agent, or (n, M)."""
         return draw_actions(self.probabilities(h, observations), rng)
 
@@ -34,11 +48,11 @@ class Policy(storage.Storable, ABC):
         storage.write(path, "policy", self)
 
     @staticmethod
-    def load(path: storage.PathLike, **objects: Any) -> "Policy":
+    def load(path: storage.PathLike, **objects: object) -> "Policy":
         """Read a saved policy. `objects` are the user's own functions or modules that it uses."""
         return storage.read(path, "policy", objects)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
 
@@ -48,13 +62,18 @@ load_policy = Policy.load
 def draw_actions(joint: Floats, rng: np.random.Generator) -> Ints:
     """Draw from (n, A) to (n,), or from (n, A1, …, AM) to (n, M)."""
     counts = joint.shape[1:]
-    flat = simplex.draw(joint.reshape(len(joint), math.prod(counts)), rng)
+    flat = sampling.draw(joint.reshape(len(joint), math.prod(counts)), rng)
     return flat if len(counts) == 1 else np.stack(np.unravel_index(flat, counts), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class TabularPolicy(Policy, tag="tabular-policy"):
-    """A policy over discrete states, with `table` of shape (H, S, A)."""
+    """A policy over discrete states.
+
+    Args:
+        table: Action probabilities (H, S, A). Under common noise it may have a row for each of the
+            model's `histories` in place of each step. A stationary game's has one row.
+    """
 
     table: Floats
 
@@ -69,15 +88,17 @@ class TabularPolicy(Policy, tag="tabular-policy"):
         return cls(np.full((horizon, n_states, n_actions), 1 / n_actions))
 
     def probabilities(self, h: int, observations: ArrayLike) -> Floats:
-        """`observations` are states (n,), or an environment's (step, state) pairs (n, 2)."""
-        horizon, n_states, _ = self.table.shape
-        states = np.asarray(observations)
-        if states.ndim == 2 and states.shape[1] == 2:
-            states = states[:, 1]
-        if states.ndim != 1:
-            raise ValueError(f"observations must have shape (n,) or (n, 2), got {states.shape}")
-        rule = self.table[checks.index("step", h, horizon)]
-        return rule.take(checks.indices("state", states, n_states), axis=0)
+        """The probabilities (n, A) for n observations of an env, or for states (n,) by row h."""
+        n_rows, n_states, _ = self.table.shape
+        seen = np.asarray(observations)
+        if seen.ndim != 1 and seen.shape[1:] not in ((2,), (3,), (5,)):
+            raise ValueError(f"observations must have shape (n,) or (n, 2), got {seen.shape}")
+        states = checks.indices("state", seen if seen.ndim == 1 else seen[:, 1], n_states)
+        if seen.shape[1:] == (5,) and len(seen) and seen[0, 0] + seen[0, 4] != n_rows:
+            # Common noise shows (step, state, shock, node, steps left), and this table is by node.
+            return self.table[checks.indices("node", seen[:, 3], n_rows), states]
+        stationary = n_rows == 1 and seen.ndim == 2 and not seen[:, 0].any()
+        return self.table[0 if stationary else checks.index("step", h, n_rows)].take(states, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +107,10 @@ class UniformPolicy(Policy, tag="uniform-policy"):
 
     action_counts: tuple[int, ...]
 
-    def probabilities(self, h: int, observations: Any) -> Floats:
+    def probabilities(self, h: int, observations: Observations) -> Floats:
         return np.full((len(observations), *self.action_counts), 1 / math.prod(self.action_counts))
 
-    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+    def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Ints:
         columns = [rng.integers(count, size=len(observations)) for count in self.action_counts]
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
@@ -101,7 +122,7 @@ class SeatPolicy(Policy, tag="seat-policy"):
     joint: Policy
     player: int
 
-    def probabilities(self, h: int, observations: Any) -> Floats:
+    def probabilities(self, h: int, observations: Observations) -> Floats:
         joint = self.joint.probabilities(h, observations)
         own_axis = 1 + checks.index("player", self.player, joint.ndim - 1)
         return joint.sum(axis=tuple(axis for axis in range(1, joint.ndim) if axis != own_axis))
@@ -113,13 +134,13 @@ class ProductPolicy(Policy, tag="product-policy"):
 
     seats: tuple[Policy, ...]
 
-    def probabilities(self, h: int, observations: Any) -> Floats:
+    def probabilities(self, h: int, observations: Observations) -> Floats:
         joint = np.ones(len(observations))
         for seat in self.seats:
             joint = np.einsum("n...,na->n...a", joint, seat.probabilities(h, observations))
         return joint
 
-    def act(self, h: int, observations: Any, rng: np.random.Generator) -> Ints:
+    def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Ints:
         columns = [seat.act(h, observations, rng) for seat in self.seats]
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 

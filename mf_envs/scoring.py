@@ -1,25 +1,41 @@
 """The one score that both families of model share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mf_envs import checks
+from mf_envs.mean_field import evaluation
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.policies import PolicyLike
+
+if TYPE_CHECKING:
+    from mf_envs.markov_games.game import MarkovGame
 
 
-def exploitability(model: Any, policy: Any, concept: str = "nash", **options: Any) -> float:
-    """The most that one agent gains by deviating from `policy`, in a mean-field model or a Markov game.
+def exploitability(
+    model: "MeanField | MarkovGame", policy: PolicyLike, concept: str = "nash", **options: Any
+) -> float:
+    """The most that one agent gains by deviating from `policy`. It is zero at an equilibrium.
 
-    Markov games also take the concepts "cce" and "ce", and the options of `deviation_gains`.
+    Args:
+        model: A mean-field model or a Markov game, such as `env.unwrapped.model`.
+        policy: What everyone plays. None is the uniform policy.
+        concept: "nash"; in a Markov game also "cce" or "ce".
+        options: In a Markov game, those of `deviation_gains`.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> exploitability(gym.make("mf/LeftRight-v0").unwrapped.model, None)
+        0.25
     """
-    # Each family is imported only by those who use it.
-    if hasattr(model, "crowd"):
-        from mf_envs.mean_field import evaluation
-
+    if isinstance(model, MeanField):
         checks.one_of("concept for a mean-field model", concept, ["nash"])
         return evaluation.exploitability(model, policy, **options)
-    if not hasattr(model, "action_counts"):
+    # Markov games are imported only by those who use them.
+    from mf_envs.markov_games import evaluation as game_evaluation
+    from mf_envs.markov_games.game import MarkovGame
+
+    if not isinstance(model, MarkovGame):
         raise TypeError(
             f"expected a model or a game, such as env.unwrapped.model; got a {type(model).__name__}"
         )
-    from mf_envs.markov_games.evaluation import exploitability
-
-    return exploitability(model, policy, concept, **options)
+    return game_evaluation.exploitability(model, policy, concept, **options)

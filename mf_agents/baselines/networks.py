@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mf_agents.core.networks import ACTIVATIONS
 from mf_agents.core.threads import one_thread
-from mf_envs import checks, simplex
+from mf_envs import checks, sampling, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.policies import Policy
 from mf_envs.storage import Storable
@@ -57,7 +57,7 @@ class Network(Storable):
     def act(self, h: int, inputs: Any, rng: np.random.Generator) -> Ints:
         if self.greedy:
             return self.scores(h, inputs).argmax(axis=1)
-        return simplex.draw(self.probabilities(h, inputs), rng)
+        return sampling.draw(self.probabilities(h, inputs), rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class NetworkPolicy(Policy):
         """Each observation passes through one network only, however many there are."""
         inputs = self._inputs(h, observations)
         actions = rng.integers(self.n_actions, size=len(inputs))
-        drawn = simplex.draw_many(np.array(self.weights), len(inputs), rng)
+        drawn = sampling.draw_many(np.array(self.weights), len(inputs), rng)
         order, counts = np.argsort(drawn, kind="stable"), np.bincount(drawn)
         ends = counts.cumsum()
         with one_thread():

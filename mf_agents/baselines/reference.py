@@ -16,7 +16,6 @@ from mf_envs import checks, simplex
 from mf_envs.checks import Floats
 from mf_envs.markov_games.evaluation import CONCEPTS
 from mf_envs.markov_games.game import MarkovGame
-from mf_envs.mean_field import kernels
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.policies import Policy, TabularPolicy, UniformPolicy
 
@@ -86,7 +85,7 @@ def _myopic_crowd(model: MeanFieldModel) -> TabularPolicy:
     for h in range(model.horizon):
         table[h] = _myopic_rule(model, h, flow[h])
         density = flow[h] if model.coupling == "state" else flow[h, :, None] * table[h]
-        kernels.push(h, *model.rows(h, density), table, flow)
+        flow[h + 1] = model.rows(h, density).push(table[h], flow[h])
     return TabularPolicy(table)
 
 

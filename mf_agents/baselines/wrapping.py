@@ -52,7 +52,9 @@ def from_sb3(
         _check_spaces(model, observation_space, [action_space])
 
         def rule(h: int, density: Floats) -> Floats:
-            observation = prepare(control_observations(h, spec.horizon, density[None]))
+            observation = prepare(
+                control_observations(inner.model.discretize().timeline, h, density[None], np.array([h]))
+            )
             return decision_rules(model.predict(observation, deterministic=True)[0], spec.n_states)[0]
 
     else:
@@ -71,7 +73,7 @@ def _traced(grid: Any, rule: Callable[[int, Floats], Floats]) -> TabularPolicy:
     table, density = np.empty(grid.policy_shape), grid.initial
     for h in range(grid.horizon):
         table[h] = rule(h, density)
-        density = advance(grid, h, density[None], table[h][None])[0][0]
+        density = advance(grid, np.array([h]), density[None], table[h][None])[0][0]
     return TabularPolicy(table)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from mf_agents.core.requests import GameEpisodes
 from mf_agents.markov_games.experience import Transitions
 from mf_agents.markov_games.step_models import StepModel
-from mf_envs import simplex
+from mf_envs import sampling, simplex
 from mf_envs.checks import Floats, Ints
 
 SMALLEST_ROUND = 256
@@ -32,7 +32,7 @@ def adaptive_switches(
         leverage[h] = (occupancy * np.square(model.widths).mean(axis=-1)).sum() / model.dimension
         distribution = simplex.normalise(np.maximum(model.push(occupancy), 0))
     episodes = int(min(max(SMALLEST_ROUND, 1 / leverage.max()), most))
-    return simplex.draw_many(leverage, episodes, rng)
+    return sampling.draw_many(leverage, episodes, rng)
 
 
 def literal_layout(horizon: int, episodes: int) -> tuple[Ints, Ints]:

@@ -5,84 +5,103 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from mf_envs import checks, render_modes
-from mf_envs.checks import Floats
+from mf_envs import checks, masks, render_modes
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
-from mf_envs.mean_field import kernels, rendering
+from mf_envs.mean_field import rendering
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.observers import Array
 from mf_envs.mean_field.probe import require_generative
 from mf_envs.mean_field.problems import Problem
 from mf_envs.mean_field.projection import project
+from mf_envs.mean_field.timeline import Timeline
 
 
 def control_spaces(model: MeanFieldModel) -> tuple[spaces.Box, spaces.Box]:
-    """Observations are (h / H, density); actions are S*A numbers, A for each state."""
-    observations = spaces.Box(0, 1, (1 + model.n_states,), dtype=np.float32)
+    """Observations are (h / H, density, any shock one-hot); actions are A numbers for each state."""
+    observations = spaces.Box(0, 1, (1 + model.n_states + model.timeline.n_shocks,), dtype=np.float32)
     return observations, spaces.Box(-1, 1, (model.n_states * model.n_actions,), dtype=np.float32)
 
 
-def control_observations(h: int, horizon: int, densities: Floats) -> Any:
-    observations = np.empty((len(densities), 1 + densities.shape[1]), dtype=np.float32)
-    observations[:, 0] = h / horizon
-    observations[:, 1:] = densities
+def control_observations(timeline: Timeline, h: int, densities: Floats, nodes: Ints) -> Array:
+    n, n_states = densities.shape
+    observations = np.zeros((n, 1 + n_states + timeline.n_shocks), dtype=np.float32)
+    observations[:, 0] = 0 if timeline.horizon is None else h / timeline.horizon
+    observations[:, 1 : 1 + n_states] = densities
+    if timeline.n_shocks:
+        observations[np.arange(n), 1 + n_states + timeline.shocks[nodes]] = 1
     return observations
 
 
-def decision_rules(actions: Any, n_states: int) -> Floats:
-    """The rules (n, S, A) that n actions stand for: each state's nearest distribution.
+def decision_rules(actions: ArrayLike, n_states: int, legal: Mask | None = None) -> Floats:
+    """The rules (n, S, A) that n actions stand for: each state's nearest distribution on its legal actions.
 
     A table of probabilities therefore stands for itself.
     """
-    actions = checks.finite("a control action", actions)
-    if np.abs(actions).max() > 1:
+    points = checks.finite("a control action", actions)
+    if np.abs(points).max() > 1:
         raise ValueError(
-            f"a control action is out of range: entries lie in [-1, 1], got {np.abs(actions).max()}"
+            f"a control action is out of range: entries lie in [-1, 1], got {np.abs(points).max()}"
         )
-    return project(actions.reshape(len(actions), n_states, -1))
+    points = points.reshape(len(points), n_states, -1)
+    return project(points if legal is None else np.where(legal, points, -np.inf))
 
 
-def advance(model: MeanFieldModel, h: int, densities: Floats, rules: Floats) -> tuple[Floats, Floats]:
+def advance(model: MeanFieldModel, nodes: Ints, densities: Floats, rules: Floats) -> tuple[Floats, Floats]:
     """The next densities (n, S) and mean rewards (n,) of n populations that follow `rules`."""
-    occupancies = densities[:, :, None] * rules
-    coupled = densities if model.coupling == "state" else occupancies
-    rewards = model.reward.batch(np.full(len(densities), h), coupled)
-    flows = np.zeros((len(densities), 2, model.n_states))
-    flows[:, 0] = densities
-    for i, flow in enumerate(flows):
-        kernels.push(0, *model.transitions.at(h, coupled[i].copy()), rules[i : i + 1], flow)
-    return flows[:, 1].copy(), np.einsum("nsa,nsa->n", occupancies, rewards)
+    coupled = model.coupled(densities, rules)
+    rewards = model.reward.batch(nodes, coupled)
+    if rewards.min() == -np.inf:
+        allowed = rewards > -np.inf
+        rules, rewards = masks.played_policy(rules, allowed), np.where(allowed, rewards, 0)
+    arrivals = np.empty_like(densities)
+    for i, node in enumerate(nodes.tolist()):
+        arrivals[i] = model.transitions.at(node, coupled[i].copy()).push(rules[i], densities[i])
+    return arrivals, np.einsum("nsa,nsa->n", densities[:, :, None] * rules, rewards)
 
 
 class Control:
     """What the single and the batched env share."""
 
     mode = "control"
+    np_random: np.random.Generator
 
     def _set_up(self, problem: Problem, copies: int, render_mode: str | None) -> None:
         self.problem, self.model = problem, problem.model
         self.render_mode = render_modes.checked_mode(render_mode)
         self._grid = self.model.discretize()
+        self.truncates, self._length = self._grid.timeline.stationary, self._grid.timeline.episode_length
         checks.refuse_oversize("the decision rules", copies, self._grid.n_states, self._grid.n_actions)
         self._densities = np.tile(self._grid.initial, (copies, 1))
 
-    def query(self, *arguments: Any, **options: Any) -> None:
+    def query(self, *arguments: object, **options: object) -> None:
         require_generative(self.mode)
 
-    def _start(self, options: dict[str, Any]) -> Any:
+    def _start(self, options: dict[str, Any]) -> Array:
         self._densities[:] = self._grid.initial
-        return control_observations(0, self._grid.horizon, self._densities)
+        self._paths = self._grid.timeline.draw_paths(len(self._densities), self.np_random)
+        return self._observe(0)
 
-    def _advance(self, h: int, actions: np.ndarray) -> tuple[Any, Floats]:
-        rules = decision_rules(actions, self._grid.n_states)
-        self._densities, rewards = advance(self._grid, h, self._densities, rules)
-        return control_observations(h + 1, self._grid.horizon, self._densities), rewards
+    def _advance(self, h: int, actions: np.ndarray) -> tuple[Array, Floats]:
+        grid, nodes = self._grid, np.array(self._paths[h])
+        rules = decision_rules(actions, grid.n_states, None if grid.legal is None else grid.legal[nodes])
+        self._densities, rewards = advance(grid, nodes, self._densities, rules)
+        if h + 1 == grid.horizon and grid.reward.has_terminal:
+            terminal = grid.reward.terminal(nodes, self._densities)
+            rewards += grid.discount * (self._densities * terminal).sum(axis=1)
+        return self._observe(h + 1), rewards
 
-    def _frames(self) -> tuple[Any, ...]:
+    def _observe(self, h: int) -> Array:
+        self.nodes = self._paths[min(h, len(self._paths) - 1)]
+        return control_observations(self._grid.timeline, h, self._densities, self.nodes)
+
+    def _frames(self) -> tuple[rendering.Image, ...]:
         return tuple(rendering.density_image(self._grid, density) for density in self._densities)
 
 
-class ControlEnv(Control, gymnasium.Env[Any, Any]):
+class ControlEnv(Control, gymnasium.Env[Array, Array]):
     metadata = render_modes.METADATA
 
     def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
@@ -95,8 +114,8 @@ class ControlEnv(Control, gymnasium.Env[Any, Any]):
         self._h = 0
         return self._start({})[0], {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not 0 <= self._h < self._grid.horizon:
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if not 0 <= self._h < self._length:
             refuse_step(self._h)
         action = np.asarray(action)
         shapes = (self.action_space.shape, self._grid.policy_shape[1:])
@@ -106,7 +125,8 @@ class ControlEnv(Control, gymnasium.Env[Any, Any]):
             )
         observations, rewards = self._advance(self._h, action[None])
         self._h += 1
-        return observations[0], float(rewards[0]), self._h == self._grid.horizon, False, {}
+        ended = self._h == self._length
+        return observations[0], float(rewards[0]), ended and not self.truncates, ended and self.truncates, {}
 
     def render(self) -> Any:
         return self._frames()[0] if self.render_mode else None
@@ -117,7 +137,7 @@ class ControlVectorEnv(Control, LockstepVectorEnv):
 
     def __init__(self, problem: Problem, num_envs: int, render_mode: str | None = None) -> None:
         self._set_up(problem, checks.whole_number("num_envs", num_envs), render_mode)
-        super().__init__(num_envs, self._grid.horizon, *control_spaces(self._grid))
+        super().__init__(num_envs, self._length, *control_spaces(self._grid))
 
     def render(self) -> Any:
         return self._frames() if self.render_mode else None

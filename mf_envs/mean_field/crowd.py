@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from mf_envs import simplex
-from mf_envs.checks import Floats, Ints
+from mf_envs import masks, sampling
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.compiling import Unroll
-from mf_envs.markov_games.kernels import draw_rows
 from mf_envs.mean_field import kernels
+from mf_envs.mean_field.rewards import RewardTables
+from mf_envs.mean_field.timeline import Timeline
 from mf_envs.mean_field.transitions import EpisodeRows, Rows
 
 # Smaller batches do not repay the table of running sums.
@@ -19,43 +19,81 @@ LARGE_BATCH = 256
 
 @dataclass(eq=False)
 class Crowd:
-    """Exact values and sampled steps both come from here. Arguments are trusted, not checked."""
+    """Exact values and sampled steps both come from here. Arguments are trusted, not checked.
 
-    policy: Floats  # (H, S, A), what the population plays
-    flow: Floats  # (H + 1, S), with the density after the last step
-    densities: Floats  # (H, S) or (H, S, A), as the model's functions saw them
+    A node's values are discounted to that node. An action that is not allowed has the reward and the
+    Q-values -inf, and all other Q-values are finite.
+    """
+
+    timeline: Timeline
+    policy: Floats  # (nodes, S, A), what the population plays
+    flow: Floats  # (nodes + 1, S): the start, and then the density after each node
+    densities: Floats  # (nodes, S) or (nodes, S, A), as the model's functions saw them
     rows: EpisodeRows
-    rewards: Floats  # (H, S, A)
+    reward_tables: RewardTables
+    terminal: Floats  # (leaves, S) the terminal rewards, or (1, S) if all leaves share them
     unrolled: tuple[Unroll, Unroll]
 
+    @cached_property
+    def rewards(self) -> Floats:
+        """(nodes, S, A), to be read only. No pass needs this array, which is large in a large game."""
+        return self.reward_tables.full()
+
+    @property
+    def present(self) -> Floats:
+        """(nodes, S) the state density at each node."""
+        return present(self.timeline, self.flow)
+
+    @cached_property
+    def allowed(self) -> Mask | None:
+        """(nodes, S, A) which actions are legal and pay more than -inf, or None if all are."""
+        tables, phases, _ = self.reward_tables
+        if tables.min() > -np.inf:
+            return None
+        allowed = tables > -np.inf
+        return np.broadcast_to(allowed, self.policy.shape) if len(tables) == 1 else allowed[phases]
+
     def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
-        """Q-values, optimal or the policy's own, and the regret of those who follow it along `flow`."""
-        return kernels.backward(*self.rows, self.rewards, policy, flow, optimal, *self.unrolled)
+        """Q-values, optimal or the policy's own, and the regret of those who follow it along `flow`.
+
+        The regret is infinite if they reach an action that is not allowed. The policy's own Q-values
+        are then those of the policy kept to the allowed actions.
+        """
+        line = self.timeline
+        tree = line.parents, line.first_children, line.branching, line.weights, line.discount, line.widest
+        return kernels.backward(
+            *self.rows, *self.reward_tables, self.terminal, *tree, policy, flow, optimal, *self.unrolled
+        )
 
     def q_values(self, policy: Floats | None = None) -> Floats:
-        """(H, S, A) values of an agent who goes on by `policy`, or optimally if that is None."""
+        """(nodes, S, A) values of an agent who goes on by `policy`, or optimally if that is None."""
         return self.backward(self.policy if policy is None else policy, self.flow, policy is None)[0]
 
     def deviator_flow(self, policy: Floats) -> Floats:
-        """(H + 1, S) state distributions of one agent who plays `policy` in this crowd."""
+        """(nodes + 1, S) as `flow`, for one agent who plays `policy` in this crowd."""
         flow = np.zeros_like(self.flow)
         flow[0] = self.flow[0]
-        kernels.push_all(*self.rows, policy, flow, *self.unrolled)
+        kernels.forward(*self.rows, self.timeline.parents, policy, flow, *self.unrolled)
         return flow
 
     def deviator_occupancy(self, policy: Floats) -> Floats:
-        """(H, S, A) how often that agent takes each action in each state."""
-        return self.deviator_flow(policy)[:-1, :, None] * policy
+        """(nodes, S, A) how often that agent takes each action in each state, given the node."""
+        return present(self.timeline, self.deviator_flow(policy))[:, :, None] * policy
 
     def return_range(self) -> float:
-        """The spread of the returns that are possible in this crowd."""
-        rewards = self.rewards.reshape(len(self.rewards), -1)
-        return float((rewards.max(axis=1) - rewards.min(axis=1)).sum())
+        """The spread of the returns that are possible in this crowd, over the allowed actions."""
+        tables, phases, by_state = self.reward_tables
+        highest = tables.max(axis=2)[phases] + by_state
+        lowest = tables.min(axis=2, where=tables > -np.inf, initial=np.inf)[phases] + by_state
+        running = self.timeline.weights @ (highest.max(axis=1) - lowest.min(axis=1))
+        return float(running + (self._leaf_weights * np.ptp(self.terminal, axis=1)).sum())
 
     def value(self, policy: Floats | None = None) -> float:
         """The mean return of one agent who plays `policy`, or the population's own if that is None."""
         flow, table = (self.flow, self.policy) if policy is None else (self.deviator_flow(policy), policy)
-        return float(np.einsum("hs,hsa,hsa->", flow[:-1], table, self.rewards))
+        line = self.timeline
+        running = kernels.mean_reward(*self.reward_tables, line.parents, line.weights, table, flow)
+        return running + float(self._leaf_weights @ (flow[-len(line.leaves) :] * self.terminal).sum(axis=1))
 
     def exploitability(self) -> float:
         return self.backward(self.policy, self.flow, True)[1]
@@ -65,41 +103,96 @@ class Crowd:
         q = self.q_values()
         return (q.argmax(axis=-1)[..., None] == np.arange(q.shape[-1])).astype(np.float64)
 
-    def start(self, n: int, rng: np.random.Generator) -> Any:
+    def start(self, n: int, rng: np.random.Generator) -> Ints:
         """n first states."""
-        return simplex.draw_many(self.flow[0], n, rng)
+        return sampling.draw_many(self.flow[0], n, rng)
 
-    def step(self, h: int, states: Any, actions: Ints, rng: np.random.Generator) -> tuple[Any, Floats]:
-        """The next states and rewards of n agents."""
-        rows = states * self.rewards.shape[2] + actions
-        if len(rows) >= LARGE_BATCH and self._running_sums is not None:
-            sums = self._running_sums[h % len(self._running_sums)]
-            return draw_rows(sums, rows, rng.random(len(rows))), self.rewards[h].take(rows)
-        return self._steps[h].draw(rows, rng), self.rewards[h].take(rows)
+    def step(
+        self, nodes: int | Ints, states: Ints, actions: Ints, rng: np.random.Generator
+    ) -> tuple[Ints, Floats]:
+        """The next states and rewards of n agents, at one node or each at its own.
 
-    def start_one(self, rng: np.random.Generator) -> Any:
-        return kernels.draw_successor(*self._start_row, 0, rng.random())
+        An action that is not allowed is replaced by the first that is. Rewards are not discounted,
+        and the last one includes the terminal reward, discounted by one step.
+        """
+        if self.allowed is not None:
+            actions = masks.played(actions, self.allowed[nodes, states])
+        tables, phases, by_state = self.reward_tables
+        rows = states * tables.shape[2] + actions
+        if isinstance(nodes, int):
+            arrivals, rewards = self._draw(nodes, rows, rng), tables[phases[nodes]].take(rows)
+            last = nodes >= self._first_paying_leaf
+        else:
+            arrivals = self._all_rows.draw(self.rows.matrices[nodes] * tables[0].size + rows, rng)
+            rewards, last = tables[phases[nodes], states, actions], nodes[0] >= self._first_paying_leaf
+        if self._pays_by_state:
+            rewards += by_state[nodes, states]
+        if last:
+            leaves = (nodes - self._first_paying_leaf) % len(self.terminal)
+            rewards += self.timeline.discount * self.terminal[leaves, arrivals]
+        return arrivals, rewards
 
-    def step_one(self, h: int, state: Any, action: int, rng: np.random.Generator) -> tuple[Any, float]:
+    def start_one(self, rng: np.random.Generator) -> int:
+        return sampling.draw_successor(*self._start_row, 0, rng.random())
+
+    def step_one(self, node: int, state: int, action: int, rng: np.random.Generator) -> tuple[int, float]:
         """`step` for one agent, without the cost of arrays."""
-        starts, successors, chances = self._steps[h]
-        row = state * self.rewards.shape[2] + action
-        successor = kernels.draw_successor(starts, successors, chances, row, rng.random())
-        return successor, self.rewards.item(h, state, action)
+        (starts, successors, probabilities), table, by_state = self._nodes[node]
+        reward = table.item(state, action)
+        if reward == -np.inf:
+            return self.step_one(node, state, int(np.argmax(table[state] > -np.inf)), rng)
+        row = state * table.shape[1] + action
+        arrival = sampling.draw_successor(starts, successors, probabilities, row, rng.random())
+        if node >= self._first_paying_leaf:
+            leaf = (node - self._first_paying_leaf) % len(self.terminal)
+            reward += self.timeline.discount * self.terminal.item(leaf, arrival)
+        return arrival, reward + by_state.item(state)
+
+    def _draw(self, node: int, rows: Ints, rng: np.random.Generator) -> Ints:
+        if len(rows) >= LARGE_BATCH and self._running_sums is not None:
+            sums = self._running_sums[self.rows.matrices[node]]
+            return sampling.draw_rows(sums, rows, rng.random(len(rows)))
+        return self._nodes[node][0].draw(rows, rng)
+
+    @property
+    def _leaf_weights(self) -> Floats:
+        return self.timeline.discount * self.timeline.weights[self.timeline.leaves]
+
+    @cached_property
+    def _first_paying_leaf(self) -> int:
+        """The first node that a terminal reward follows; past the last node if there is none."""
+        return int(self.timeline.leaves[0]) if self.terminal.any() else self.timeline.n_nodes
+
+    @cached_property
+    def _pays_by_state(self) -> bool:
+        return bool(self.reward_tables.by_state.any())
 
     @cached_property
     def _running_sums(self) -> Floats | None:
         """For long dense rows, which a search draws from faster than a scan."""
-        n_states, chances = self.flow.shape[1], self.rows.chances
-        if self.rows.successors.size or n_states <= kernels.SHORT_ROW:
+        n_states, probabilities = self.flow.shape[1], self.rows.probabilities
+        if self.rows.successors.size or n_states <= sampling.SHORT_ROW:
             return None
-        return chances.reshape(len(chances), -1, n_states).cumsum(axis=-1)
+        return probabilities.reshape(len(probabilities), -1, n_states).cumsum(axis=-1)
 
     @cached_property
-    def _steps(self) -> list[Rows]:
-        return [self.rows.at(h) for h in range(len(self.rewards))]
+    def _nodes(self) -> list[tuple[Rows, Floats, Floats]]:
+        tables, phases, by_state = self.reward_tables
+        return [
+            (self.rows.at(node), tables[phase], by_state[node % len(by_state)])
+            for node, phase in enumerate(phases.tolist())
+        ]
+
+    @cached_property
+    def _all_rows(self) -> Rows:
+        return self.rows.end_to_end()
 
     @cached_property
     def _start_row(self) -> Rows:
         occupied = np.flatnonzero(self.flow[0])
         return Rows(np.array([0, len(occupied)]), occupied.astype(np.int32), self.flow[0, occupied])
+
+
+def present(timeline: Timeline, flow: Floats) -> Floats:
+    """The densities (nodes, S) at the nodes, from a `flow` that holds those after them."""
+    return flow[:-1] if timeline.widest == 1 else flow[timeline.parents + 1]

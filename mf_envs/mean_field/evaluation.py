@@ -1,45 +1,68 @@
-"""Exact flows, values and best responses. A continuous model is evaluated on its grid."""
+"""Exact flows, values and best responses. A continuous model is evaluated on its grid.
 
-from typing import Any
+A policy is a `TabularPolicy`, a bare (nodes, S, A) table, or None for the uniform one over legal actions.
+"""
 
 import numpy as np
 
 from mf_envs.checks import Floats
-from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.policies import TabularPolicy
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.policies import PolicyLike, TabularPolicy
 
 
-def flow(model: MeanFieldModel, policy: Any) -> Floats:
-    """The state density (H, S) when everyone follows `policy` (Eq. 1)."""
-    return model.discretize().crowd(policy).flow[:-1]
+def flow(model: MeanField, policy: PolicyLike) -> Floats:
+    """The state density when everyone follows `policy` (Eq. 1 of Huang, Yardim and He).
+
+    Returns:
+        (H, S), with a row for each step. Under common noise there is a row for each of
+        `model.histories`. A stationary game has one row: the invariant density reached from the start.
+    """
+    return model.discretize().crowd(policy).present
 
 
-def value(model: MeanFieldModel, policy: Any, population: Any = None) -> float:
-    """The mean return of one agent who plays `policy` among a population, by default the same."""
-    model = model.discretize()
+def value(model: MeanField, policy: PolicyLike, population: PolicyLike = None) -> float:
+    """The mean return of one agent who plays `policy`.
+
+    Args:
+        model: A mean-field model.
+        policy: What the agent plays.
+        population: What all the others play; by default the same.
+
+    Returns:
+        The expected sum of discounted rewards. It is -inf if the agent reaches a forbidden action.
+    """
+    grid = model.discretize()
     if population is None:
-        return model.crowd(policy).value()
-    return model.crowd(population).value(model.table(policy))
+        return grid.crowd(policy).value()
+    return grid.crowd(population).value(grid.table(policy))
 
 
-def best_response(model: MeanFieldModel, population: Any) -> TabularPolicy:
-    """An optimal deterministic policy for one agent among `population`."""
+def best_response(model: MeanField, population: PolicyLike) -> TabularPolicy:
+    """An optimal deterministic policy for one agent while all the others play `population`."""
     return TabularPolicy(model.discretize().crowd(population).best_response())
 
 
-def exploitability(model: MeanFieldModel, policy: Any) -> float:
-    """What one agent gains by its best deviation from `policy` (Eq. 3)."""
+def exploitability(model: MeanField, policy: PolicyLike) -> float:
+    """What one agent gains by its best deviation from `policy` (Eq. 3 of Huang, Yardim and He)."""
     return model.discretize().crowd(policy).exploitability()
 
 
-def exploitability_by_type(model: MeanFieldModel, policy: Any) -> Floats:
-    """The gain of a member of each population. Their mean, weighted by mass, is the exploitability."""
-    crowd = model.crowd(policy)
-    types = np.zeros(model.n_states, dtype=np.int64) if model.types is None else model.types
-    gains = np.zeros(types.max() + 1)
-    for population in np.unique(types[model.initial > 0]):
-        members = crowd.flow * (types == population)
-        if not np.allclose(members.sum(axis=1), members[0].sum()):
-            raise ValueError(f"agents enter or leave type {population}, so it is not a population")
-        gains[population] = crowd.backward(crowd.policy, members, True)[1] / members[0].sum()
-    return gains
+def exploitability_by_type(model: MeanField, policy: PolicyLike) -> Floats:
+    """What a member of each population gains by its best deviation from `policy`.
+
+    Returns:
+        One gain for each of the model's `types`. Their mean, weighted by mass, is the exploitability.
+    """
+    grid = model.discretize()
+    crowd = grid.crowd(policy)
+    types = np.zeros(grid.n_states, dtype=np.int64) if grid.types is None else grid.types
+    shortfalls = crowd.q_values()
+    shortfalls = shortfalls.max(axis=-1, keepdims=True) - shortfalls
+    shortfalls[(crowd.policy == 0) | (crowd.present == 0)[..., None]] = 0
+    regrets = np.einsum("n,ns,nsa,nsa->s", grid.timeline.weights, crowd.present, crowd.policy, shortfalls)
+    masses = np.bincount(types, grid.initial)
+    for density in crowd.flow:
+        changed = ~np.isclose(np.bincount(types, density), masses) & (masses > 0)
+        if changed.any():
+            raise ValueError(f"agents enter or leave type {changed.argmax()}, so it is not a population")
+    return np.divide(np.bincount(types, regrets), masses, out=np.zeros(len(masses)), where=masses > 0)

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mf_envs import checks
+from mf_envs import checks, sampling
 from mf_envs.checks import Floats
 from mf_envs.mean_field.crowd import Crowd
 from mf_envs.mean_field.population import FinitePopulation
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.policies import PolicyLike
 
 # Episodes run together in batches of about this many agents, or entries of a transition.
 BATCH = 2**17
@@ -55,21 +56,36 @@ class FiniteGaps:
 
 
 def finite_gaps(
-    model: Any, policy: Any, n_agents: int, episodes: int = 100, seed: int = 0, deviation: Any = None
+    model: MeanField,
+    policy: PolicyLike,
+    n_agents: int,
+    episodes: int = 100,
+    seed: int = 0,
+    deviation: PolicyLike = None,
 ) -> FiniteGaps:
     """Let `n_agents` play `policy`, then play again with the same noise while one of them deviates.
 
     `deviation` defaults to the best response to `policy` in the limit. The deviator counts in the
     density, so the others' rewards and transitions react to it.
+
+    Args:
+        model: A mean-field model with a horizon.
+        policy: What the agents play.
+        n_agents: The number N of agents in a game.
+        episodes: The number of games to average over.
+        seed: Fixes every draw.
+        deviation: What the one agent plays instead.
     """
     grid = FinitePopulation(model, n_agents).grid
+    if grid.timeline.stationary:
+        raise ValueError("finite_gaps compares whole episodes, so it needs a model with a horizon")
     episodes = checks.whole_number("episodes", episodes, 2)
     checks.refuse_oversize("the results of the episodes", episodes, 4)
     seeds = np.random.SeedSequence(checks.whole_number("seed", seed, 0))
     limit = grid.crowd(policy)
-    loyal = _Plan.of(limit, limit.policy)
-    deviating = _Plan.of(limit, limit.best_response() if deviation is None else grid.table(deviation))
-    batch = max(1, BATCH // max(n_agents, limit.rows.chances.shape[1]))
+    loyal = _Deviator.of(limit, limit.policy)
+    deviating = _Deviator.of(limit, limit.best_response() if deviation is None else grid.table(deviation))
+    batch = max(1, BATCH // max(n_agents, limit.rows.probabilities.shape[1]))
     samples = np.empty((4, episodes))
     population = None
     for first in range(0, episodes, batch):
@@ -98,19 +114,26 @@ def finite_gaps(
     )
 
 
-class _Plan(NamedTuple):
+class _Deviator(NamedTuple):
     """The first agent's policy, and its exact values in the limit."""
 
-    table: Floats  # (H, S, A)
-    q: Floats  # (H, S, A)
-    state_values: Floats  # (H + 1, S), zero after the last step
+    table: Floats  # (nodes, S, A)
+    q: Floats  # (nodes, S, A)
+    ahead: Floats  # (nodes, S) the discounted value of the state that follows each node
     value: float
 
     @classmethod
-    def of(cls, limit: Crowd, table: Floats) -> "_Plan":
+    def of(cls, limit: Crowd, table: Floats) -> "_Deviator":
+        line, value = limit.timeline, limit.value(table)
+        if value == -np.inf:
+            raise ValueError("the policy or the deviation reaches an action that pays -inf")
         q = limit.q_values(table)
-        state_values = np.pad(np.einsum("hsa,hsa->hs", table, q), ((0, 1), (0, 0)))
-        return cls(table, q, state_values, float(limit.flow[0] @ state_values[0]))
+        state_values = np.einsum("nsa,nsa->ns", table, np.where(q > -np.inf, q, 0))
+        ahead = np.zeros_like(state_values)
+        ahead[line.leaves] = limit.terminal
+        children = line.nodes[line.first_nodes[1] :]
+        np.add.at(ahead, line.parents[children], line.branching[children, None] * state_values[children])
+        return cls(table, q, line.discount * ahead, value)
 
 
 class _Episodes(NamedTuple):
@@ -122,33 +145,35 @@ class _Episodes(NamedTuple):
     first_values: Floats  # an unbiased sample of the first agent's return
 
 
-def _play(population: FinitePopulation, limit: Crowd, plan: _Plan, rng: np.random.Generator) -> _Episodes:
+def _play(population: FinitePopulation, limit: Crowd, plan: _Deviator, rng: np.random.Generator) -> _Episodes:
     """One episode of each copy, in which the first agent follows `plan` and the rest the limit's policy.
 
     One agent's return stays noisy however large N is. In a discrete model its expectation equals
     the limit's value plus Σ_h E[(r + P·V)(s, a; empirical density) - Q(s, a)], with the limit's V
     and Q. Those terms shrink with the density's error, so they are sampled in place of the return.
     """
-    horizon, n_states, n_actions = limit.policy.shape
+    grid, line = population.grid, limit.timeline
     copies, n_agents = population.shape
-    discrete = population.model is population.grid
+    discrete = population.model is grid
     returns, distances = np.zeros((2, copies))
     values, first_values = np.full((2, copies), plan.value if discrete else 0.0)
-    rule_starts = np.arange(2 * n_states + 1) * n_actions
-    offsets = np.arange(copies)[:, None] * n_states
     population.reset(rng)
-    for h in range(horizon):
-        distances += np.abs(population.density() - limit.flow[h]).sum(axis=1) / (2 * horizon)
-        cells = population.cells
-        rule_rows = cells.copy()
-        rule_rows[:, 0] += n_states
-        rules = Rows(rule_starts, np.empty(0, np.int32), np.append(limit.policy[h], plan.table[h]))
-        actions = rules.draw(rule_rows.ravel(), rng).reshape(copies, n_agents)
+    for h in range(line.n_steps):
+        nodes, cells, weight = population.nodes, population.cells, line.discount**h
+        distances += np.abs(population.density() - limit.present[nodes]).sum(axis=1) / (2 * line.n_steps)
+        rules = limit.policy[nodes[:, None], cells]
+        rules[:, 0] = plan.table[nodes, cells[:, 0]]
+        actions = sampling.draw(rules.reshape(-1, grid.n_actions), rng).reshape(copies, n_agents)
         _, scores = population.step(actions, rng)
-        returns += scores.mean(axis=1)
+        returns += weight * scores.mean(axis=1)
         if discrete:
-            errors = population.backups(plan.state_values[h + 1]) - plan.q[h]
-            scores = errors.take((cells + offsets) * n_actions + actions)
-        values += scores.mean(axis=1)
-        first_values += scores[:, 0]
+            scores = population.backups(plan.ahead[nodes if line.n_shocks else nodes[:1]])
+            scores -= plan.q[nodes[:, None], cells, actions]
+            if h == line.n_steps - 1 and not grid.reward.terminal_is_constant:
+                shifts = (
+                    grid.reward.terminal(nodes, population.density()) - limit.terminal[nodes - line.leaves[0]]
+                )
+                scores += line.discount * np.take_along_axis(shifts, population.cells, axis=1)
+        values += weight * scores.mean(axis=1)
+        first_values += weight * scores[:, 0]
     return _Episodes(returns, distances, values, first_values)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex
+from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.immutable import Immutable
@@ -201,10 +201,11 @@ class GaussianCrowd:
 
     model: GaussianModel
     flow: Floats  # (H + 1, S)
+    allowed: None = None
 
     def start(self, n: int, rng: np.random.Generator) -> Floats:
         grid = self.model.grid
-        corners = np.column_stack(np.unravel_index(simplex.draw_many(self.flow[0], n, rng), grid.bins))
+        corners = np.column_stack(np.unravel_index(sampling.draw_many(self.flow[0], n, rng), grid.bins))
         return grid.inside(grid.low + (corners + rng.random(corners.shape)) * grid.widths)
 
     def step(self, h: int, states: Floats, actions: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -1,26 +1,29 @@
-"""Compiled loops over transitions in compressed rows, where row s*A + a lists successors and chances.
+"""Compiled loops over transitions in compressed rows, where row s*A + a lists successors and probabilities.
 
-`starts`, `successors` and `chances` are the three CSR arrays. Dense rows have no `successors`.
-Over an episode each array has a leading axis: one entry if all steps share it, or one per step.
+`starts`, `successors` and `probabilities` are the three CSR arrays. Dense rows have no `successors`.
+Over an episode each array has a leading axis, and node n uses entry `matrices[n]` of it, or the only one.
 `actions` and `width` may fix the number of actions and the length of every row (see `Unroll`).
 Indices are unsigned in the inner loops, which spares the test for negative ones.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints
+from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints, Mask
 from mf_envs.compiling import Unroll, compiled
-
-Successors = NDArray[np.int32]
-SHORT_ROW = 16
+from mf_envs.sampling import Successors
 
 
 @compiled
-def first_bad_row(starts: Ints, chances: Floats) -> int:
-    """The first row that is no distribution, or -1. Rounding is divided out in place."""
+def first_bad_row(starts: Ints, probabilities: Floats, legal: Mask) -> int:
+    """The first row that is no distribution, or -1. Rounding is divided out in place.
+
+    The rows that `legal` rules out, if it is not empty, are set to zero.
+    """
     for row in range(len(starts) - 1):
-        entries = chances[starts[row] : starts[row + 1]]
+        entries = probabilities[starts[row] : starts[row + 1]]
+        if len(legal) and not legal[row]:
+            entries.fill(0.0)
+            continue
         total, negatives = 0.0, 0
         for k in range(len(entries)):
             total += entries[k]
@@ -44,18 +47,17 @@ def _span(starts: Ints, row: int, width: Unroll) -> tuple[np.uint64, np.uint64]:
 
 @compiled
 def push(
-    h: int,
     starts: Ints,
     successors: Successors,
-    chances: Floats,
-    policy: Floats,
-    flow: Floats,
-    actions: Unroll = (),
-    width: Unroll = (),
+    probabilities: Floats,
+    rule: Floats,
+    present: Floats,
+    arrivals: Floats,
+    actions: Unroll,
+    width: Unroll,
 ) -> None:
-    """Eq. 1: add to flow[h + 1] what moves there from flow[h]."""
-    n_states, n_actions = policy.shape[1], len(actions) or policy.shape[2]
-    present, rule, arrivals = flow[h], policy[h], flow[h + 1]
+    """Add to `arrivals` (S,) what moves there from `present` (S,) under the decision rule (S, A)."""
+    n_states, n_actions = len(rule), len(actions) or rule.shape[1]
     for state in range(n_states):
         for action in range(n_actions):
             mass = present[state] * rule[state, action]
@@ -64,33 +66,142 @@ def push(
             first, length = _span(starts, state * n_actions + action, width)
             if len(successors):
                 for k in range(length):
-                    arrivals[np.uint32(successors[first + k])] += mass * chances[first + k]
+                    arrivals[np.uint32(successors[first + k])] += mass * probabilities[first + k]
             else:
                 for k in range(length):
-                    arrivals[k] += mass * chances[first + k]
+                    arrivals[k] += mass * probabilities[first + k]
 
 
 @compiled
-def push_all(
+def forward(
     starts: Ints,
     successors: Successors,
-    chances: Floats,
+    probabilities: Floats,
+    matrices: Ints,
+    parents: Ints,
     policy: Floats,
     flow: Floats,
     actions: Unroll,
     width: Unroll,
 ) -> None:
-    for h in range(len(policy)):
-        pattern = h % len(starts)
-        push(h, starts[pattern], successors[pattern], chances[h % len(chances)], policy, flow, actions, width)
+    """Fill flow[n + 1], which is zero, with the density after each node n."""
+    for node in range(len(policy)):
+        matrix, pattern = matrices[node], matrices[node] % len(starts)
+        present, arrivals = flow[parents[node] + 1], flow[node + 1]
+        rows = starts[pattern], successors[pattern], probabilities[matrix]
+        push(*rows, policy[node], present, arrivals, actions, width)
+
+
+@compiled
+def back_up(
+    starts: Ints,
+    successors: Successors,
+    probabilities: Floats,
+    rewards: Floats,
+    state_rewards: Floats,
+    rule: Floats,
+    ahead: Floats,
+    optimal: bool,
+    q: Floats,
+    values: Floats,
+    first_state: int,
+    stop_state: int,
+    actions: Unroll,
+    width: Unroll,
+) -> None:
+    """One Bellman backup of the optimal values and of the rule's own, for a range of states.
+
+    `ahead` (2, S) holds the two discounted values of the next state. This fills `q` (S, A) with one kind
+    of Q-values, and `values` (3, S) with the two values and the rule's mean disadvantage V* - Q*.
+    """
+    n_actions = len(actions) or rule.shape[1]
+    best_ahead, own_ahead = ahead[0], ahead[1]
+    best_row, own_row = np.empty(n_actions), np.empty(n_actions)
+    for state in range(np.uint64(first_state), np.uint64(stop_state)):
+        best = -np.inf
+        for action in range(n_actions):
+            first, length = _span(starts, np.int64(state) * n_actions + action, width)
+            best_q = own_q = 0.0
+            if len(successors):
+                for k in range(length):
+                    target = np.uint32(successors[first + k])
+                    best_q += probabilities[first + k] * best_ahead[target]
+                    own_q += probabilities[first + k] * own_ahead[target]
+            else:
+                for k in range(length):
+                    best_q += probabilities[first + k] * best_ahead[k]
+                    own_q += probabilities[first + k] * own_ahead[k]
+            reward = rewards[state, action] + state_rewards[state]
+            best_q, own_q = best_q + reward, own_q + reward
+            best_row[action], own_row[action] = best_q, own_q
+            q[state, action] = best_q if optimal else own_q
+            best = max(best, best_q)
+        own = loss = 0.0
+        for action in range(n_actions):
+            own += rule[state, action] * own_row[action]
+            loss += rule[state, action] * (best - best_row[action])
+        if not loss < np.inf:
+            own, loss = _among_allowed(rule[state], own_row, best_row, best)
+        values[0, state], values[1, state], values[2, state] = best, own, loss
+
+
+@compiled
+def _among_allowed(rule: Floats, own_q: Floats, best_q: Floats, best: float) -> tuple[float, float]:
+    """A rule's value and disadvantage in a state where some Q-values are -inf.
+
+    The value is that of the rule kept to the allowed actions, so that earlier Q-values still rank theirs.
+    """
+    mass = own = loss = 0.0
+    highest = -np.inf
+    for action in range(len(rule)):
+        highest = max(highest, own_q[action])
+        if rule[action] > 0:
+            loss += rule[action] * (best - best_q[action])
+            if own_q[action] != -np.inf:
+                mass += rule[action]
+                own += rule[action] * own_q[action]
+    return (own / mass if mass > 0 else highest), loss
+
+
+@compiled
+def mean_loss(density: Floats, losses: Floats) -> float:
+    """The mean of `losses` (S,), in which an infinite one counts only where it is reached."""
+    total = 0.0
+    for state in range(len(density)):
+        total += density[state] * losses[state] if density[state] > 0 else 0.0
+    return total
+
+
+@compiled
+def look_ahead(
+    values: Floats, first: int, stop: int, branching: Floats, terminal: Floats, discount: float, ahead: Floats
+) -> None:
+    """Fill `ahead` (2, S) with the discounted mean values of the children first … stop-1, or `terminal`."""
+    for kind in range(2):
+        for state in range(len(terminal)):
+            ahead[kind, state] = discount * terminal[state] if first == stop else 0.0
+        for child in range(first, stop):
+            weight, child_values = discount * branching[child], values[child % len(values), kind]
+            for state in range(len(terminal)):
+                ahead[kind, state] += weight * child_values[state]
 
 
 @compiled
 def backward(
     starts: Ints,
     successors: Successors,
-    chances: Floats,
-    rewards: Floats,
+    probabilities: Floats,
+    matrices: Ints,
+    tables: Floats,
+    phases: Ints,
+    state_rewards: Floats,
+    terminal: Floats,
+    parents: Ints,
+    first_children: Ints,
+    branching: Floats,
+    weights: Floats,
+    discount: float,
+    widest: int,
     policy: Floats,
     flow: Floats,
     optimal: bool,
@@ -99,82 +210,62 @@ def backward(
 ) -> tuple[Floats, float]:
     """The optimal Q-values or those of `policy`, and the regret of agents who follow it along `flow`.
 
-    One sweep serves both recursions. The regret is the mean disadvantage of the actions taken,
-    so it suffers no cancellation and is never negative.
+    The regret is the mean disadvantage of the actions taken, so it suffers no cancellation and is
+    never negative.
     """
-    horizon, n_states, n_actions = len(policy), policy.shape[1], len(actions) or policy.shape[2]
-    q = np.empty_like(rewards)
-    values = np.zeros((4, n_states))
-    best_row = np.empty(n_actions)
+    n_nodes, n_states = policy.shape[:2]
+    q = np.empty_like(policy)
+    # Only two steps' nodes are needed at a time, so their values share a ring of slots.
+    values, ahead = np.empty((2 * widest, 3, n_states)), np.empty((2, n_states))
     regret = 0.0
-    for h in range(horizon - 1, -1, -1):
-        row_starts, targets, weights = (
-            starts[h % len(starts)],
-            successors[h % len(starts)],
-            chances[h % len(chances)],
-        )
-        best_now, best_next, own_now, own_next = (
-            values[h % 2],
-            values[1 - h % 2],
-            values[2 + h % 2],
-            values[3 - h % 2],
-        )
-        for state in range(n_states):
-            best, own = -np.inf, 0.0
-            for action in range(n_actions):
-                first, length = _span(row_starts, state * n_actions + action, width)
-                best_q = own_q = 0.0
-                if len(targets):
-                    for k in range(length):
-                        target = np.uint32(targets[first + k])
-                        best_q += weights[first + k] * best_next[target]
-                        own_q += weights[first + k] * own_next[target]
-                else:
-                    for k in range(length):
-                        best_q += weights[first + k] * best_next[k]
-                        own_q += weights[first + k] * own_next[k]
-                best_q += rewards[h, state, action]
-                own_q += rewards[h, state, action]
-                best_row[action] = best_q
-                q[h, state, action] = best_q if optimal else own_q
-                best = max(best, best_q)
-                own += policy[h, state, action] * own_q
-            loss = 0.0
-            for action in range(n_actions):
-                loss += policy[h, state, action] * (best - best_row[action])
-            regret += flow[h, state] * loss
-            best_now[state], own_now[state] = best, own
+    for node in range(n_nodes - 1, -1, -1):
+        last = terminal[(node - n_nodes) % len(terminal)]
+        look_ahead(values, first_children[node], first_children[node + 1], branching, last, discount, ahead)
+        matrix, pattern, here = matrices[node], matrices[node] % len(starts), values[node % len(values)]
+        rows = starts[pattern], successors[pattern], probabilities[matrix]
+        rewards = tables[phases[node]], state_rewards[node % len(state_rewards)]
+        back_up(*rows, *rewards, policy[node], ahead, optimal, q[node], here, 0, n_states, actions, width)
+        loss = mean_loss(flow[parents[node] + 1], here[2])
+        regret += loss if loss == np.inf else weights[node] * loss
     return q, regret
 
 
 @compiled
-def expect(starts: Ints, successors: Successors, chances: Floats, values: Floats) -> Floats:
+def expect(starts: Ints, successors: Successors, probabilities: Floats, values: Floats) -> Floats:
     """Each row's mean of `values`."""
-    means = np.zeros(len(starts) - 1)
+    means = np.empty(len(starts) - 1)
     for row in range(len(means)):
-        for k in range(starts[row], starts[row + 1]):
-            means[row] += chances[k] * values[successors[k] if len(successors) else k - starts[row]]
+        first, length = _span(starts, row, ())
+        mean = 0.0
+        if len(successors):
+            for k in range(length):
+                mean += probabilities[first + k] * values[np.uint32(successors[first + k])]
+        else:
+            for k in range(length):
+                mean += probabilities[first + k] * values[k]
+        means[row] = mean
     return means
 
 
 @compiled
-def draw_successor(starts: Ints, successors: Successors, chances: Floats, row: int, uniform: float) -> int:
-    """The next state that a uniform number picks from a row. It never has chance zero."""
-    first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-    k = chosen = first
-    # Short rows are read to their end, which leaves no branch to mispredict.
-    while (k < stop) & ((k < first + np.uint64(SHORT_ROW)) | (uniform >= 0)):
-        chosen = k if (uniform >= 0) & (chances[k] > 0) else chosen
-        uniform -= chances[k]
-        k += np.uint64(1)
-    return int(successors[chosen]) if len(successors) else int(np.int64(chosen - first))
-
-
-@compiled
-def draw_successors(
-    starts: Ints, successors: Successors, chances: Floats, rows: Ints, uniforms: Floats
-) -> Ints:
-    states = np.empty(len(rows), dtype=np.int64)
-    for i in range(len(rows)):
-        states[i] = draw_successor(starts, successors, chances, rows[i], uniforms[i])
-    return states
+def mean_reward(
+    tables: Floats,
+    phases: Ints,
+    state_rewards: Floats,
+    parents: Ints,
+    weights: Floats,
+    policy: Floats,
+    flow: Floats,
+) -> float:
+    """The weighted sum over the nodes of the mean reward of agents who follow `policy` along `flow`."""
+    total = 0.0
+    for node in range(len(policy)):
+        table, by_state = tables[phases[node]], state_rewards[node % len(state_rewards)]
+        present, earned = flow[parents[node] + 1], 0.0
+        for state in range(len(present)):
+            for action in range(policy.shape[2]):
+                if present[state] > 0 and policy[node, state, action] > 0:
+                    reward = table[state, action] + by_state[state]
+                    earned += present[state] * (policy[node, state, action] * reward)
+        total += earned if earned == -np.inf else weights[node] * earned
+    return total

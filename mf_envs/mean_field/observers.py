@@ -1,34 +1,39 @@
-"""How a step and a state become an observation, and back. Observers know nothing of the dynamics."""
+"""How a node and a state become an observation, and back. Observers know nothing of the dynamics."""
 
 from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import NDArray
 
 from mf_envs import checks
 from mf_envs.checks import Ints
+from mf_envs.mean_field.timeline import Timeline
+
+# States are indices or positions, and observations are integers or floats.
+Array = NDArray[Any]
 
 
 class Observer(Protocol):
     """The step runs to H, which the last observation of an episode shows."""
 
     @property
-    def space(self) -> Space[Any]: ...
+    def space(self) -> Space[Array]: ...
 
     @property
-    def representatives(self) -> Any:
-        """One state for each row of a policy's table: the state itself, or a grid cell's centre."""
+    def representatives(self) -> Array:
+        """One state for each row of a decision rule: the state itself, or a grid cell's centre."""
 
-    def cells(self, states: Any) -> Ints:
-        """The row of a policy's table that applies in each of n states."""
+    def cells(self, states: Array) -> Ints:
+        """The row of a decision rule that applies in each of n states."""
 
-    def encode(self, h: int, states: Any) -> Any:
-        """The observations (n, …) of n states."""
+    def encode(self, h: int, states: Array, /) -> Array:
+        """The observations (n, …) of n states. A `ShockObserver` adds what common noise shows."""
 
-    def encode_one(self, h: int, state: Any) -> Any: ...
+    def encode_one(self, h: int, state: Any, /) -> Array: ...
 
-    def decode(self, observations: Any) -> tuple[Ints, Any]:
-        """The steps (n,) and states behind n observations."""
+    def decode(self, observations: Array) -> tuple[Ints, Array]:
+        """The nodes (n,) and states behind n observations. Without common noise a node is a step."""
 
 
 class _DiscreteStates:
@@ -40,7 +45,7 @@ class _DiscreteStates:
 
 
 class StateObserver(_DiscreteStates):
-    """The pair (h, s)."""
+    """The pair (h, s). A stationary game has the `horizon` 0 here, and always shows step 0."""
 
     def __init__(self, horizon: int, n_states: int) -> None:
         super().__init__(n_states)
@@ -75,19 +80,73 @@ class CoordinateObserver(_DiscreteStates):
             raise ValueError("two states share their coordinates, so these cannot serve as observations")
         self.space = spaces.Box(0, 1, self._scale.shape, dtype=np.float32)
 
-    def encode(self, h: int, states: Ints) -> Any:
+    def encode(self, h: int, states: Ints) -> Array:
         observations = self._rows.take(states, axis=0)
         observations[:, 0] = h / self._scale[0]
         return observations
 
-    def encode_one(self, h: int, state: int) -> Any:
+    def encode_one(self, h: int, state: int) -> Array:
         observation = self._rows[state].copy()
         observation[0] = h / self._scale[0]
         return observation
 
-    def decode(self, observations: Any) -> tuple[Ints, Ints]:
+    def decode(self, observations: Array) -> tuple[Ints, Ints]:
         cells = np.rint(checks.finite("observations", observations) * self._scale).astype(np.int64)
         try:
             return cells[:, 0], np.array([self._states[tuple(cell)] for cell in cells[:, 1:].tolist()])
         except KeyError as error:
             raise ValueError(f"no state has the coordinates {error}") from None
+
+
+class ShockObserver(_DiscreteStates):
+    """What another observer shows, followed by the latest shock, the node and the steps left.
+
+    The node numbers the history of shocks. The steps left tell a `TabularPolicy` whether its rows are
+    steps or nodes. Beside coordinates, all three are divided by their largest values.
+    """
+
+    def __init__(self, plain: StateObserver | CoordinateObserver, timeline: Timeline) -> None:
+        super().__init__(len(plain.representatives))
+        self._plain, self._timeline = plain, timeline
+        sizes = np.array([timeline.n_shocks, timeline.n_nodes, timeline.n_steps + 1])
+        self.space: Space[Array]
+        if isinstance(plain, StateObserver):
+            self._scale = np.ones(3)
+            self.space = spaces.MultiDiscrete([*plain.space.nvec, *sizes])
+        else:
+            self._scale = np.maximum(sizes - 1.0, 1)
+            self.space = spaces.Box(0, 1, (plain.space.shape[0] + 3,), dtype=np.float32)
+
+    def encode(self, h: int, states: Ints, nodes: Ints | None = None) -> Array:
+        """`nodes` (n,) are by default the first of step h, and stay those of the last step after it."""
+        timeline, plain = self._timeline, self._plain.encode(h, states)
+        if nodes is None:
+            nodes = np.full(len(states), timeline.first_nodes[min(h, timeline.n_steps - 1)])
+        shown = np.column_stack([timeline.shocks[nodes], nodes, np.full(len(nodes), timeline.n_steps - h)])
+        return np.hstack([plain, (shown / self._scale).astype(plain.dtype)])
+
+    def encode_one(self, h: int, state: int, node: int | None = None) -> Array:
+        return self.encode(h, np.array([state]), None if node is None else np.array([node]))[0]
+
+    def decode(self, observations: Array) -> tuple[Ints, Ints]:
+        nodes = np.rint(checks.finite("observations", observations[:, -2]) * self._scale[1]).astype(np.int64)
+        return checks.indices("node", nodes, self._timeline.n_nodes), self._plain.decode(
+            observations[:, :-3]
+        )[1]
+
+
+def observe(observer: Observer, timeline: Timeline, h: int, states: Array, nodes: int | Ints) -> Array:
+    """The observations of n agents at step h of an episode, at one node or each at its own."""
+    if isinstance(observer, ShockObserver):
+        return observer.encode(h, states, np.broadcast_to(nodes, len(states)))
+    return observer.encode(0 if timeline.stationary else h, states)
+
+
+def state_observer(timeline: Timeline, n_states: int) -> Observer:
+    plain = StateObserver(timeline.horizon or 0, n_states)
+    return ShockObserver(plain, timeline) if timeline.n_shocks else plain
+
+
+def coordinate_observer(timeline: Timeline, coordinates: Ints) -> Observer:
+    plain = CoordinateObserver(timeline.horizon or 0, coordinates)
+    return ShockObserver(plain, timeline) if timeline.n_shocks else plain

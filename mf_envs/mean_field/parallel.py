@@ -1,5 +1,6 @@
 """A mean-field model with N agents, as a PettingZoo parallel env."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from mf_envs import checks, render_modes
 from mf_envs.lockstep import NOT_STARTED
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.control import control_observations, control_spaces
+from mf_envs.mean_field.observers import Array, observe
 from mf_envs.mean_field.population import FinitePopulation
 from mf_envs.mean_field.problems import Problem
+from mf_envs.mean_field.protocols import States
 from mf_envs.multi_agent import LockstepParallelEnv
 
 MAX_AGENTS = 2**20
@@ -19,7 +22,8 @@ MAX_AGENTS = 2**20
 class PopulationParallelEnv(LockstepParallelEnv):
     """The agents agent_0, agent_1 and so on each observe what the one agent of the probe env does.
 
-    With `steps_left`, the observation ends with one more entry, H - h, scaled as the step is.
+    With `steps_left`, the observation ends with one more entry, H - h, scaled as the step is. Under
+    common noise it always does.
     """
 
     metadata = {"name": "mean_field_v0"} | render_modes.METADATA
@@ -40,22 +44,37 @@ class PopulationParallelEnv(LockstepParallelEnv):
             remedy="mf_envs.FinitePopulation steps agents as arrays.",
         )
         self.problem, self.model = problem, problem.model
+        timeline = self.model.discretize().timeline
+        self.truncates, self._shows_masks = timeline.stationary, False
         self.observer = self.model.observer(observation)
-        self.observe_population, self.steps_left = observe_population, steps_left
+        self.observe_population, self.steps_left = observe_population, steps_left and not timeline.n_shocks
         self.render_mode = render_modes.checked_mode(render_mode)
         self._population = FinitePopulation(self.model, n_agents)
         grid = self._population.grid
         self.state_space = control_spaces(grid)[0]
-        space = _with_steps_left(self.observer.space) if steps_left else self.observer.space
+        space = _with_steps_left(self.observer.space) if self.steps_left else self.observer.space
         if observe_population:
             checks.refuse_oversize("the agents' copies of the density", n_agents, grid.n_states)
             density = spaces.Box(0, 1, (grid.n_states,), dtype=np.float32)
             space = spaces.Dict({"agent": space, "population": density})
-        super().__init__("agent", grid.horizon, space, [grid.n_actions] * n_agents)
+        super().__init__("agent", timeline.episode_length, space, [grid.n_actions] * n_agents)
 
-    def state(self) -> Any:
-        """h / H, then the share of the agents in each state."""
-        return control_observations(self._h, self.horizon, self._population.density())[0]
+    def state(self) -> Array:
+        """h / H, then the share of the agents in each state, then any shock as a one-hot vector."""
+        population = self._population
+        return control_observations(
+            population.grid.timeline, self._h, population.density(), population.nodes
+        )[0]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observations, infos = super().reset(seed, options)
+        self._inform(infos)
+        return observations, infos
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        outcome = super().step(actions)
+        self._inform(outcome[-1])
+        return outcome
 
     def render(self) -> Any:
         if self.render_mode is None or self._h == NOT_STARTED:
@@ -69,10 +88,24 @@ class PopulationParallelEnv(LockstepParallelEnv):
         states, rewards = self._population.step([actions], self.np_random)
         return self._observe(h + 1, states[0]), rewards[0].tolist()
 
-    def _observe(self, h: int, states: Any) -> Any:
-        observations = self.observer.encode(h, states)
+    def _inform(self, infos: dict[str, dict[str, object]]) -> None:
+        population, grid = self._population, self._population.grid
+        allowed = population.allowed()
+        self._shows_masks |= allowed is not None
+        if self._shows_masks:
+            rows = np.ones((len(infos), grid.n_actions)) if allowed is None else allowed[0]
+            for info, mask in zip(infos.values(), rows.astype(np.int8), strict=True):
+                info["action_mask"] = mask
+        if grid.timeline.n_shocks:
+            node = population.nodes.item(0)
+            for info in infos.values():
+                info["shock"], info["node"] = grid.timeline.shocks.item(node), node
+
+    def _observe(self, h: int, states: States) -> Any:
+        population = self._population
+        observations = observe(self.observer, population.grid.timeline, h, states, population.nodes.item(0))
         if self.steps_left:
-            end = self.horizon if observations.dtype.kind == "i" else 1
+            end = self.horizon if observations.dtype.kind == "i" and not self.truncates else 1
             observations = np.hstack([observations, end - observations[:, :1]])
         if not self.observe_population:
             return observations
@@ -84,5 +117,6 @@ def _with_steps_left(space: Any) -> spaces.Space[Any]:
     """The space with its first entry, the step, repeated at the end."""
     entries = [*range(space.shape[0]), 0]
     if isinstance(space, spaces.MultiDiscrete):
-        return spaces.MultiDiscrete(space.nvec[entries])
+        # A stationary game always has one step left.
+        return spaces.MultiDiscrete([*space.nvec, max(space.nvec[0], 2)])
     return spaces.Box(space.low[entries], space.high[entries], dtype=space.dtype)

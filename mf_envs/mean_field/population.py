@@ -1,109 +1,158 @@
 """Finitely many agents in a mean-field model, who feel their own empirical density."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex
-from mf_envs.checks import Floats, Ints
+from mf_envs import checks, masks, sampling
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.lockstep import MAX_COPIES, NOT_STARTED, refuse_step
-from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.transitions import EpisodeRows, Rows
+from mf_envs.mean_field.gaussian import GaussianModel
+from mf_envs.mean_field.protocols import MeanField, States, require_mean_field
+from mf_envs.mean_field.transitions import EpisodeRows
 
 
 class FinitePopulation:
     """Independent copies of the N-agent game, as arrays whose first axes are (copies, n_agents).
 
     The density counts every agent, the one that it is applied to included. With state-action
-    coupling it counts the actions of the step being played.
+    coupling it counts the actions of the step being played. All agents of a copy share its common
+    noise. In a stationary game they start from `initial`, and an episode is truncated.
+
+    Args:
+        model: A `MeanFieldModel` or a `GaussianModel`.
+        n_agents: The number N of agents in each copy.
+        copies: The number of games that are played side by side.
+
+    Attributes:
+        h: The number of steps played.
+        states: (copies, n_agents) the agents' states.
+        nodes: (copies,) the row of a policy's table that applies in each copy.
     """
 
-    def __init__(self, model: Any, n_agents: int, copies: int = 1) -> None:
-        if not hasattr(model, "crowd"):
-            raise TypeError(f"expected a mean-field model, got a {type(model).__name__}")
-        self.model = model
-        self.grid: MeanFieldModel = model.discretize()
+    def __init__(self, model: MeanField, n_agents: int, copies: int = 1) -> None:
+        self.model = require_mean_field(model)
+        self.grid = model.discretize()
         self.shape = checks.whole_number("copies", copies), checks.whole_number("n_agents", n_agents)
         checks.refuse_oversize("the agents of all copies", *self.shape, limit=MAX_COPIES)
         checks.refuse_oversize("the rewards of all copies", copies, *self.grid.policy_shape[1:])
         self.h = NOT_STARTED
+        self._timeline = self.grid.timeline
         self._observer = model.observer("state")
-        self._limit = None if model is self.grid else model.crowd(None)
-        self._offsets = np.arange(copies)[:, None] * self.grid.n_states
+        self._limit = model.crowd(None) if isinstance(model, GaussianModel) else None
+        self._copies = np.arange(copies)[:, None]
+        self._offsets = self._copies * self.grid.n_states
 
-    def reset(self, rng: np.random.Generator) -> Any:
+    def reset(self, rng: np.random.Generator) -> States:
         """Draw every agent's first state independently, and return the states."""
         n = math.prod(self.shape)
+        self._paths = self._timeline.draw_paths(self.shape[0], rng)
         self._arrive(
-            simplex.draw_many(self.grid.initial, n, rng) if self._limit is None else self._limit.start(n, rng)
+            0,
+            sampling.draw_many(self.grid.initial, n, rng)
+            if self._limit is None
+            else self._limit.start(n, rng),
         )
-        self.h = 0
         return self.states
 
-    def step(self, actions: ArrayLike, rng: np.random.Generator) -> tuple[Any, Floats]:
-        """Play one step, and return the next states and the rewards."""
-        grid = self.grid
-        if not 0 <= self.h < grid.horizon:
+    def step(self, actions: ArrayLike, rng: np.random.Generator) -> tuple[States, Floats]:
+        """Play one step, and return the next states and the rewards, which are not discounted.
+
+        An action that is not allowed is replaced by the first that is. The last rewards include the
+        terminal one, discounted by one step.
+        """
+        if not 0 <= self.h < self._timeline.episode_length:
             refuse_step(self.h)
-        actions = checks.indices("action", actions, grid.n_actions)
-        if actions.shape != self.shape:
-            raise ValueError(f"actions must have shape {self.shape} (copies, agents), got {actions.shape}")
-        places = self.cells + self._offsets
-        pairs = places * grid.n_actions + actions
-        densities = self._shares(places if grid.coupling == "state" else pairs, grid.density_shape)
-        if self._limit is None:
-            states, rewards = self._step_discrete(pairs, densities, rng)
-        else:
-            copies = zip(self.states, actions, densities, strict=True)
-            states, rewards = zip(
-                *(self.model.step_agents(self.h, *copy, rng) for copy in copies), strict=True
+        grid = self.grid
+        chosen = checks.indices("action", actions, grid.n_actions)
+        if chosen.shape != self.shape:
+            raise ValueError(f"actions must have shape {self.shape} (copies, agents), got {chosen.shape}")
+        if (allowed := self.allowed()) is not None:
+            chosen = masks.played(chosen, allowed)
+        if isinstance(self.model, GaussianModel):
+            copies = zip(self.states, chosen, self.density(), strict=True)
+            moves = [self.model.step_agents(self.h, *copy, rng) for copy in copies]
+            states, rewards = (
+                np.concatenate([move[0] for move in moves]),
+                np.array([move[1] for move in moves]),
             )
-            states, rewards = np.concatenate(states), np.array(rewards)
-        self._arrive(states)
-        self.h += 1
+        else:
+            states, rewards = self._step_discrete(chosen, rng)
+        self._arrive(self.h + 1, states)
+        if self.h == grid.horizon and grid.reward.has_terminal:
+            terminal = grid.reward.terminal(self.nodes, self.density())
+            rewards += grid.discount * terminal[self._copies % len(terminal), self.cells]
         return self.states, rewards
 
     def density(self) -> Floats:
         """The share (copies, S) of the agents in each state, or in each cell of a continuous model."""
         if self.h == NOT_STARTED:
             refuse_step(self.h)
-        return self._shares(self.cells + self._offsets, (self.grid.n_states,))
+        if self._density is None:
+            self._density = self._shares(self.cells + self._offsets, (self.grid.n_states,))
+        return self._density.copy()
+
+    def allowed(self) -> Mask | None:
+        """(copies, n_agents, A) which actions each agent may take now, or None if all may take any.
+
+        With state-action coupling a reward depends on what all the agents choose, so only `legal` counts.
+        """
+        grid = self.grid
+        known_ahead = grid.by_state and self._limit is None and self.h < self._timeline.episode_length
+        if known_ahead and self._rewards_now().min() == -np.inf:
+            return self._rewards_now()[self._copies, self.cells] > -np.inf
+        return None if grid.legal is None else grid.legal[self.nodes[:, None], self.cells]
 
     def backups(self, next_values: Floats) -> Floats:
-        """For the last step of a discrete model: each copy's r + P·next_values, as (copies, S, A)."""
-        return self._rewards + self._rows.expect(next_values).reshape(-1, *self._rewards.shape[1:])
+        """For the last step of a discrete model: r + P·next_values at each agent's state and action.
 
-    def _step_discrete(self, pairs: Ints, densities: Floats, rng: np.random.Generator) -> tuple[Any, Any]:
-        grid, copies = self.grid, self.shape[0]
-        self._rewards = grid.reward.batch(np.full(copies, self.h), densities)
-        rewards = self._rewards.take(pairs)
-        if grid.transitions.fixed is not None:
-            self._rows = grid.transitions.fixed.at(self.h)
-            pairs = pairs - self._offsets * grid.n_actions
+        `next_values` is (copies, S), or (1, S) for all copies.
+        """
+        rewards, rows, played = self._last_step
+        if len(next_values) == 1 and self.grid.transitions.fixed is None:
+            return rewards + rows.end_to_end().expect(next_values[0]).take(played)
+        by_copy = [rows.at(copy).expect(values) for copy, values in enumerate(next_values)]
+        return rewards + np.take(by_copy, played, mode="wrap")
+
+    def _rewards_now(self) -> Floats:
+        if self._rewards is None:
+            self._rewards = self.grid.reward.batch(self.nodes, self.density())
+        return self._rewards
+
+    def _step_discrete(self, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        grid = self.grid
+        first_pairs = (self.cells + self._offsets) * grid.n_actions
+        pairs = first_pairs + actions
+        densities = self.density() if grid.by_state else self._shares(pairs, grid.density_shape)
+        tables = self._rewards_now() if grid.by_state else grid.reward.batch(self.nodes, densities)
+        if not grid.by_state and tables.min() == -np.inf:
+            pairs = first_pairs + masks.played(actions, tables[self._copies, self.cells] > -np.inf)
+        rewards, fixed = tables.take(pairs), grid.transitions.fixed
+        if fixed is not None:
+            # All copies are at the same step, which is all that fixed transitions depend on.
+            rows = fixed._replace(matrices=fixed.matrices[self.nodes])
+            states = rows.at(0).draw((pairs - self._offsets * grid.n_actions).ravel(), rng)
         else:
-            first = grid.transitions.at(self.h, densities[0])
-            checks.refuse_oversize("the transitions of all copies", copies, len(first.chances))
-            self._rows = _end_to_end([first, *(grid.transitions.at(self.h, mu) for mu in densities[1:])])
-        return self._rows.draw(pairs.ravel(), rng), rewards
+            steps = [grid.transitions.at(int(self.nodes[0]), densities[0])]
+            checks.refuse_oversize(
+                "the transitions of all copies", len(densities), len(steps[0].probabilities)
+            )
+            steps += map(grid.transitions.at, self.nodes[1:].tolist(), densities[1:])
+            rows = EpisodeRows.stack(steps)
+            states = (rows.end_to_end() if len(steps) > 1 else steps[0]).draw(pairs.ravel(), rng)
+        self._last_step = rewards.copy(), rows, pairs
+        return states, rewards
 
-    def _arrive(self, states: Any) -> None:
+    def _arrive(self, h: int, states: States) -> None:
+        self.h, self.nodes = h, np.array(self._paths[min(h, len(self._paths) - 1)])
         # Read-only, since the compiled loops trust these indices.
         self.cells: Ints = checks.read_only(self._observer.cells(states).reshape(self.shape))
         self.states = checks.read_only(states.reshape(*self.shape, *states.shape[1:]))
+        self._density: Floats | None = None
+        self._rewards: Floats | None = None
 
     def _shares(self, indices: Ints, shape: tuple[int, ...]) -> Floats:
         copies, n_agents = self.shape
         counts = np.bincount(indices.ravel(), minlength=copies * math.prod(shape))
         return counts.reshape(copies, *shape) / n_agents
-
-
-def _end_to_end(copies: list[Rows]) -> Rows:
-    """The rows of all copies as one table, so that one call draws for all their agents."""
-    if len(copies) == 1:
-        return copies[0]
-    starts, successors, chances = EpisodeRows.stack(copies)
-    n, width = chances.shape
-    starts = np.append(starts[:, :-1] + width * np.arange(n)[:, None], chances.size)
-    return Rows(starts, np.tile(successors.ravel(), n // len(successors)), chances.ravel())

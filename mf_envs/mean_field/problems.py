@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.protocols import MeanField
 
 
 @dataclass(frozen=True)
@@ -17,22 +17,21 @@ class Problem:
     members differ at so few densities that their fingerprints agree.
     """
 
-    model: MeanFieldModel
+    model: MeanField
     model_class: Callable[[], Any] | None = None
     member: int | None = None
 
 
-def build_problem(builder: str, settings: dict[str, Any]) -> Problem:
+def build_problem(builder: str, settings: dict[str, object]) -> Problem:
     """Call the catalogue function "module:name" with the user's keyword arguments."""
     built = pkgutil.resolve_name(builder)(**settings)
     return built if isinstance(built, Problem) else Problem(built)
 
 
-def user_problem(model: MeanFieldModel | None = None, model_class: Any = None) -> Problem:
+def user_problem(model: MeanField | None = None, model_class: Any = None) -> Problem:
     """Any mean-field model of your own, passed as model=."""
-    if not hasattr(model, "crowd"):
+    if not isinstance(model, MeanField):
         raise ValueError(f"mf/MeanField-v0 needs model=, a MeanFieldModel or a GaussianModel; got {model!r}")
-    assert model is not None
     return Problem(model, None if model_class is None else _Constant(model_class))
 
 

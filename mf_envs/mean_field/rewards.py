@@ -2,72 +2,241 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mf_envs import checks
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.immutable import Immutable
+from mf_envs.mean_field.timeline import Timeline
+
+Function = Callable[..., ArrayLike]
 
 
 @dataclass(frozen=True)
 class Batched:
-    """Marks a reward function that takes n steps (n,) and n densities at once and gives (n, S, A).
+    """Marks a reward function that is called once for all steps.
 
-    `gradient(h, mu, weights)`, if given, is the derivative in one `mu` of the sum of `weights` (S, A)
-    times the reward. It spares the social optimum its finite differences.
+    Args:
+        function: Takes n steps (n,) and n densities, and gives (n, S, A). Under common noise it
+            takes the n shocks too.
+        gradient: `gradient(h, mu, weights)` is the derivative in one `mu` of the sum of `weights`
+            (S, A) times the reward. It spares the planners their finite differences. Under common
+            noise it takes the shock last.
     """
 
-    function: Callable[[Any, Floats], Any]
-    gradient: Callable[[int, Floats, Floats], Floats] | None = None
+    function: Function
+    gradient: Function | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Separable:
+    """A reward that is a fixed table plus a term for each state: r(s, a, μ) = table[s, a] + term(μ)[s].
+
+    Most crowd games have this form. Its passes never build an (H, S, A) array of rewards.
+
+    Args:
+        table: (S, A) or (H, S, A).
+        term: A function (h, mu) that returns (S,). It may be `Batched`, with (n, S) as its result and
+            (S,) as its gradient's weights.
+        phases: (H,) which entry of a `table` of shape (K, S, A) each step uses.
+
+    Example:
+        >>> reward = Separable(np.zeros((10, 3)), lambda h, mu: -np.log(mu + 1e-20))
+    """
+
+    table: ArrayLike
+    term: Function | Batched
+    phases: ArrayLike | None = None
+
+
+RewardSource = ArrayLike | Function | Batched | Separable
+
+
+class RewardTables(NamedTuple):
+    """The rewards of n nodes: number i has tables[phases[i]], plus its row of `by_state` for each action."""
+
+    tables: Floats  # (K, S, A)
+    phases: Ints  # (n,)
+    by_state: Floats  # (n, S), or (1, S) if all share it
+
+    def at(self, i: int) -> Floats:
+        """A new (S, A) array of number i's."""
+        return self.tables[self.phases[i]] + self.by_state[i % len(self.by_state), :, None]
+
+    def full(self) -> Floats:
+        """All of them, as (n, S, A). It may be `tables` itself."""
+        own_tables = len(self.tables) == len(self.phases) and (np.diff(self.phases) == 1).all()
+        tables = self.tables if own_tables else self.tables.take(self.phases, axis=0)
+        return tables + self.by_state[:, :, None] if self.by_state.any() else tables
 
 
 class Reward(Immutable):
-    """The checked reward r(h, density) -> (S, A). `fixed` is (H, S, A) if it ignores the density."""
+    """The checked reward r(h, density) -> (S, A), and the terminal one. An illegal action's is -inf.
 
-    def __init__(self, source: Any, horizon: int, n_states: int, n_actions: int) -> None:
-        self.shape = (n_states, n_actions)
-        is_function = callable(source) or isinstance(source, Batched)
-        self._function = source if is_function else None
-        self.gradient = source.gradient if isinstance(source, Batched) else None
-        self.fixed = None if is_function else self._read_fixed(source, horizon)
+    Attributes:
+        constant: Whether the running reward ignores the density.
+        has_gradient: Whether `gradient` is known.
+        has_terminal: Whether there is a terminal reward.
+        terminal_is_constant: Whether that, if any, ignores the density.
+    """
 
-    def __call__(self, h: int, density: Floats) -> Floats:
-        return self.batch(np.array([h]), np.asarray(density, dtype=np.float64)[None])[0]
-
-    def batch(self, steps: np.ndarray, densities: Floats) -> Floats:
-        """A new (n, S, A) array of the rewards at n steps and densities."""
-        if self.fixed is not None:
-            return self.fixed.take(steps, axis=0)
-        function: Any = self._function
-        # The function gets a copy, which it may keep or change.
-        densities = densities.copy()
-        if isinstance(function, Batched):
-            rewards = np.array(function.function(steps, densities), dtype=np.float64, order="C")
-            if rewards.shape != (len(steps), *self.shape):
-                raise ValueError(
-                    f"a batched reward must have shape {(len(steps), *self.shape)}, got {rewards.shape}"
-                )
+    def __init__(
+        self,
+        source: RewardSource,
+        terminal: ArrayLike | Function | None,
+        timeline: Timeline,
+        shape: tuple[int, int],
+        legal: Mask | None,
+    ) -> None:
+        self.timeline, self.shape, self.legal = timeline, shape, legal
+        self._zeros = np.zeros((1, shape[0]))
+        function: Function | Batched | None = None
+        table: RewardTables | None = None
+        if isinstance(source, Separable):
+            if not callable(source.term) and not isinstance(source.term, Batched):
+                raise TypeError("a Separable reward's term must be a function (h, mu), or Batched")
+            function, table = source.term, self._read_table(source.table, source.phases)
+        elif callable(source) or isinstance(source, Batched):
+            function = source
         else:
-            rewards = np.empty((len(steps), *self.shape))
-            for i, h in enumerate(steps.tolist()):
-                table = function(h, densities[i])
-                if not isinstance(table, np.ndarray):
-                    table = checks.floats(f"the reward at step {h}", table)
-                if table.shape != self.shape:
-                    raise ValueError(
-                        f"the reward at step {h} must have shape {self.shape}, got {table.shape}"
-                    )
-                rewards[i] = table
-        if not np.isfinite(rewards).all():
-            for h, table in zip(steps, rewards, strict=True):
-                checks.finite(f"the reward at step {h}", table)
+            table = self._read_table(source, None)
+        self._function, self._table = function, table
+        self._gradient = function.gradient if isinstance(function, Batched) else None
+        self.constant, self.has_gradient = function is None, self._gradient is not None
+
+        self.has_terminal, self.terminal_is_constant = terminal is not None, not callable(terminal)
+        if timeline.stationary and self.has_terminal:
+            raise ValueError("a stationary game (horizon=None) never ends, so it has no terminal_reward")
+        self._terminal: Function | Floats = (
+            self._zeros
+            if terminal is None
+            else terminal
+            if callable(terminal)
+            else checks.finite("terminal_reward", terminal, shape[:1])[None]
+        )
+
+    @property
+    def fixed(self) -> Floats | None:
+        """A new (nodes, S, A) array of the rewards if they ignore the density, or else None."""
+        return self._table.full().copy() if self._table is not None and self.constant else None
+
+    def __call__(self, h: int, density: ArrayLike, shock: int | None = None) -> Floats:
+        return self.batch(np.array([self.timeline.node(h, shock)]), checks.floats("mu", density)[None])[0]
+
+    def batch(self, nodes: Ints, densities: Floats) -> Floats:
+        """A new (n, S, A) array of the rewards at n nodes and densities."""
+        tables, phases, by_state = self.tables(nodes, densities)
+        if self._table is None:
+            return tables
+        return tables.take(phases, axis=0) + by_state[:, :, None]
+
+    def tables(self, nodes: Ints, densities: Floats) -> RewardTables:
+        """The rewards at n nodes and densities, in the least memory that their form allows."""
+        if self._table is None:
+            rewards = self._call(nodes, densities, self.shape)
+            self._check(
+                rewards, self.timeline.steps, nodes, None if self.legal is None else self.legal[nodes]
+            )
+            return RewardTables(rewards, np.arange(len(nodes)), self._zeros)
+        by_state = self._zeros if self.constant else self._call(nodes, densities, self.shape[:1])
+        if not np.isfinite(by_state).all():
+            for h, term in zip(self.timeline.steps[nodes], by_state, strict=True):
+                checks.finite(f"the reward's term at step {h}", term)
+        return RewardTables(self._table.tables, self._table.phases[nodes], by_state)
+
+    def terminal(self, leaves: Ints, densities: Floats) -> Floats:
+        """The terminal rewards after n nodes of the last step, at the state densities (n, S) that follow.
+
+        They are (n, S), or (1, S) if they ignore the density. The caller must not change them.
+        """
+        if isinstance(self._terminal, np.ndarray):
+            return self._terminal
+        rewards = np.empty(densities.shape)
+        for i, leaf in enumerate(leaves.tolist()):
+            given = self._terminal(densities[i].copy(), *self._shock(leaf))
+            rewards[i] = checks.finite("the terminal reward", given, self.shape[:1])
         return rewards
 
-    def _read_fixed(self, source: Any, horizon: int) -> Floats:
-        table = checks.finite("reward", source)
-        by_step = (horizon, *self.shape)
-        if table.shape not in (self.shape, by_step):
-            raise ValueError(f"reward must have shape {self.shape} or {by_step}, got {table.shape}")
-        return checks.read_only(np.broadcast_to(table, by_step).copy())
+    def gradient(self, node: int, density: Floats, weights: Floats) -> Floats:
+        """The derivative in the density of the sum of `weights` (S, A) times the reward."""
+        assert self._gradient is not None
+        h = self.timeline.steps.item(node)
+        weights = weights.copy() if self._table is None else weights.sum(axis=1)
+        gradient = self._gradient(h, density.copy(), weights, *self._shock(node))
+        return checks.finite(f"the reward's gradient at step {h}", gradient, density.shape)
+
+    def _shock(self, node: int) -> tuple[int, ...]:
+        return (self.timeline.shocks.item(node),) if self.timeline.n_shocks else ()
+
+    def _call(self, nodes: Ints, densities: Floats, shape: tuple[int, ...]) -> Floats:
+        function, steps = self._function, self.timeline.steps[nodes]
+        assert function is not None
+        # The function gets a copy, which it may keep or change.
+        arguments = [steps, densities.copy()]
+        if self.timeline.n_shocks:
+            arguments.append(self.timeline.shocks[nodes])
+        if isinstance(function, Batched):
+            rewards = np.array(function.function(*arguments), dtype=np.float64, order="C")
+            if rewards.shape != (len(steps), *shape):
+                raise ValueError(
+                    f"a batched reward must have shape {(len(steps), *shape)}, got {rewards.shape}"
+                )
+            return rewards
+        rewards = np.empty((len(steps), *shape))
+        columns = [column.tolist() if column.ndim == 1 else column for column in arguments]
+        for i, table in enumerate(map(function, *columns)):
+            if not isinstance(table, np.ndarray):
+                table = checks.floats(f"the reward at step {steps[i]}", table)
+            if table.shape != shape:
+                raise ValueError(f"the reward at step {steps[i]} must have shape {shape}, got {table.shape}")
+            rewards[i] = table
+        return rewards
+
+    def _read_table(self, source: ArrayLike, given_phases: ArrayLike | None) -> RewardTables:
+        timeline, tables = self.timeline, checks.floats("reward", source)
+        by_step = (timeline.n_steps, *self.shape)
+        if given_phases is not None:
+            phases = checks.indices("a phase", given_phases, len(tables))
+            if phases.shape != by_step[:1] or tables.shape[1:] != self.shape:
+                raise ValueError(
+                    f"phases must have shape {by_step[:1]} and the table K times {self.shape}, "
+                    f"got {phases.shape} and {tables.shape}"
+                )
+        elif tables.shape in (self.shape, by_step):
+            tables = tables.reshape(-1, *self.shape)
+            phases = np.arange(timeline.n_steps) % len(tables)
+        else:
+            raise ValueError(f"reward must have shape {self.shape} or {by_step}, got {tables.shape}")
+        phases, legal = phases[timeline.steps], self.legal
+        if legal is None or legal.strides[0] == 0:
+            used, examples, phases = np.unique(phases, return_index=True, return_inverse=True)
+        else:
+            # The legal actions vary, so each node needs a table of its own.
+            used, examples, phases = phases, timeline.nodes, timeline.nodes
+        tables = tables.take(used, axis=0)
+        self._check(tables, timeline.steps, examples, None if legal is None else legal[examples])
+        return RewardTables(tables, phases, self._zeros)
+
+    @staticmethod
+    def _check(rewards: Floats, steps: Ints, nodes: Ints, legal: Mask | None) -> None:
+        """Write -inf over the illegal actions' rewards, and refuse what no agent could act on."""
+        if legal is not None:
+            np.copyto(rewards, -np.inf, where=~legal)
+        elif np.isfinite(rewards).all():
+            return
+        best = rewards.max(axis=2)
+        if np.isfinite(best).all():
+            return
+        i, state = np.argwhere(~np.isfinite(best))[0]
+        if best[i, state] == -np.inf:
+            raise ValueError(
+                f"state {state} has no allowed action at step {steps[nodes[i]]}: each is illegal or pays -inf"
+            )
+        action = np.argmin(rewards[i, state] < np.inf)
+        raise ValueError(
+            f"the reward at step {steps[nodes[i]]} must be finite, or -inf for an action that is not "
+            f"allowed, but has NaN or infinity at ({state}, {action})"
+        )

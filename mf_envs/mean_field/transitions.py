@@ -1,45 +1,66 @@
 """Transitions in every form that users give them, checked and brought to compressed rows."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks
-from mf_envs.checks import Floats, Ints
-from mf_envs.compiling import unroll
+from mf_envs import checks, sampling
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.compiling import Unroll, unroll
 from mf_envs.mean_field import kernels
-from mf_envs.mean_field.kernels import Successors
+from mf_envs.mean_field.timeline import Timeline
+from mf_envs.sampling import DENSE, Successors
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, csr_matrix
 
 SPARSE_REMEDY = "Give sparse transitions: a scipy.sparse matrix of shape (S*A, S), or successors=."
 # A fixed array with fewer non-zeros than this share is kept sparse.
 SPARSE_SHARE = 0.2
-_DENSE = np.empty(0, dtype=np.int32)
+ALL_LEGAL: Mask = np.empty(0, dtype=bool)
+
+
+@runtime_checkable
+class SparseMatrix(Protocol):
+    """What is used of a scipy.sparse matrix, so that dense models need not import SciPy."""
+
+    def tocsr(self) -> "csr_array | csr_matrix": ...
+
+
+Matrix = ArrayLike | SparseMatrix
+TransitionSource = Matrix | Sequence[SparseMatrix] | Callable[..., Matrix]
 
 
 class Rows(NamedTuple):
-    """One step's transitions, as `kernels` describes them."""
+    """One step's transitions, as `kernels` describes them. An illegal action's row is all zeros."""
 
     starts: Ints
     successors: Successors
-    chances: Floats
+    probabilities: Floats
 
     def expect(self, values: Floats) -> Floats:
         """Each row's mean of `values` (S,), as (S*A,)."""
         return kernels.expect(*self, values)
 
+    def push(self, rule: Floats, present: Floats, unrolled: tuple[Unroll, Unroll] = ((), ())) -> Floats:
+        """The next density (S,) of agents at `present` (S,) who follow the decision rule (S, A)."""
+        arrivals = np.zeros(len(present))
+        kernels.push(*self, rule, present, arrivals, *unrolled)
+        return arrivals
+
     def draw(self, rows: Ints, rng: np.random.Generator) -> Ints:
         """A next state for each entry s*A + a of `rows`, which the caller has checked."""
-        return kernels.draw_successors(*self, rows, rng.random(len(rows)))
+        return sampling.draw_successors(*self, rows, rng.random(len(rows)))
 
     def row(self, row: int, n_states: int) -> Floats:
         """One row as a distribution (S,)."""
         span = slice(self.starts[row], self.starts[row + 1])
         if len(self.successors):
-            return np.bincount(self.successors[span], self.chances[span], n_states).astype(np.float64)
-        return self.chances[span].copy()
+            return np.bincount(self.successors[span], self.probabilities[span], n_states).astype(np.float64)
+        return self.probabilities[span].copy()
 
     def dense(self, n_states: int) -> Floats:
         """All rows as a new (S, A, S) array."""
@@ -47,123 +68,181 @@ class Rows(NamedTuple):
         checks.refuse_oversize("a dense transition", n_rows, n_states)
         size = self.starts[-1]
         if not len(self.successors):
-            return self.chances[:size].reshape(n_states, -1, n_states).copy()
+            return self.probabilities[:size].reshape(n_states, -1, n_states).copy()
         cells = np.repeat(np.arange(n_rows) * n_states, np.diff(self.starts)) + self.successors[:size]
-        summed: Any = np.bincount(cells, self.chances[:size], n_rows * n_states)
+        summed = np.bincount(cells, self.probabilities[:size], n_rows * n_states).astype(np.float64)
         return summed.reshape(n_states, -1, n_states)
 
 
 class EpisodeRows(NamedTuple):
-    """The transitions of all steps, as `kernels` describes them."""
+    """The transitions of all nodes, as `kernels` describes them."""
 
     starts: Ints
     successors: Successors
-    chances: Floats
+    probabilities: Floats
+    matrices: Ints
 
-    def at(self, h: int) -> Rows:
-        pattern = h % len(self.starts)
-        return Rows(self.starts[pattern], self.successors[pattern], self.chances[h % len(self.chances)])
+    def at(self, node: int) -> Rows:
+        matrix = self.matrices[node]
+        pattern = matrix % len(self.starts)
+        return Rows(self.starts[pattern], self.successors[pattern], self.probabilities[matrix])
+
+    def end_to_end(self) -> Rows:
+        """All matrices as one, in which matrix m's rows begin at m*S*A. One call then draws from all."""
+        n, width = self.probabilities.shape
+        starts = np.append(self.starts[:, :-1] + width * np.arange(n)[:, None], n * width)
+        successors = np.tile(self.successors.ravel(), n // len(self.successors))
+        return Rows(starts, successors, self.probabilities.ravel())
 
     @classmethod
-    def stack(cls, steps: Sequence[Rows]) -> "EpisodeRows":
-        first = steps[0]
+    def stack(cls, steps: Sequence[Rows], written: Floats | None = None) -> "EpisodeRows":
+        """One matrix for each node. If all were copied into the rows of `written`, that array is kept."""
+        first, matrices = steps[0], np.arange(len(steps))
         if all(step.starts is first.starts for step in steps):
-            return cls(first.starts[None], first.successors[None], np.array([step.chances for step in steps]))
-        width = max(len(step.chances) for step in steps)
+            if written is None or first.probabilities.base is not written:
+                written = np.array([step.probabilities for step in steps])
+            return cls(first.starts[None], first.successors[None], written, matrices)
+        width = max(len(step.probabilities) for step in steps)
+        checks.refuse_oversize("the transitions", len(steps), width)
         successors = np.zeros((len(steps), width), dtype=np.int32)
-        chances = np.zeros((len(steps), width))
-        for h, step in enumerate(steps):
-            size = len(step.chances)
-            successors[h, :size] = (
+        probabilities = np.zeros((len(steps), width))
+        for i, step in enumerate(steps):
+            size = len(step.probabilities)
+            successors[i, :size] = (
                 step.successors if len(step.successors) else np.arange(size) % step.starts[1]
             )
-            chances[h, :size] = step.chances
-        return cls(np.array([step.starts for step in steps]), successors, chances)
+            probabilities[i, :size] = step.probabilities
+        return cls(np.array([step.starts for step in steps]), successors, probabilities, matrices)
 
 
-class Transitions:
-    """A model's dynamics. `fixed` holds them whole where they do not depend on the density."""
+class Dynamics:
+    """A model's transitions. `fixed` holds them whole where they do not depend on the density."""
 
     def __init__(
-        self, source: Any, successors: ArrayLike | None, horizon: int, n_states: int, n_actions: int
+        self,
+        source: TransitionSource,
+        successors: ArrayLike | None,
+        timeline: Timeline,
+        shape: tuple[int, int],
+        legal: Mask | None,
     ) -> None:
-        self._horizon = horizon
-        self._shape = (n_states, n_actions, n_states)
-        self._successors = _DENSE
+        n_states, n_actions = shape
+        self._timeline, self._legal = timeline, legal
+        self._shape: tuple[int, ...] = (n_states, n_actions, n_states)
+        self._successors = DENSE
         if successors is not None:
-            pattern = checks.indices("a successor", successors, n_states)
-            if pattern.ndim != 3 or pattern.shape[:2] != (n_states, n_actions) or not pattern.size:
+            pattern = np.asarray(successors)
+            if pattern.ndim != 3 or pattern.shape[:2] != shape or not pattern.size:
                 raise ValueError(
                     f"successors must have shape ({n_states}, {n_actions}, K), got {pattern.shape}"
                 )
+            if legal is not None:
+                pattern = np.where(legal.any(axis=0)[..., None], pattern, 0)
             self._shape = pattern.shape
-            self._successors = pattern.astype(np.int32).ravel()
+            self._successors = checks.indices("a successor", pattern, n_states).astype(np.int32).ravel()
         self._starts = np.arange(n_states * n_actions + 1) * self._shape[2]
-        self._function: Any = source if callable(source) else None
+        self._function = source if callable(source) else None
         self.fixed = None if callable(source) else self._read_fixed(source)
         width = self._shape[2] if successors is not None else 0
         if self.fixed is not None:
             lengths = np.diff(self.fixed.starts)
             width = int(lengths.max()) if lengths.min() == lengths.max() else 0
-        entries = horizon * n_states * n_actions
+        entries = timeline.n_nodes * n_states * n_actions
         self.unrolled = (unroll(n_actions, entries), unroll(width, entries))
 
-    def at(self, h: int, density: Floats) -> Rows:
-        """The checked transitions of step h. The function may keep or change `density`."""
-        if self.fixed is not None:
-            return self.fixed.at(h)
+    def at(self, node: int, density: Floats, out: Floats | None = None) -> Rows:
+        """The checked transitions at a node. The function may keep or change `density`."""
+        if self._function is None:
+            assert self.fixed is not None
+            return self.fixed.at(node)
+        timeline = self._timeline
+        h = timeline.steps.item(node)
         try:
-            matrix = self._function(h, density)
+            if timeline.n_shocks:
+                matrix = self._function(h, density, timeline.shocks.item(node))
+            else:
+                matrix = self._function(h, density)
         except MemoryError as error:
             raise ValueError(f"the transition at step {h} does not fit in memory. {SPARSE_REMEDY}") from error
-        return self._read(matrix, h, self._horizon)
+        legal = ALL_LEGAL if self._legal is None else self._legal[node].flatten()
+        return self._read(matrix, h, timeline.n_nodes, legal, out)
 
-    def _read_fixed(self, source: Any) -> EpisodeRows:
-        by_step = isinstance(source, (list, tuple)) and any(hasattr(matrix, "tocsr") for matrix in source)
-        if not by_step and not hasattr(source, "tocsr"):
-            source = source if isinstance(source, np.ndarray) else checks.floats("transition", source)
-            by_step = source.ndim == 4
-        if by_step and len(source) != self._horizon:
-            raise ValueError(
-                f"a transition that varies by step must have length {self._horizon} (the horizon), "
-                f"got a wrong shape with length {len(source)}"
-            )
-        matrices = source if by_step else [source]
-        steps = [
-            self._read(matrix, h if by_step else None, len(matrices)) for h, matrix in enumerate(matrices)
-        ]
-        non_zeros = max(np.count_nonzero(step.chances) for step in steps)
-        if non_zeros < SPARSE_SHARE * len(steps[0].chances):
-            steps = [_without_zeros(step) for step in steps]
-        return EpisodeRows.stack(steps)
+    def forward(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
+        """Fill the zeros flow[1:] with the density after each node, and return the transitions met.
 
-    def _read(self, matrix: Any, h: int | None, copies: int) -> Rows:
-        if not isinstance(matrix, np.ndarray) and hasattr(matrix, "tocsr"):
-            rows = self._read_sparse(matrix, h)
+        This is Eq. 1 of Huang, Yardim and He.
+        """
+        parents = self._timeline.parents
+        if self.fixed is not None:
+            kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
+            return self.fixed
+        # Arrays are copied straight to their place. Past the limit, only sparse results will do.
+        size = self._starts.item(-1)
+        written = np.empty((len(policy), size)) if len(policy) * size <= checks.MAX_ENTRIES else None
+        steps = []
+        for node, parent in enumerate(parents.tolist()):
+            rule, present = policy[node], flow[parent + 1]
+            density = present.copy() if by_state else present[:, None] * rule
+            rows = self.at(node, density, None if written is None else written[node])
+            kernels.push(*rows, rule, present, flow[node + 1], *self.unrolled)
+            steps.append(rows)
+        return EpisodeRows.stack(steps, written)
+
+    def _read_fixed(self, source: Matrix | Sequence[SparseMatrix]) -> EpisodeRows:
+        timeline = self._timeline
+        matrices: Sequence[Matrix] | Floats
+        if isinstance(source, SparseMatrix):
+            matrices, by_step = [source], False
+        elif isinstance(source, (list, tuple)) and any(isinstance(part, SparseMatrix) for part in source):
+            matrices, by_step = source, True
         else:
-            if not isinstance(matrix, np.ndarray):
-                matrix = checks.floats(_name(h), matrix)
-            if matrix.shape != self._shape:
-                raise ValueError(f"{_name(h)} must have shape {self._shape}, got {matrix.shape}")
-            if copies * matrix.size > checks.MAX_ENTRIES:
+            array = source if isinstance(source, np.ndarray) else checks.floats("transition", source)
+            by_step = array.ndim == 4
+            matrices = array if by_step else [array]
+        if by_step and len(matrices) != timeline.n_steps:
+            raise ValueError(
+                f"a transition that varies by step must have length {timeline.n_steps} (the horizon), "
+                f"got a wrong shape with length {len(matrices)}"
+            )
+        steps = []
+        for h, matrix in enumerate(matrices):
+            users = slice(*timeline.first_nodes[h : h + 2]) if by_step else slice(None)
+            legal = ALL_LEGAL if self._legal is None else self._legal[users].any(axis=0).flatten()
+            steps.append(self._read(matrix, h if by_step else None, len(matrices), legal))
+        non_zeros = max(np.count_nonzero(step.probabilities) for step in steps)
+        if non_zeros < SPARSE_SHARE * len(steps[0].probabilities):
+            steps = [_without_zeros(step) for step in steps]
+        return EpisodeRows.stack(steps)._replace(matrices=timeline.steps % len(steps))
+
+    def _read(
+        self, matrix: Matrix, h: int | None, copies: int, legal: Mask, out: Floats | None = None
+    ) -> Rows:
+        if not isinstance(matrix, np.ndarray) and isinstance(matrix, SparseMatrix):
+            rows = self._read_sparse(matrix.tocsr(), h)
+        else:
+            array = matrix if isinstance(matrix, np.ndarray) else checks.floats(_name(h), matrix)
+            if array.shape != self._shape:
+                raise ValueError(f"{_name(h)} must have shape {self._shape}, got {array.shape}")
+            if copies * array.size > checks.MAX_ENTRIES:
                 remedy = "" if len(self._successors) else SPARSE_REMEDY
-                checks.refuse_oversize("the transitions", copies, matrix.size, remedy=remedy)
-            rows = Rows(self._starts, self._successors, matrix.astype(np.float64, order="C").ravel())
-        bad_row = kernels.first_bad_row(rows.starts, rows.chances)
+                checks.refuse_oversize("the transitions", copies, array.size, remedy=remedy)
+            out = np.empty(array.size) if out is None else out
+            out.reshape(self._shape)[...] = array
+            rows = Rows(self._starts, self._successors, out)
+        bad_row = kernels.first_bad_row(rows.starts, rows.probabilities, legal)
         if bad_row >= 0:
             state, action = divmod(bad_row, self._shape[1])
-            entries = rows.chances[rows.starts[bad_row] : rows.starts[bad_row + 1]]
+            entries = rows.probabilities[rows.starts[bad_row] : rows.starts[bad_row + 1]]
             raise ValueError(f"{_name(h)} from state {state} by action {action} {_fault(entries)}")
         return rows
 
-    def _read_sparse(self, matrix: Any, h: int | None) -> Rows:
+    def _read_sparse(self, matrix: "csr_array | csr_matrix", h: int | None) -> Rows:
         n_states, n_actions, _ = self._shape
         if len(self._successors):
             raise ValueError(f"with successors=, {_name(h)} must be an array of shape {self._shape}")
         shape = (n_states * n_actions, n_states)
         if matrix.shape != shape:
             raise ValueError(f"{_name(h)}, being sparse, must have shape {shape}, got {matrix.shape}")
-        matrix = matrix.tocsr()
         successors = checks.indices("a successor", matrix.indices, n_states).astype(np.int32)
         return Rows(matrix.indptr.astype(np.int64), successors, matrix.data.astype(np.float64))
 
@@ -181,6 +260,6 @@ def _fault(row: Floats) -> str:
 
 
 def _without_zeros(rows: Rows) -> Rows:
-    kept = np.flatnonzero(rows.chances)
+    kept = np.flatnonzero(rows.probabilities)
     successors = rows.successors[kept] if len(rows.successors) else kept % rows.starts[1]
-    return Rows(np.searchsorted(kept, rows.starts), successors.astype(np.int32), rows.chances[kept])
+    return Rows(np.searchsorted(kept, rows.starts), successors.astype(np.int32), rows.probabilities[kept])

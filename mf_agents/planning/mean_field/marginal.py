@@ -39,7 +39,7 @@ def refuse_slow_differences(model: MeanFieldModel) -> None:
 
 
 def _reward_needs_differences(model: MeanFieldModel) -> bool:
-    return model.reward.fixed is None and model.reward.gradient is None
+    return not (model.reward.constant or model.reward.has_gradient)
 
 
 def _externality(model: MeanFieldModel, crowd: Crowd, h: int, values: Floats) -> Floats:
@@ -47,7 +47,7 @@ def _externality(model: MeanFieldModel, crowd: Crowd, h: int, values: Floats) ->
     density, occupancy = crowd.densities[h], crowd.flow[h, :, None] * crowd.policy[h]
     weights = occupancy.ravel()
     slopes = np.zeros(density.shape)
-    if model.reward.gradient is not None:
+    if model.reward.has_gradient:
         gradient = model.reward.gradient(h, density.copy(), occupancy.copy())
         slopes += checks.finite(f"the reward's gradient at step {h}", gradient, density.shape)
     elif _reward_needs_differences(model):

@@ -16,6 +16,7 @@ from mf_envs.mean_field.classes import steps
 from mf_envs.mean_field.classes.steps import Step
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import Batched, Reward
+from mf_envs.mean_field.transitions import ALL_LEGAL
 
 
 class Family(Immutable, ABC):
@@ -84,7 +85,7 @@ class Listed(Family):
                 raise ValueError(f"member {number} and member 0 have different state spaces")
         super().__init__(first.horizon, first.initial, first.n_actions, first.reward, first.coupling)
         start = first.initial if first.coupling == "state" else first.table(None)[0] * first.initial[:, None]
-        self.step_entries = len(first.rows(0, start).chances)
+        self.step_entries = len(first.rows(0, start).probabilities)
 
     def model(self, parameter: Any) -> Any:
         return self._models[parameter]
@@ -169,7 +170,10 @@ class KnownPart(Immutable):
         if not self._stochastic:
             if not np.isfinite(values).all():
                 checks.finite(f"{self._name} at step {h}", values)
-        elif kernels.first_bad_row(np.arange(0, values.size + 1, self.shape[-1]), values.ravel()) >= 0:
+        elif (
+            kernels.first_bad_row(np.arange(0, values.size + 1, self.shape[-1]), values.ravel(), ALL_LEGAL)
+            >= 0
+        ):
             checks.distributions(f"{self._name} at step {h}", values)
         return values
 

@@ -84,11 +84,11 @@ def stack(models: Sequence[Rows], n_states: int) -> Step:
     """The rows of separately written models as one step."""
     n = len(models)
     if not any(len(rows.successors) for rows in models):
-        return DenseStep(np.array([rows.chances for rows in models]).reshape(n, -1, n_states))
+        return DenseStep(np.array([rows.probabilities for rows in models]).reshape(n, -1, n_states))
     from scipy.sparse import csr_array
 
     sizes = [rows.starts[-1] for rows in models]
-    chances = np.concatenate([rows.chances[: rows.starts[-1]] for rows in models])
+    chances = np.concatenate([rows.probabilities[: rows.starts[-1]] for rows in models])
     successors = np.concatenate(
         [
             rows.successors[:size] if len(rows.successors) else np.arange(size) % n_states

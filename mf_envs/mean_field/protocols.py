@@ -1,0 +1,66 @@
+"""What scorers, envs and samplers need of a mean-field model, whether its states are discrete or not."""
+
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.mean_field.observers import Observer
+from mf_envs.policies import PolicyLike
+
+if TYPE_CHECKING:
+    from mf_envs.mean_field.model import MeanFieldModel
+
+# The states of n agents: indices (n,), or positions (n, d).
+States: TypeAlias = NDArray[Any]
+# One agent's: an index, or a position (d,).
+State: TypeAlias = Any
+
+
+class CrowdSampler(Protocol):
+    """Steps of agents who are too few to move the crowd around them."""
+
+    @property
+    def flow(self) -> Floats: ...
+
+    @property
+    def allowed(self) -> Mask | None: ...
+
+    def start(self, n: int, rng: np.random.Generator) -> States: ...
+
+    def step(
+        self, nodes: Any, states: States, actions: Ints, rng: np.random.Generator, /
+    ) -> tuple[States, Floats]: ...
+
+    def start_one(self, rng: np.random.Generator) -> State: ...
+
+    def step_one(
+        self, node: int, state: State, action: int, rng: np.random.Generator, /
+    ) -> tuple[State, float]: ...
+
+
+@runtime_checkable
+class MeanField(Protocol):
+    """A `MeanFieldModel` or a `GaussianModel`."""
+
+    def discretize(self) -> "MeanFieldModel":
+        """The model on which policies are defined and scored."""
+
+    def crowd(self, population: PolicyLike, /) -> CrowdSampler: ...
+
+    def observer(self, observation: str, /) -> Observer: ...
+
+    def query(
+        self, h: int, state: State, action: int, mu: ArrayLike, n: int, rng: np.random.Generator, /
+    ) -> States: ...
+
+    def fingerprint(self) -> str: ...
+
+
+def require_mean_field(model: object) -> MeanField:
+    if not isinstance(model, MeanField):
+        raise TypeError(
+            f"expected a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}"
+        )
+    return model

@@ -1,0 +1,42 @@
+"""The refusal of random model functions. A planner would otherwise certify their luckiest draw."""
+
+import numpy as np
+
+from mf_envs.checks import Floats
+
+# At its first pass a model's functions are called again at least this often.
+FIRST_REPEATS = 32
+
+
+class SpotChecks:
+    """Picks the passes 1, 8, 64, … of a model, so that the checks cost next to nothing in a long run."""
+
+    def __init__(self) -> None:
+        self._passes, self._next = 0, 1
+
+    @property
+    def is_first(self) -> bool:
+        return self._next == 1
+
+    def repeats(self, n_nodes: int) -> int:
+        """How often to repeat the calls of the pass that has just been made."""
+        self._passes += 1
+        if self._passes < self._next:
+            return 0
+        return max(1, FIRST_REPEATS // n_nodes) if self.is_first else 1
+
+    def passed(self) -> None:
+        self._next *= 8
+
+
+def require_same(name: str, first: Floats, again: Floats) -> None:
+    """Refuse two results of one call that differ by more than the order of a sum explains."""
+    if np.array_equal(first, again):
+        return
+    sizes = np.abs(first[np.isfinite(first) & (first != 0)])
+    if not np.allclose(first, again, rtol=1e-9, atol=1e-12 * np.median(sizes) if len(sizes) else 0):
+        raise ValueError(
+            f"{name} gave two results for the same step and density, but a model's functions must not be "
+            "random. Return the mean of noise that each agent draws alone. Declare common noise, which all "
+            "agents share, with shocks=mf_envs.Shocks(...)."
+        )

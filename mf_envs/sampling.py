@@ -1,0 +1,73 @@
+"""Categorical draws, all by inverting the distribution function. Probability zero is never drawn.
+
+Rows that are used once are scanned. Long rows that are used often are searched in their running sums.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
+
+Successors = NDArray[np.int32]
+# Stands for the outcomes of rows that list every outcome in order.
+DENSE: Successors = np.empty(0, dtype=np.int32)
+SHORT_ROW = 16
+
+
+def draw(probabilities: NDArray[np.floating], rng: np.random.Generator) -> Ints:
+    """One index from each row of (n, K)."""
+    n, width = probabilities.shape
+    entries = np.require(probabilities, np.float64, "CW").ravel()
+    return draw_successors(np.arange(n + 1) * width, DENSE, entries, np.arange(n), rng.random(n))
+
+
+def draw_many(weights: Floats, n: int, rng: np.random.Generator) -> Ints:
+    """n indices, in proportion to one vector of weights."""
+    return draw_rows(weights.cumsum()[None], np.zeros(n, dtype=np.int64), rng.random(n))
+
+
+@compiled
+def draw_successor(
+    starts: Ints, successors: Successors, probabilities: Floats, row: int, uniform: float
+) -> int:
+    """The outcome that a uniform number picks from one row of a matrix in compressed sparse rows."""
+    first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+    k = chosen = first
+    # Short rows are read to their end, which leaves no branch to mispredict.
+    while (k < stop) & ((k < first + np.uint64(SHORT_ROW)) | (uniform >= 0)):
+        chosen = k if (uniform >= 0) & (probabilities[k] > 0) else chosen
+        uniform -= probabilities[k]
+        k += np.uint64(1)
+    return int(successors[chosen]) if len(successors) else int(np.int64(chosen - first))
+
+
+@compiled
+def draw_successors(
+    starts: Ints, successors: Successors, probabilities: Floats, rows: Ints, uniforms: Floats
+) -> Ints:
+    """`draw_successor` for each of the chosen rows."""
+    drawn = np.empty(len(rows), dtype=np.int64)
+    for i in range(len(rows)):
+        drawn[i] = draw_successor(starts, successors, probabilities, rows[i], uniforms[i])
+    return drawn
+
+
+@compiled
+def draw_rows(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
+    """One index from each of the chosen rows of running sums."""
+    last = cumulative.shape[1] - 1
+    drawn = np.empty(len(rows), dtype=np.int64)
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        threshold = uniforms[i] * cumulative[row, last]
+        low, high = 0, last
+        while high - low > SHORT_ROW:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if cumulative[row, middle] <= threshold else (low, middle)
+        # Counting through a short stretch has no branch to mispredict.
+        passed = low
+        for k in range(low, high):
+            passed += cumulative[row, np.uint64(k)] <= threshold
+        drawn[i] = passed
+    return drawn

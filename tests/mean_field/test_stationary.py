@@ -1,0 +1,153 @@
+import gymnasium as gym
+import numpy as np
+import pettingzoo
+import pytest
+import scipy.sparse
+from gymnasium.utils.env_checker import check_env
+from pettingzoo.test import api_test
+
+import mf_envs
+from mf_envs import MeanFieldModel
+
+
+def stationary(initial, transition, reward=None, n_actions=1, discount=0.9, **options):
+    reward = np.zeros((len(initial), n_actions)) if reward is None else reward
+    return MeanFieldModel(None, initial, n_actions, transition, reward, discount=discount, **options)
+
+
+def random_game(seed, fixed, size=4):
+    rng = np.random.default_rng(seed)
+    kernels, payoffs = rng.dirichlet(np.ones(size), (size, size, 3)), rng.normal(size=(size, size, 3))
+
+    def transition(h, mu):
+        return kernels[0] if fixed else np.tensordot(mu, kernels, 1)
+
+    def reward(h, mu):
+        return np.tensordot(mu, payoffs, 1)
+
+    model = stationary(rng.dirichlet(np.ones(size)), kernels[0] if fixed else transition, reward, 3)
+    return model, transition, reward, rng.dirichlet(np.ones(3), size)
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_match_long_iteration(seed, fixed):
+    model, transition, reward, rule = random_game(seed, fixed)
+    mu, own, best = model.initial, np.zeros(4), np.zeros(4)
+    for _ in range(300):
+        mu = np.einsum("s,sa,sat->t", mu, rule, transition(0, mu))
+        mu /= mu.sum()
+    moves, rewards = transition(0, mu), reward(0, mu)
+    for _ in range(400):
+        own, best = (
+            (rule * (rewards + 0.9 * moves @ own)).sum(axis=1),
+            (rewards + 0.9 * moves @ best).max(axis=1),
+        )
+    assert mf_envs.flow(model, rule) == pytest.approx(mu[None], abs=1e-12)
+    assert mf_envs.value(model, rule) == pytest.approx(mu @ own, abs=1e-11)
+    assert mf_envs.exploitability(model, rule[None]) == pytest.approx(mu @ (best - own), abs=1e-11)
+    assert mf_envs.value(model, mf_envs.best_response(model, rule), rule) == pytest.approx(
+        mu @ best, abs=1e-11
+    )
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_periodic_and_reducible_chains_reach_their_time_average(seed, as_function):
+    rng = np.random.default_rng(seed)
+    matrix = np.eye(9)[rng.integers(9, size=9)]
+    matrix[:3] = rng.dirichlet(np.full(9, 0.5), 3)
+    initial = rng.dirichlet(np.ones(9))
+    model = stationary(initial, (lambda h, mu: matrix[:, None]) if as_function else matrix[:, None])
+    limit = initial @ np.linalg.matrix_power((np.eye(9) + matrix) / 2, 2**13)
+    assert mf_envs.flow(model, None)[0] == pytest.approx(limit, abs=1e-10)
+
+
+def test_tiny_probabilities_keep_their_ratio():
+    model = stationary([1, 0], np.array([[[1, 1e-200]], [[3e-200, 1]]]))
+    assert mf_envs.flow(model, None)[0] == pytest.approx([0.75, 0.25])
+
+
+def test_a_large_sparse_ring():
+    size = 1500
+    onward = scipy.sparse.csr_array((np.ones(size), (np.arange(size), (np.arange(size) + 1) % size)))
+    rewards = np.random.default_rng(0).random((size, 1))
+    model = stationary(np.eye(size)[0], onward, rewards)
+    assert mf_envs.flow(model, None)[0] == pytest.approx(np.full(size, 1 / size), abs=1e-11)
+    assert mf_envs.value(model, None) == pytest.approx(10 * rewards.mean())
+    assert mf_envs.exploitability(model, None) == 0
+
+
+def share_follows(update, start):
+    """All move to state 1 with the probability `update` of its share."""
+    return stationary(
+        [1 - start, start], lambda h, mu: np.tile([1 - update(mu[1]), update(mu[1])], (2, 1, 1))
+    )
+
+
+@pytest.mark.parametrize(("start", "limit"), [(0.49, 0), (0.51, 1)])
+def test_the_start_decides_between_invariant_densities(start, limit):
+    model = share_follows(lambda x: x * x * (3 - 2 * x), start)
+    assert mf_envs.flow(model, None)[0, 1] == pytest.approx(limit, abs=1e-12)
+
+
+@pytest.mark.parametrize(("growth", "start"), [(2.0, 1e-18), (1.0001, 0.5), (2.995, 0.3)])
+def test_slow_approaches_end_at_the_stable_density(growth, start):
+    model = share_follows(lambda x: growth * x * (1 - x), start)
+    assert mf_envs.flow(model, None)[0, 1] == pytest.approx(1 - 1 / growth, abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    "update", [lambda x: 3.3 * x * (1 - x), lambda x: 3.9 * x * (1 - x), lambda x: 1 - x]
+)
+def test_a_population_that_never_settles_has_no_score(update):
+    with pytest.raises(ValueError, match="never settles"):
+        mf_envs.exploitability(share_follows(update, 0.2), None)
+
+
+def test_an_epidemic_ends_where_its_path_leads():
+    def transition(h, mu):
+        risk = 0.03 * mu[1]
+        return np.array([[[1 - risk, risk, 0]], [[0, 0.98, 0.02]], [[0, 0, 1]]])
+
+    mu = initial = np.array([0.99, 0.01, 0])
+    for _ in range(8000):
+        mu = mu @ transition(0, mu)[:, 0]
+    assert mf_envs.flow(stationary(initial, transition), None)[0] == pytest.approx(mu, abs=1e-10)
+
+
+def test_float32_functions_settle():
+    model, transition, reward, rule = random_game(0, False)
+    rough = stationary(model.initial, lambda h, mu: transition(h, mu).astype(np.float32), reward, 3)
+    assert mf_envs.flow(rough, rule) == pytest.approx(mf_envs.flow(model, rule), abs=1e-6)
+
+
+def test_episodes_are_truncated_and_sample_the_value():
+    model, *_, rule = random_game(1, False)
+    envs, rng = gym.make_vec("mf/MeanField-v0", 5000, model=model), np.random.default_rng(0)
+    observations, returns, h = envs.reset(seed=0, options={"population": rule})[0], 0, 0
+    truncated = [False]
+    while not truncated[0]:
+        actions = mf_envs.TabularPolicy(rule[None]).act(h, observations, rng)
+        observations, rewards, terminated, truncated, _ = envs.step(actions)
+        assert not terminated.any()
+        returns, h = returns + 0.9**h * rewards, h + 1
+    assert 0.9**h <= 1e-3 < 0.9 ** (h - 1)
+    assert returns.mean() == pytest.approx(mf_envs.value(model, rule), abs=4 * returns.std() / 70)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_checkers_pass():
+    model = random_game(0, False)[0]
+    for settings in ({}, {"observe_population": True}, {"mode": "control"}):
+        check_env(gym.make("mf/MeanField-v0", model=model, **settings).unwrapped)
+    api_test(pettingzoo.make("aec", "mf/MeanField-v0", model=model, n_agents=3))
+
+
+def test_what_a_stationary_game_cannot_have_is_refused():
+    with pytest.raises(ValueError, match="discount below 1"):
+        stationary([1], [[[1]]], discount=1)
+    with pytest.raises(ValueError, match="no terminal_reward"):
+        stationary([1], [[[1]]], terminal_reward=[0])
+    with pytest.raises(ValueError, match="needs a horizon"):
+        stationary([1], [[[1]]], shocks=mf_envs.Shocks([1], [[1]]))
