@@ -1,7 +1,5 @@
 """What the probe agent should play. It does not move the crowd, so each choice is an ordinary MDP."""
 
-import dataclasses
-
 import numpy as np
 
 from mf_agents.mean_field.distances import squared_hellinger
@@ -63,4 +61,4 @@ def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
 
 
 def _seeking(crowd: Crowd, bonus: Floats) -> Floats:
-    return dataclasses.replace(crowd, rewards=bonus).best_response()
+    return crowd.with_rewards(bonus).best_response()

@@ -1,7 +1,8 @@
 """The ordinary MDP that one agent faces once the population's policy is fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -52,6 +53,13 @@ class Crowd:
             return None
         allowed = tables > -np.inf
         return np.broadcast_to(allowed, self.policy.shape) if len(tables) == 1 else allowed[phases]
+
+    def with_rewards(self, rewards: Floats) -> Self:
+        """The same moves with other rewards (nodes, S, A) and no terminal one. No new action is allowed."""
+        rewards = rewards if self.allowed is None else np.where(self.allowed, rewards, -np.inf)
+        zeros = np.zeros((1, self.flow.shape[1]))
+        tables = RewardTables(np.require(rewards, np.float64, "CW"), self.timeline.nodes, zeros)
+        return replace(self, reward_tables=tables, terminal=zeros)
 
     def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
         """Q-values, optimal or the policy's own, and the regret of those who follow it along `flow`.
