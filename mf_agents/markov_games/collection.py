@@ -6,7 +6,7 @@ import numpy as np
 
 from mf_agents.core.requests import GameEpisodes
 from mf_agents.markov_games.experience import Transitions
-from mf_agents.markov_games.step_models import StepModel
+from mf_agents.planning.games.empirical import StepModel
 from mf_envs import sampling, simplex
 from mf_envs.checks import Floats, Ints
 
@@ -35,20 +35,6 @@ def adaptive_switches(
     return sampling.draw_many(leverage, episodes, rng)
 
 
-def literal_layout(horizon: int, episodes: int) -> tuple[Ints, Ints]:
-    """Line 6 of Algorithm 2: each episode's step h, and whether it is for D̃, which switches at h − 1.
-
-    No step comes before the first, so there both buffers start from the initial distribution.
-    """
-    step, second = np.divmod(np.arange(episodes) % (2 * horizon), 2)
-    return horizon - 1 - step, second
-
-
-def literal_switches(horizon: int, triples: int) -> Ints:
-    steps, second = literal_layout(horizon, 2 * horizon * triples)
-    return np.maximum(steps - second, 0)
-
-
 def by_step(reply: GameEpisodes, action_counts: tuple[int, ...]) -> list[Transitions]:
     """Every transition of the episodes."""
     observations = np.asarray(reply.observations, dtype=np.float32)
@@ -63,12 +49,3 @@ def by_step(reply: GameEpisodes, action_counts: tuple[int, ...]) -> list[Transit
         )
         for h in range(reply.actions.shape[1])
     ]
-
-
-def literal_triples(every: list[Transitions]) -> list[Transitions]:
-    """The one transition of each episode that the paper keeps."""
-    steps, second = literal_layout(len(every), len(every[0]))
-    kept = [transitions[np.flatnonzero(steps == h)] for h, transitions in enumerate(every)]
-    for h, transitions in enumerate(kept):
-        transitions.counted = second[steps == h] == 0
-    return kept

@@ -1,81 +1,26 @@
 """Decoders: from observations to features ψ(o), and to the finitely many cells that planning uses."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
-from mf_agents.core.torch_settings import plain_torch
-from mf_agents.markov_games.representation.linear_algebra import Array, nearest, one_hot
+from mf_agents.core.threads import one_thread
+from mf_agents.markov_games.encoders import Network
+from mf_agents.markov_games.representation.linear_algebra import Array, k_means, nearest, one_hot
 from mf_envs import simplex
-from mf_envs.checks import Ints
+from mf_envs.checks import Floats, Ints
+from mf_envs.markov_games.decoders import observation_batch
 from mf_envs.storage import Storable
 
 AGREEMENT = 0.98
+NET_SAMPLES = 2**13
 
 
-@dataclass(frozen=True, eq=False)
-class TrainedModule(Storable):
-    """The user's module, kept untouched in `decoder`, and the weights learned for a copy of it."""
-
-    decoder: torch.nn.Module
-    weights: dict[str, Array]
-    shape: tuple[int, ...]
-    device: str
-
-    def build(self) -> torch.nn.Module:
-        module = copy.deepcopy(self.decoder).to(self.device, torch.float32)
-        module.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
-        return module
-
-    @cached_property
-    def _module(self) -> torch.nn.Module:
-        return self.build().eval()
-
-    def __call__(self, observations: Array) -> Array:
-        inputs = torch.tensor(observations.reshape(-1, *self.shape), dtype=torch.float32)
-        with plain_torch(), torch.no_grad():
-            return torch.cat(
-                [self._module(part.to(self.device)).cpu() for part in inputs.split(4096)]
-            ).numpy()
-
-
-@dataclass(frozen=True, eq=False)
-class Network(Storable):
-    """Affine layers with ReLU between them, on the observation or on the output of the user's module."""
-
-    shift: Array
-    layers: tuple[tuple[Array, Array], ...]
-    module: TrainedModule | None = None
-
-    @property
-    def is_linear(self) -> bool:
-        return self.module is None and len(self.layers) == 1
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.layers[-1][1])
-
-    def embed(self, observations: Array) -> Array:
-        """The input of the last layer."""
-        values = (observations if self.module is None else self.module(observations)) - self.shift
-        for weights, bias in self.layers[:-1]:
-            values = np.maximum(values @ weights + bias, 0)
-        return values
-
-    def __call__(self, observations: Array) -> Array:
-        weights, bias = self.layers[-1]
-        return self.embed(observations) @ weights + bias
-
-    def with_head(self, weights: Array, bias: Array) -> "Network":
-        return Network(self.shift, (*self.layers[:-1], (weights, bias)), self.module)
-
-
-class Decoder(Storable, ABC):
+class StepDecoder(Storable, ABC):
     """Except in a `SoftDecoder`, a cell is a latent state and the features are one-hot."""
 
     @property
@@ -91,16 +36,21 @@ class Decoder(Storable, ABC):
     def n_cells(self) -> int:
         return math.prod(self.sizes)
 
+    @property
+    def cell_features(self) -> Floats | None:
+        """Each cell's ψ, (C, Z), unless it is one-hot."""
+        return None
+
     def features(self, observations: Array) -> Array:
         return one_hot(self.cells(observations), self.n_cells)
 
-    def renamed_as(self, other: "Decoder", observations: Array) -> "Decoder | None":
+    def renamed_as(self, other: "StepDecoder", observations: Array) -> "StepDecoder | None":
         """This decoder with the other's names for its cells, if the two all but agree on every cell."""
         return self if self.n_cells == other.n_cells == 1 else None
 
 
 @dataclass(frozen=True, eq=False)
-class BlindDecoder(Decoder):
+class BlindDecoder(StepDecoder, tag="gerl-blind-decoder"):
     """One cell for everything: the decoder before any evidence of a second state."""
 
     sizes = (1,)
@@ -110,19 +60,19 @@ class BlindDecoder(Decoder):
 
 
 @dataclass(frozen=True, eq=False)
-class BlockDecoder(Decoder):
+class BlockDecoder(StepDecoder, tag="gerl-block-decoder"):
     """The state is the network's largest output."""
 
     network: Network
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return (self.network.n_outputs,)
+        return (len(self.network.bias),)
 
     def cells(self, observations: Array) -> Ints:
         return self.network(observations).argmax(axis=1)
 
-    def renamed_as(self, other: Decoder, observations: Array) -> Decoder | None:
+    def renamed_as(self, other: StepDecoder, observations: Array) -> StepDecoder | None:
         size = self.n_cells
         if not isinstance(other, BlockDecoder) or other.n_cells != size:
             return None
@@ -132,16 +82,26 @@ class BlockDecoder(Decoder):
         totals = np.maximum(confusion.sum(axis=1), confusion.sum(axis=0)[order])
         if (confusion.max(axis=1) <= AGREEMENT * totals).any():
             return None
-        weights, bias = self.network.layers[-1]
-        return BlockDecoder(self.network.with_head(weights[:, order], bias[order]))
+        network = self.network
+        return BlockDecoder(Network(network.encoder, network.weights[:, order], network.bias[order]))
 
 
 @dataclass(frozen=True, eq=False)
-class SoftDecoder(Decoder):
+class SoftDecoder(StepDecoder, tag="gerl-soft-decoder"):
     """ψ is the softmax of the network's output. `centres` (C, Z) is a net over ψ, the paper's 𝒩_h."""
 
     network: Network
     centres: Array
+
+    @classmethod
+    def of(cls, network: Network, features: Array, net_size: int, rng: np.random.Generator) -> "SoftDecoder":
+        """The network with a net of at most `net_size` k-means centres over the features that it gives."""
+        centres = k_means(np.ascontiguousarray(features[:NET_SAMPLES]), net_size, rng).astype(np.float64)
+        return cls(network, simplex.normalise(centres))
+
+    @property
+    def cell_features(self) -> Floats:
+        return self.centres
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -155,10 +115,10 @@ class SoftDecoder(Decoder):
 
 
 @dataclass(frozen=True, eq=False)
-class ProductDecoder(Decoder):
+class ProductDecoder(StepDecoder, tag="gerl-product-decoder"):
     """One decoder for each of the equally long parts of an observation."""
 
-    parts: tuple[Decoder, ...]
+    parts: tuple[StepDecoder, ...]
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -169,9 +129,30 @@ class ProductDecoder(Decoder):
         local = [part.cells(block) for part, block in zip(self.parts, blocks, strict=True)]
         return np.ravel_multi_index(local, self.sizes)
 
-    def renamed_as(self, other: Decoder, observations: Array) -> Decoder | None:
+    def renamed_as(self, other: StepDecoder, observations: Array) -> StepDecoder | None:
         assert isinstance(other, ProductDecoder)
         triples = zip(self.parts, other.parts, np.hsplit(observations, len(self.parts)), strict=True)
         renamed = [part.renamed_as(old, block) for part, old, block in triples]
         parts = tuple(part for part in renamed if part is not None)
         return ProductDecoder(parts) if len(parts) == len(renamed) else None
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedDecoder(Storable, tag="gerl-decoder"):
+    """Every step's decoder, on observations as users give them. This is what a policy holds."""
+
+    steps: tuple[StepDecoder, ...]
+    n_features: int
+
+    def decode(self, h: int, observations: ArrayLike) -> Ints:
+        """The cells (n,) of a batch of observations at step h."""
+        flat = observation_batch(observations, self.n_features)
+        # BLAS gives a small batch one thread anyway.
+        with one_thread() if flat.size > 1024 else nullcontext():
+            return self.steps[h].cells(flat)
+
+    def __call__(self, h: int, observations: ArrayLike) -> Floats:
+        """Their features ψ, (n, Z)."""
+        with one_thread():
+            features = self.steps[h].features(observation_batch(observations, self.n_features))
+        return simplex.normalise(features.astype(np.float64))

@@ -1,18 +1,18 @@
 """Tests of the paper's assumptions, and what to tell the user when the data contradict them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mf_agents.markov_games.decoders import Decoder, SoftDecoder
+from mf_agents.core.results import Report, Status
+from mf_agents.markov_games.decoders import SoftDecoder, StepDecoder
 from mf_agents.markov_games.experience import Transitions
 from mf_agents.markov_games.representation import regression
-from mf_agents.markov_games.representation.fitting import Fit
 from mf_agents.markov_games.representation.linear_algebra import Array, one_hot, whitened
+from mf_agents.markov_games.representation.search import Fit
 from mf_agents.markov_games.settings import GerlSettings
-from mf_envs.storage import Storable
+from mf_agents.markov_games.state import State
+from mf_envs.policies import Policy
 
 # A misfit is reported when it is both certain (in standard errors) and large (as a share).
 CERTAIN, LARGE = 5.0, 0.05
@@ -24,37 +24,31 @@ def _fails(misfit: tuple[float, float]) -> bool:
     return misfit[0] > CERTAIN and misfit[1] > LARGE
 
 
-@dataclass(frozen=True)
-class Hindsight(Storable):
-    """The last test of whether an episode's past predicts what its present observation does not.
-
-    Attributes:
-        episodes: The size of the round that was tested.
-        step: The first step at which the past does, if any.
-    """
-
-    episodes: int = 0
-    step: int | None = None
-
-    def after(
-        self, steps: Sequence[Transitions], decoders: Sequence[Decoder], rng: np.random.Generator
-    ) -> "Hindsight":
-        """Test these episodes if they are many more than last time, or if the last test failed."""
-        episodes, growth = len(steps[0]), 1.5 if self.episodes < MOST_EPISODES else 8
-        if episodes < max(FEWEST_EPISODES, growth * self.episodes if self.step is None else 0):
-            return self
-        past = np.empty((min(episodes, MOST_EPISODES), 0), dtype=np.float32)
-        for h, (whole, decoder) in enumerate(zip(steps, decoders, strict=False)):
-            step = whole[:MOST_EPISODES]
-            if past.shape[1] and _past_matters(past, step, decoder, rng):
-                return Hindsight(episodes, h)
-            actions = one_hot(np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH, HISTORY_WIDTH)
-            news = [whitened(block, rng, 16) for block in (step.observations, step.rewards, actions)]
-            past = np.hstack([*news, past], dtype=np.float32)[:, :HISTORY_WIDTH]
-        return Hindsight(episodes)
+def first_non_markov_step(
+    steps: Sequence[Transitions], decoders: Sequence[StepDecoder], rng: np.random.Generator
+) -> int | None:
+    """The first step at which these episodes' past predicts what their present observation does not."""
+    past = np.empty((min(len(steps[0]), MOST_EPISODES), 0), dtype=np.float32)
+    for h, (whole, decoder) in enumerate(zip(steps, decoders, strict=True)):
+        step = whole[:MOST_EPISODES]
+        if past.shape[1] and _past_matters(past, step, decoder, rng):
+            return h
+        actions = one_hot(np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH, HISTORY_WIDTH)
+        news = [whitened(block, rng, 16) for block in (step.observations, step.rewards, actions)]
+        past = np.hstack([*news, past], dtype=np.float32)[:, :HISTORY_WIDTH]
+    return None
 
 
-def _past_matters(past: Array, step: Transitions, decoder: Decoder, rng: np.random.Generator) -> bool:
+def check_markov(state: State, steps: Sequence[Transitions], rng: np.random.Generator) -> None:
+    """Test these episodes if they are many more than last time, or if the last test failed."""
+    episodes, tested = len(steps[0]), state.tested_episodes
+    growth = 1.5 if tested < MOST_EPISODES else 8
+    if episodes >= max(FEWEST_EPISODES, growth * tested if state.non_markov_step is None else 0):
+        state.tested_episodes = episodes
+        state.non_markov_step = first_non_markov_step(steps, state.experience.decoders, rng)
+
+
+def _past_matters(past: Array, step: Transitions, decoder: StepDecoder, rng: np.random.Generator) -> bool:
     none = np.zeros(len(past), dtype=bool)
     samples = regression.samples_of(past, step.actions, step.rewards, [step.next_observations], none, rng)
     features = decoder.features(step.observations)
@@ -66,7 +60,13 @@ def _past_matters(past: Array, step: Transitions, decoder: Decoder, rng: np.rand
     return _fails(regression.misfit_of(samples, shown, rng))
 
 
-def summary(fits: Sequence[Fit]) -> dict[str, Any]:
+def report(policy: Policy, details: dict[str, object], state: State, settings: GerlSettings) -> Report:
+    """The policy with the status that the tests give it."""
+    reason, details = _reason(state, settings), details | _summary(state.experience.fits[:-1])
+    return Report(policy, Status.STALLED if reason else Status.BUDGET, details=details, reason=reason)
+
+
+def _summary(fits: Sequence[Fit]) -> dict[str, object]:
     decoders = [fit.decoder for fit in fits]
     return {
         "latent_states": [d.centres.shape[1] if isinstance(d, SoftDecoder) else d.n_cells for d in decoders],
@@ -75,8 +75,9 @@ def summary(fits: Sequence[Fit]) -> dict[str, Any]:
     }
 
 
-def reason(fits: Sequence[Fit], hindsight: Hindsight, settings: GerlSettings) -> str:
+def _reason(state: State, settings: GerlSettings) -> str:
     """Why the policy cannot be trusted, or nothing."""
+    fits = state.experience.fits[:-1]
     failing = [h for h, fit in enumerate(fits) if _fails(fit.misfit)]
     if failing:
         h = max(failing, key=lambda step: fits[step].misfit[1])
@@ -86,10 +87,10 @@ def reason(fits: Sequence[Fit], hindsight: Hindsight, settings: GerlSettings) ->
             "about the rewards and the next observation, so the policy may be far from an equilibrium. Raise "
             f"n_latent; if that does not help, try {wider} or more gradient_steps."
         )
-    if hindsight.step is not None:
+    if state.non_markov_step is not None:
         return (
-            f"At step {hindsight.step} the episode's past predicts what the observation does not, so "
-            "the observation is not a Markov state and the policy may be far from an equilibrium. Add the "
+            f"At step {state.non_markov_step} the episode's past predicts what the observation does not, "
+            "so the observation is not a Markov state and the policy may be far from an equilibrium. Add the "
             "missing history to the observation."
         )
     return ""

@@ -1,23 +1,29 @@
 """What is kept of the samples: counts over cells of them all, and a bounded buffer of the rarest."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from mf_agents.markov_games.decoders import Decoder
-from mf_agents.markov_games.representation.fitting import SUSPECT, Fit
+from mf_agents.core.specs import GameSpec
+from mf_agents.markov_games.decoders import StepDecoder
 from mf_agents.markov_games.representation.linear_algebra import Array
+from mf_agents.markov_games.representation.search import SUSPECT, Fit
+from mf_agents.planning.games.empirical import TransitionCounts
+from mf_envs import checks, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.storage import Storable
 
 HELD_OUT = 0.25
+BUFFER_ENTRIES = 2**25
+SMALLEST_BUFFER, LARGEST_BUFFER = 2**11, 2**17
 # A decoder is fitted again when the buffer has gained this much of each visited cell's count.
 NOVELTY, NOVELTY_IF_COMPLETE = 0.25, 1.0
 
 
 @dataclass(eq=False)
-class Transitions(Storable):
+class Transitions(Storable, tag="gerl-transitions"):
     """n transitions of one step. `counted` marks those that lower the bonus: the paper's buffer D."""
 
     observations: Array
@@ -34,7 +40,7 @@ class Transitions(Storable):
 
 
 @dataclass(eq=False)
-class Buffer(Storable):
+class Buffer(Storable, tag="gerl-buffer"):
     """A weighted sample of all transitions so far: those with the least `keys`."""
 
     transitions: Transitions | None = None
@@ -68,7 +74,7 @@ class Buffer(Storable):
         self.held_out = merged(self.held_out, rng.random(len(rows)) < HELD_OUT)
         return float(weights[rows].sum())
 
-    def foremost(self, limit: int | None = None) -> tuple[Transitions, Array]:
+    def by_priority(self, limit: int | None = None) -> tuple[Transitions, Array]:
         """Transitions in order of priority, and which of them are held out."""
         assert self.transitions is not None
         rows = np.argsort(self.keys)[:limit]
@@ -76,88 +82,48 @@ class Buffer(Storable):
 
 
 @dataclass(eq=False)
-class Tally(Storable):
-    """Sufficient statistics of one step, by cell and joint action.
-
-    Attributes:
-        visits: (C, A), and `counted` those of them that lower the bonus.
-        rewards: (C, A, M) sums, and `squares` the sums of their squares.
-        arrivals: For each factor of the next state, the counts (C, A, C′) of its cells.
-    """
-
-    visits: Floats
-    counted: Floats
-    rewards: Floats
-    squares: Floats
-    arrivals: list[Floats]
-
-    @classmethod
-    def empty(cls, decoder: Decoder, following: Decoder, n_actions: int, n_players: int) -> "Tally":
-        shape = (decoder.n_cells, n_actions)
-        arrivals = [np.zeros((*shape, size)) for size in following.sizes]
-        rewards, squares = np.zeros((*shape, n_players)), np.zeros((*shape, n_players))
-        return cls(np.zeros(shape), np.zeros(shape), rewards, squares, arrivals)
-
-    def add(self, cells: Ints, transitions: Transitions, next_cells: Ints) -> Ints:
-        """Count the transitions, and return the flat index of each one's cell and action."""
-        pairs = cells * self.visits.shape[1] + transitions.actions
-
-        def total(weights: Array | None = None) -> Array:
-            return np.bincount(pairs, weights, self.visits.size).reshape(self.visits.shape)
-
-        visits = total()
-        self.visits += visits
-        self.counted += visits if transitions.counted.all() else total(transitions.counted)
-        for player, rewards in enumerate(np.ascontiguousarray(transitions.rewards.T)):
-            self.rewards[..., player] += total(rewards)
-            self.squares[..., player] += total(rewards * rewards)
-        sizes = [counts.shape[-1] for counts in self.arrivals]
-        factors = np.unravel_index(next_cells, sizes) if len(sizes) > 1 else [next_cells]
-        for counts, local in zip(self.arrivals, factors, strict=True):
-            counts += np.bincount(pairs * counts.shape[-1] + local, minlength=counts.size).reshape(
-                counts.shape
-            )
-        return pairs
-
-
-@dataclass(eq=False)
-class Experience(Storable):
-    """Each step's buffer, decoder and tally. `fits` has a further, blind entry for the end."""
+class Experience(Storable, tag="gerl-experience"):
+    """Each step's buffer, decoder and counts. `fits` has a further, blind entry for the end."""
 
     buffers: list[Buffer]
     fits: list[Fit]
-    tallies: list[Tally]
+    counts: list[TransitionCounts]
     novelty: Floats
 
     @classmethod
-    def empty(cls, horizon: int, blind: Fit, n_actions: int, n_players: int) -> "Experience":
-        tallies = [Tally.empty(blind.decoder, blind.decoder, n_actions, n_players) for _ in range(horizon)]
-        return cls([Buffer() for _ in range(horizon)], [blind] * (horizon + 1), tallies, np.zeros(horizon))
+    def empty(cls, spec: GameSpec, blind: StepDecoder) -> "Experience":
+        steps, sizes = range(spec.horizon), (1, math.prod(spec.action_counts), spec.n_players, blind.sizes)
+        counts = [TransitionCounts.empty(*sizes) for _ in steps]
+        return cls([Buffer() for _ in steps], [Fit(blind)] * (spec.horizon + 1), counts, np.zeros(len(steps)))
 
     @property
-    def decoders(self) -> tuple[Decoder, ...]:
-        return tuple(fit.decoder for fit in self.fits)
+    def decoders(self) -> tuple[StepDecoder, ...]:
+        return tuple(fit.decoder for fit in self.fits[:-1])
 
-    def absorb(
-        self, steps: list[Transitions], chained: bool, capacity: int, rng: np.random.Generator
-    ) -> None:
-        """Add each step's transitions. They are `chained` if row i of every step is one episode."""
-        decoders, next_cells, earlier = self.decoders, None, None
-        for h, (new, tally) in enumerate(zip(steps, self.tallies, strict=True)):
-            if not len(new):
-                continue
-            cells = next_cells if chained and next_cells is not None else decoders[h].cells(new.observations)
-            next_cells = decoders[h + 1].cells(new.next_observations)
-            pairs = tally.add(cells, new, next_cells)
-            rarity = (1 / np.maximum(tally.visits, 1)).take(pairs)
+    @property
+    def start(self) -> Floats:
+        """The frequencies of the first step's cells."""
+        return simplex.normalise(self.counts[0].visits.sum(axis=1))
+
+    def count(self, h: int, new: Transitions, cells: Ints | None = None) -> tuple[Floats, Ints]:
+        """Count transitions of step h. Returns how rare each one's cell and action is, and its next cell."""
+        cells = self.fits[h].decoder.cells(new.observations) if cells is None else cells
+        next_cells = self.fits[h + 1].decoder.cells(new.next_observations)
+        pairs = self.counts[h].add(cells, new.actions, new.rewards, next_cells, new.counted)
+        return (1 / np.maximum(self.counts[h].visits, 1)).take(pairs), next_cells
+
+    def add_episodes(self, steps: list[Transitions], capacity: int, rng: np.random.Generator) -> None:
+        """Add each step's transitions, where row i of every step is one episode."""
+        cells, earlier = None, np.zeros(len(steps[0]))
+        for h, new in enumerate(steps):
+            rarity, cells = self.count(h, new, cells)
             # What follows a rare step may be a state that the decoder has yet to tell apart.
-            weights = rarity if earlier is None or not chained else np.maximum(rarity, earlier)
-            self.novelty[h] += self.buffers[h].offer(new, weights, capacity, rng)
+            self.novelty[h] += self.buffers[h].offer(new, np.maximum(rarity, earlier), capacity, rng)
             earlier = rarity
 
     def is_stale(self, h: int) -> bool:
         share = NOVELTY_IF_COMPLETE if self.fits[h].complete else NOVELTY
-        return bool(self.novelty[h] > share * np.count_nonzero(self.tallies[h].visits))
+        return bool(self.novelty[h] > share * np.count_nonzero(self.counts[h].visits))
 
     def install(self, h: int, fit: Fit) -> None:
         """Make `fit` the step's decoder. Counts of samples that the buffers dropped survive if it is the
@@ -177,7 +143,7 @@ class Experience(Storable):
             for k in touched:
                 self._recount(k)
 
-    def restart(self, decoders: list[Decoder]) -> None:
+    def restart(self, decoders: list[StepDecoder]) -> None:
         """Replace every step's decoder, and count again what the buffers hold."""
         self.fits[:-1] = map(Fit, decoders)
         for h in range(len(decoders)):
@@ -185,8 +151,16 @@ class Experience(Storable):
 
     def _recount(self, h: int) -> None:
         decoder, following = self.fits[h].decoder, self.fits[h + 1].decoder
-        self.tallies[h] = Tally.empty(decoder, following, *self.tallies[h].rewards.shape[1:])
+        _, n_actions, n_players = self.counts[h].rewards.shape
+        self.counts[h] = TransitionCounts.empty(decoder.n_cells, n_actions, n_players, following.sizes)
         if (kept := self.buffers[h].transitions) is not None:
-            self.tallies[h].add(
-                decoder.cells(kept.observations), kept, following.cells(kept.next_observations)
-            )
+            self.count(h, kept)
+
+
+def buffer_capacity(spec: GameSpec, buffer_size: int | None) -> int:
+    """The transitions that each step's buffer may hold."""
+    width = 2 * (spec.n_features + spec.n_players + 3)
+    roomy = np.clip(BUFFER_ENTRIES // (spec.horizon * width), SMALLEST_BUFFER, LARGEST_BUFFER)
+    capacity = buffer_size or int(roomy)
+    checks.refuse_oversize("the buffers", spec.horizon, capacity, width, remedy="Lower buffer_size.")
+    return capacity

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import GameSpec
-from mf_agents.markov_games.decoders import BlockDecoder, Decoder, Network
-from mf_agents.markov_games.experience import Transitions
-from mf_agents.markov_games.representation.fitting import soft_decoder
+from mf_agents.markov_games.decoders import BlockDecoder, SoftDecoder, StepDecoder
+from mf_agents.markov_games.encoders import Network
+from mf_agents.markov_games.experience import Experience, Transitions
 from mf_agents.markov_games.representation.linear_algebra import Array, one_hot
+from mf_agents.markov_games.settings import GerlSettings
+from mf_agents.planning.games.empirical import LinearModel
 from mf_envs import checks, simplex
 from mf_envs.checks import Floats
 from mf_envs.markov_games.emissions import HadamardEmission
@@ -28,7 +31,7 @@ TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Storable):
+class Member(Storable, tag="gerl-member"):
     """P(o′ | o, a) = Σ_z b_z(o) Σ_k transitions[h, z, a, k] w_k(o′), where w is the emission's density.
 
     b(o) is the state that emitted o or, if the member is `soft`, its posterior.
@@ -39,7 +42,7 @@ class Member(Storable):
     soft: bool
 
     @classmethod
-    def of(cls, game: Any) -> "Member":
+    def of(cls, game: object) -> "Member":
         if isinstance(game, Member):
             return game
         if not isinstance(game, TabularGame):
@@ -76,33 +79,55 @@ class Member(Storable):
         size = self.transitions.shape[1]
         return self.emission(h, np.tile(np.arange(size), EMITTED), rng).reshape(EMITTED, size, -1)
 
-    def decoder(self, h: int, net_size: int, rng: np.random.Generator) -> Decoder:
+    def decoder(self, h: int, net_size: int, rng: np.random.Generator) -> StepDecoder:
         # The log densities differ between states by an affine function, which D + 1 points determine.
         width = self.emission.n_features
         scores = self.emission.log_density(h, np.eye(width + 1, width))
         scores -= scores.mean(axis=1, keepdims=True)
-        network = Network(np.zeros(width), ((scores[:-1] - scores[-1], scores[-1]),))
+        network = Network((), scores[:-1] - scores[-1], scores[-1])
         if not self.soft:
             return BlockDecoder(network)
         features = simplex.softmax(network(self.emitted(h, rng).reshape(-1, width)))
-        return soft_decoder(network, features, net_size, rng)
+        return SoftDecoder.of(network, features, net_size, rng)
 
-    def components(self, h: int, decoder: Decoder, rng: np.random.Generator) -> Floats:
+    def components(self, h: int, decoder: StepDecoder, rng: np.random.Generator) -> Floats:
         """(Z, C): w at step h, as distributions over the decoder's cells."""
         by_component = self.emitted(h, rng).swapaxes(0, 1)
         counts = [np.bincount(decoder.cells(part), minlength=decoder.n_cells) for part in by_component]
         return np.array(counts) / EMITTED
 
 
-def members_of(games: Any) -> tuple[Member, ...]:
-    if not isinstance(games, (list, tuple)) or not games:
-        raise ValueError(f"model_class must be a list of at least one game, got {games!r}")
-    checks.refuse_oversize("this class", len(games), Member.of(games[0]).transitions.size)
-    return tuple(map(Member.of, games))
+@dataclass(frozen=True)
+class ModelClassSettings(GerlSettings):
+    """The settings of `gerl-mb`.
+
+    Attributes:
+        model_class: A list of block or low-rank games, one of which has the env's transitions and
+            emission. Their rewards are not read. Without it, a latent-variable model is trained.
+    """
+
+    model_class: Sequence[TabularGame | Member] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (games := self.model_class) is None:
+            return
+        if not isinstance(games, (list, tuple)) or not games:
+            raise ValueError(f"model_class must be a list of at least one game, got {games!r}")
+        checks.refuse_oversize("this class", len(games), Member.of(games[0]).transitions.size)
+        object.__setattr__(self, "model_class", self.members)
+        if self.decoder != "auto":
+            raise ValueError("decoder= has no use with model_class=, whose games bring their own")
+        if self.n_latent is None:
+            object.__setattr__(self, "n_latent", self.members[0].transitions.shape[1])
+
+    @cached_property
+    def members(self) -> tuple[Member, ...]:
+        return tuple(map(Member.of, self.model_class or ()))
 
 
 @dataclass(eq=False)
-class Evidence(Storable):
+class Evidence(Storable, tag="gerl-evidence"):
     """The class's standing.
 
     Attributes:
@@ -118,13 +143,38 @@ class Evidence(Storable):
     view: tuple[float, bool] | None = None
     components: tuple[Floats, ...] = ()
 
+    @classmethod
+    def empty(cls, members: Sequence[Member], spec: GameSpec, n_latent: int) -> "Evidence":
+        for member in members:
+            member.require_sizes(spec, n_latent)
+        return cls(np.zeros(len(members)), np.zeros((spec.horizon, *members[0].moves(0).shape)))
+
     @property
     def leader(self) -> int:
         return int(self.log_likelihoods.argmax())
 
-    @property
-    def rejected(self) -> bool:
-        return self.rival > self.log_likelihoods.max() + DECISIVE
+    def follow_leader(
+        self, members: Sequence[Member], experience: Experience, net_size: int, rng: np.random.Generator
+    ) -> None:
+        """Decode as the likeliest member does."""
+        leader = members[self.leader]
+        if leader.view != self.view:
+            experience.restart([leader.decoder(h, net_size, rng) for h in range(len(self.counts))])
+            later = enumerate(experience.fits[1:], start=1)
+            self.components = tuple(leader.components(h, fit.decoder, rng) for h, fit in later)
+            self.view = leader.view
+
+    def with_transitions(self, members: Sequence[Member], h: int, model: LinearModel) -> LinearModel:
+        """The step's estimated rewards, with the likeliest member's transitions."""
+        return replace(model, arrivals=members[self.leader].moves(h) @ self.components[h])
+
+    def judge(self, report: Report) -> Report:
+        """The report with the class's standing, and its rejection if no member fits."""
+        standing = {"model": self.leader, "survivors": int(np.isfinite(self.log_likelihoods).sum())}
+        report = replace(report, details=report.details | standing)
+        if self.rival > self.log_likelihoods.max() + DECISIVE or report.status == Status.STALLED:
+            return replace(report, status=Status.CLASS_REJECTED, reason="")
+        return report
 
     def weigh(self, members: Sequence[Member], steps: Sequence[Transitions]) -> None:
         for start in range(0, max(map(len, steps)), CHUNK):

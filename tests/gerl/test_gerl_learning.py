@@ -56,7 +56,7 @@ def test_counts_outlast_a_small_buffer(game_env):
     agent = mf_agents.make("gerl", env, buffer_size=512)
     policy, experience = agent.learn(200_000).policy, agent.learner.state.experience
     assert [len(buffer.keys) for buffer in experience.buffers] == [512, 512]
-    assert min(tally.visits.sum() for tally in experience.tallies) > 100_000
+    assert min(tally.visits.sum() for tally in experience.counts) > 100_000
     assert mf_envs.exploitability(env.unwrapped.model, policy) < 0.015
 
 

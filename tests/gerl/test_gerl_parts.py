@@ -6,20 +6,23 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
-from mf_agents.markov_games import collection, planning
-from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, Network, ProductDecoder, SoftDecoder
-from mf_agents.markov_games.experience import Buffer, Tally, Transitions
-from mf_agents.markov_games.factored_model import factored_model
+import mf_agents
+from mf_agents.markov_games import paper
+from mf_agents.markov_games.experience import Buffer, Transitions
 from mf_agents.markov_games.representation import regression
 from mf_agents.markov_games.representation.linear_algebra import one_hot, whitened
 from mf_agents.markov_games.representation.objectives import ridge_loss
 from mf_agents.markov_games.representation.partitions import with_outliers
-from mf_agents.markov_games.step_models import likelihood_model, ridge_model
-
-
-def identity(size):
-    return Network(np.zeros(size), ((np.eye(size), np.zeros(size)),))
+from mf_agents.planning.games.empirical import (
+    TransitionCounts,
+    likelihood_model,
+    ridge_model,
+    step_mean,
+    zero_prior,
+)
+from mf_agents.planning.games.factored import factored_model
 
 
 def transitions(actions, rewards, counted=None):
@@ -31,54 +34,68 @@ def transitions(actions, rewards, counted=None):
 @pytest.fixture
 def soft_step():
     rng = np.random.default_rng(0)
-    decoder = SoftDecoder(identity(3), rng.dirichlet(np.ones(3), 7))
+    decoder = rng.dirichlet(np.ones(3), 7)
     cells, actions, next_cells = (rng.integers(size, size=200) for size in (7, 2, 4))
     step = transitions(actions, rng.normal(size=(200, 1)), rng.random(200) < 0.5)
-    tally = Tally.empty(decoder, BlockDecoder(identity(4)), 2, 1)
-    tally.add(cells, step, next_cells)
+    tally = TransitionCounts.empty(7, 2, 1, [4])
+    tally.add(cells, actions, step.rewards, next_cells, step.counted)
     return decoder, tally, cells, step, next_cells
 
 
 def test_the_ridge_model_is_lines_10_and_11_of_algorithm_2(soft_step):
     decoder, tally, cells, step, next_cells = soft_step
-    every = np.array([[np.kron(centre, action) for action in np.eye(2)] for centre in decoder.centres])
+    every = np.array([[np.kron(centre, action) for action in np.eye(2)] for centre in decoder])
     seen, values = every[cells, step.actions], np.array([[1.0], [-2], [0.5], [3]])
     weights = np.linalg.solve(seen.T @ seen + np.eye(6), seen.T @ (step.rewards + values[next_cells]))
     inverse = np.linalg.inv(seen[step.counted].T @ seen[step.counted] + np.eye(6))
-    model = ridge_model(tally, decoder, 1.0, centred=False)
+    model = ridge_model(tally, decoder, 1.0, zero_prior)
     np.testing.assert_allclose(model.rewards + model.expect(values), every @ weights)
     np.testing.assert_allclose(model.widths[..., 0] ** 2, (every @ inverse * every).sum(axis=-1))
 
 
 def test_the_likelihood_model_is_normalised_and_likelier_than_least_squares(soft_step):
     decoder, tally, *_ = soft_step
-    laws = [fit(tally, decoder, 0.1, True).expect(np.eye(4)) for fit in (likelihood_model, ridge_model)]
+    laws = [fit(tally, decoder, 0.1, step_mean).expect(np.eye(4)) for fit in (likelihood_model, ridge_model)]
     assert laws[0].min() >= 0
     np.testing.assert_allclose(laws[0].sum(axis=-1), 1)
     ours, theirs = ((tally.arrivals[0] * np.log(np.maximum(law, 1e-9))).sum() for law in laws)
     assert ours > theirs
 
 
+def told(actions, rewards, **settings):
+    """The record of a one-step, one-state, one-player game after these episodes."""
+    spec = mf_agents.GameSpec(1, (2,), spaces.Box(-1, 1, (1,)), n_latent=1, reward_range=(-2, 2))
+    learner = mf_agents.make("gerl", spec, **settings).learner
+    shape = (len(actions), 1, 1)
+    reply = mf_agents.GameEpisodes(
+        np.zeros((len(actions), 2, 1)), np.reshape(actions, shape), np.reshape(rewards, shape)
+    )
+    return learner.tell(learner.ask().first(len(actions)), reply)
+
+
 def test_the_literal_bonus_and_values_by_hand():
-    # Action 0 pays 1 three times and action 1 is untried: with λ = 1 the widths are 1/2 and 1.
-    tally = Tally.empty(BlindDecoder(), BlindDecoder(), 2, 1)
-    tally.add(np.zeros(3, int), transitions([0, 0, 0], np.ones((3, 1))), np.zeros(3, int))
-    models = [ridge_model(tally, BlindDecoder(), 1.0, centred=False)]
-    bonus = planning.Bonus(0.1, (-2, 2), 1, literal=True)
-    plan = planning.plan(models, (2,), "cce", bonus)
-    np.testing.assert_allclose(plan.payoffs[0].ravel(), [0.75 + 0.05, 0.1])
-    np.testing.assert_allclose(planning.pessimistic_values(models, plan.rules, bonus), [[0.7]])
+    # Action 0 pays 1 six times, of which D has three: with λ = 1 its mean is 6/7 and its width 1/2.
+    record = told([0] * 6, [1.0] * 6, literal=True, triples=3, rounds=0, gradient_steps=1)
+    assert record["optimistic_values"] == pytest.approx([6 / 7 + 0.05])
+    assert record["pessimistic_values"] == pytest.approx([6 / 7 - 0.05])
+    assert record["delta"] == pytest.approx(0.1 + 2 * np.sqrt(2 / 3))
+
+
+def test_the_default_bonus_by_hand():
+    # Action 0 has the mean 1 and the deviation 1/2, and rewards range over 4.
+    record = told([0] * 100 + [1] * 100, [0.5, 1.5] * 50 + [0.0] * 100, ridge=1e-9)
+    bonus = 0.5 / np.sqrt(100) + 4 / 100
+    assert record["optimistic_values"] == pytest.approx([1 + bonus])
+    assert record["pessimistic_values"] == pytest.approx([1 - bonus])
 
 
 def test_the_factored_model_is_the_product_of_local_frequencies_with_kronecker_bonuses():
     rng, n, groups, counts = np.random.default_rng(1), 3000, ((0, 1), (1,), (1, 2)), (2, 3, 2)
     states, following = rng.integers(2, size=(2, n, 3))
     actions, rewards = rng.integers(counts, size=(n, 3)), rng.normal(size=(n, 3))
-    decoder = ProductDecoder((BlockDecoder(identity(2)),) * 3)
-    tally = Tally.empty(decoder, decoder, 12, 3)
-    step = transitions(np.ravel_multi_index(actions.T, counts), rewards)
-    tally.add(states @ [4, 2, 1], step, following @ [4, 2, 1])
-    model = factored_model(tally, (2, 2, 2), counts, groups, 1e-9, centred=True)
+    tally = TransitionCounts.empty(8, 12, 3, (2, 2, 2))
+    tally.add(states @ [4, 2, 1], np.ravel_multi_index(actions.T, counts), rewards, following @ [4, 2, 1])
+    model = factored_model(tally, (2, 2, 2), counts, groups, 1e-9, step_mean)
     law = model.expect(np.eye(8))
 
     def phi(j, z, a):
@@ -139,14 +156,15 @@ def test_a_full_buffer_keeps_its_size_and_takes_in_what_is_rare():
         rare = np.arange(500) < 2
         step = transitions(rare.astype(int), np.full((500, 1), batch))
         buffer.offer(step, np.where(rare, 1, 1e-5), 100, rng)
-    kept, held_out = buffer.foremost()
+    kept, held_out = buffer.by_priority()
     assert len(kept) == len(held_out) == 100
     assert kept.actions.sum() == 40
     assert np.array_equal(kept.actions == 1, kept.observations[:, 0] < 2)
 
 
-def test_a_literal_iteration_gives_each_buffer_one_triple_a_step():
-    assert collection.literal_switches(3, 1).tolist() == [2, 1, 1, 0, 0, 0]
-    kept = collection.literal_triples([transitions(np.arange(6), np.zeros((6, 1)))] * 3)
+def test_a_literal_iteration_gives_each_buffer_one_triple_a_step(game_env):
+    request = mf_agents.make("gerl", game_env(horizon=3), literal=True).ask()
+    assert request.uniform_from.tolist() == [2, 1, 1, 0, 0, 0]
+    kept = paper.triples_of([transitions(np.arange(6), np.zeros((6, 1)))] * 3)
     assert [step.actions.tolist() for step in kept] == [[4, 5], [2, 3], [0, 1]]
     assert all(step.counted.tolist() == [True, False] for step in kept)

@@ -77,7 +77,7 @@ def test_too_narrow_a_decoder_is_reported(options, settings, game_env, learned):
 
 def decodes_every_state(env, policy):
     states = np.arange(3000) % 3
-    cells = policy.decoders[0].cells(env.unwrapped.model.emit(0, states, np.random.default_rng(0)))
+    cells = policy.decoder.decode(0, env.unwrapped.model.emit(0, states, np.random.default_rng(0)))
     return len(set(cells)) == len(set(zip(cells, states, strict=True))) == 3
 
 
@@ -94,7 +94,9 @@ def test_the_users_module_is_trained_as_a_copy_and_saved_as_arrays(game_env, tmp
     agent = mf_agents.make("gerl", env, decoder=module)
     policy = agent.learn(3000).policy
     assert decodes_every_state(env, policy)
-    assert not np.array_equal(policy.decoders[0].network.module.weights["0.weight"], before["0.weight"])
+    assert not np.array_equal(
+        policy.decoder.steps[0].network.encoder[-1].weights["0.weight"], before["0.weight"]
+    )
     assert all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
     assert torch.equal(generator, torch.get_rng_state())
     agent.save(tmp_path / "agent")
@@ -107,7 +109,7 @@ def test_the_users_module_is_trained_as_a_copy_and_saved_as_arrays(game_env, tmp
 def test_the_mlp_is_used_when_asked_for(game_env):
     env = game_env(horizon=1)
     policy = mf_agents.make("gerl", env, decoder="mlp", hidden=[16, 8]).learn(1000).policy
-    assert [len(bias) for _, bias in policy.decoders[0].network.layers] == [16, 8, 3]
+    assert [len(bias) for _, bias in policy.decoder.steps[0].network.encoder[-1].layers] == [16, 8]
     assert decodes_every_state(env, policy)
 
 

@@ -1,1 +1,1 @@
-"""Learning a decoder of observations from the rewards and next observations that follow them."""
+"""Learning a decoder from one step's transitions. `search` chooses among what the methods propose."""

@@ -1,30 +1,28 @@
 """Matrix products within groups of rows. Zeros on the left, as in one-hot features, cost nothing."""
 
-from typing import Any
-
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from mf_agents.core.networks import Reals
 from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
 
 
-def products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: int) -> Floats:
+def products(left: Reals, right: Reals, groups: Ints, n_groups: int) -> Floats:
     """(G, L, R): leftᵀ right over the rows of each group, from (n, L) and (n, R)."""
     return _products(_plain(left), _plain(right), groups, n_groups)
 
 
-def predictions(left: NDArray[Any], coefficients: NDArray[Any], groups: Ints) -> NDArray[np.float32]:
+def predictions(left: Reals, coefficients: Reals, groups: Ints) -> Reals:
     """(n, R): each row of (n, L) times the coefficients (G, L, R) of its group."""
     return _predictions(_plain(left), _plain(coefficients), groups)
 
 
-def _plain(array: NDArray[Any]) -> NDArray[np.float32]:
+def _plain(array: Reals) -> Reals:
     return np.ascontiguousarray(array, dtype=np.float32)
 
 
-@numba.njit(cache=True)
-def _products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: int) -> Floats:
+@compiled
+def _products(left: Reals, right: Reals, groups: Ints, n_groups: int) -> Floats:
     sums = np.zeros((n_groups, left.shape[1], right.shape[1]))
     for i in range(len(groups)):
         # An unsigned index spares the check for negative ones, which keeps the inner loop vectorised.
@@ -37,8 +35,8 @@ def _products(left: NDArray[Any], right: NDArray[Any], groups: Ints, n_groups: i
     return sums
 
 
-@numba.njit(cache=True)
-def _predictions(left: NDArray[Any], coefficients: NDArray[Any], groups: Ints) -> NDArray[np.float32]:
+@compiled
+def _predictions(left: Reals, coefficients: Reals, groups: Ints) -> Reals:
     result = np.zeros((len(groups), coefficients.shape[2]), dtype=np.float32)
     for i in range(len(groups)):
         group = np.uint64(groups[i])

@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from mf_agents.markov_games.representation.linear_algebra import Array, class_means, squared_norms
+from mf_agents.markov_games.representation.linear_algebra import (
+    Array,
+    class_means,
+    k_means,
+    nearest,
+    squared_norms,
+)
 from mf_envs.checks import Floats, Ints
 
 # Halves of one Gaussian lie 2.7 deviations apart, and halves of a uniform density 3.5.
@@ -14,6 +20,9 @@ _ONE_CLUSTER = 5.0
 # Classes this many of their largest deviations apart cannot hide clusters as distant as they are.
 _COMPACT = 7.0
 _FEWEST = 3
+# Clustering needs only the most informative samples, which come first.
+_CLUSTERED, _PER_CLUSTER = 2048, 64
+_FEW_STATES = 6
 # The least within-class variance, so that observations without noise need no special case.
 _FLOOR = 1e-4
 
@@ -79,11 +88,22 @@ def refinements(points: Array, labels: Ints) -> Iterator[Partition]:
         yield recentred(points, clusters.astype(np.int64)[partition.labels])
 
 
-def with_outliers(points: Array, labels: Ints) -> Partition:
-    """Make a new class of the point furthest from its own, and of its classmates that stray the same way.
+def k_means_labels(coordinates: Array, k: int, rng: np.random.Generator) -> Ints:
+    return nearest(coordinates, k_means(coordinates[: max(_CLUSTERED, _PER_CLUSTER * k)], k, rng))
 
-    A state that exploration has only just reached is too rare for k-means.
-    """
+
+def clusterings(points: Array, coordinates: Array, k: int, rng: np.random.Generator) -> list[Partition]:
+    """Partitions of the points into at most k classes, which start from k-means on their `coordinates`."""
+    partitions = list(refinements(points, k_means_labels(coordinates, k, rng)))
+    if k > _FEW_STATES:
+        # Among many clusters k-means joins some and cuts others, so cut them all and join the pieces.
+        pieces = refinements(points, k_means_labels(coordinates, 3 * k, rng))
+        partitions += [partition for partition in pieces if len(partition.bias) <= k]
+    return partitions
+
+
+def with_outliers(points: Array, labels: Ints) -> Partition:
+    """Make a new class of the point furthest from its own, and of its classmates that stray the same way."""
     residuals = points - class_means(points, labels)[0].astype(points.dtype).take(labels, axis=0)
     within = residuals.T @ residuals / len(points) + _FLOOR * np.eye(points.shape[1])
     scaled = residuals @ np.linalg.inv(within).astype(points.dtype)

@@ -45,6 +45,8 @@ class Samples:
     def targets(self) -> Array:
         """Rewards and successors, less their mean in each group."""
         targets = np.hstack([self.rewards, self.successors], dtype=np.float32)
+        if not targets.shape[1]:
+            return np.zeros((len(targets), 1), dtype=np.float32)
         return targets - class_means(targets, self.groups)[0].astype(np.float32).take(self.groups, axis=0)
 
     @cached_property

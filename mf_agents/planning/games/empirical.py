@@ -7,7 +7,7 @@ Games".
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -74,30 +74,42 @@ def totals(indices: Ints, shape: tuple[int, ...], weights: Floats | None = None)
     return np.bincount(indices, weights, math.prod(shape)).reshape(shape)
 
 
-def ridge_means(sums: Floats, visits: Floats, ridge: float, centred: bool = True) -> Floats:
-    """Ridge regression on one-hot features: the means (C, J, K) of `sums` over `visits` (C, J).
-
-    The paper's ridge pulls estimates towards zero. `centred` pulls them towards the joint action's mean
-    over all cells, so that shifting the rewards changes nothing. The ridge counts as that many visits.
-    """
-    prior = _action_means(sums.sum(axis=0), visits.sum(axis=0)) if centred else 0
-    return (sums + ridge * prior) / (visits[..., None] + ridge)
+# What a ridge pulls estimates towards, (J, K), from the sums (J, K) and the visits (J,) over all cells.
+Prior = Callable[[Floats, Floats], Floats]
 
 
-def ridge_weights(moments: Floats, gram: Floats, ridge: float, centred: bool = True) -> Floats:
-    """The same on features that sum to 1: weights (J, Z, K) from `moments` (J, Z, K) and `gram` (J, Z, Z)."""
-    prior = _action_means(moments.sum(axis=1), gram.sum(axis=(1, 2)))[:, None] if centred else 0
-    return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), moments + ridge * prior)
+def zero_prior(sums: Floats, visits: Floats) -> Floats:
+    """The paper's choice."""
+    return np.zeros(sums.shape)
 
 
-def _action_means(sums: Floats, visits: Floats) -> Floats:
-    """(J, K). An untried action is like the median one, so that no action's penalty leaks into it."""
+def step_mean(sums: Floats, visits: Floats) -> Floats:
+    """The mean of all the samples, so that shifting the rewards changes nothing."""
+    return np.broadcast_to(sums.sum(axis=0) / max(visits.sum(), 1), sums.shape)
+
+
+def action_means(sums: Floats, visits: Floats) -> Floats:
+    """Each joint action's mean. An untried one is like the median one, so that no penalty leaks into it."""
     tried = np.flatnonzero(visits)
     means = sums / np.maximum(visits, 1e-300)[:, None]
     if 0 < len(tried) < len(visits):
         distances = np.abs(means[tried] - np.median(means[tried], axis=0)).sum(axis=1)
         means[visits == 0] = means[tried[distances.argmin()]]
     return means
+
+
+def ridge_means(sums: Floats, visits: Floats, ridge: float, prior: Prior = action_means) -> Floats:
+    """Ridge regression on one-hot features: the means (C, J, K) of `sums` over `visits` (C, J).
+
+    The prior counts as `ridge` visits.
+    """
+    return (sums + ridge * prior(sums.sum(axis=0), visits.sum(axis=0))) / (visits[..., None] + ridge)
+
+
+def ridge_weights(moments: Floats, gram: Floats, ridge: float, prior: Prior = action_means) -> Floats:
+    """The same on features that sum to 1: weights (J, Z, K) from `moments` (J, Z, K) and `gram` (J, Z, Z)."""
+    centre = prior(moments.sum(axis=1), gram.sum(axis=(1, 2)))[:, None]
+    return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), moments + ridge * centre)
 
 
 @dataclass(frozen=True)
@@ -140,21 +152,19 @@ class LinearModel(StepModel):
         return np.tensordot(mass, self.arrivals, 2)
 
 
-def ridge_model(
-    counts: TransitionCounts, features: Floats | None, ridge: float, centred: bool
-) -> LinearModel:
+def ridge_model(counts: TransitionCounts, features: Floats | None, ridge: float, prior: Prior) -> LinearModel:
     """Algorithm 2, lines 10 and 11, with φ = ψ ⊗ e_a, so that Λ has one block for each joint action.
 
     `features` (C, Z) holds each cell's ψ, and is None where they are one-hot. See `ridge_means` for the rest.
     """
     tables = (counts.rewards, counts.squares, counts.arrivals[0])
     if features is None:
-        rewards, squares, arrivals = (ridge_means(sums, counts.visits, ridge, centred) for sums in tables)
+        rewards, squares, arrivals = (ridge_means(sums, counts.visits, ridge, prior) for sums in tables)
         arrivals, widths = arrivals.swapaxes(0, 1), (counts.counted + ridge) ** -0.5
     else:
         gram, counted = (features.T * n.T[:, None] @ features for n in (counts.visits, counts.counted))
         moments = (features.T @ sums.swapaxes(0, 1) for sums in tables)
-        *weights, arrivals = (ridge_weights(moment, gram, ridge, centred) for moment in moments)
+        *weights, arrivals = (ridge_weights(moment, gram, ridge, prior) for moment in moments)
         rewards, squares = ((features @ weight).swapaxes(0, 1) for weight in weights)
         precision = np.linalg.inv(counted + ridge * np.eye(features.shape[1]))
         widths = np.sqrt((features @ precision * features).sum(axis=-1)).T
@@ -163,10 +173,10 @@ def ridge_model(
 
 
 def likelihood_model(
-    counts: TransitionCounts, features: Floats | None, ridge: float, centred: bool
+    counts: TransitionCounts, features: Floats | None, ridge: float, prior: Prior
 ) -> LinearModel:
     """Algorithm 1: the components w(· | z, a) are distributions, fitted to the counts by EM."""
-    model, arrivals = ridge_model(counts, features, ridge, centred), counts.arrivals[0].swapaxes(0, 1)
+    model, arrivals = ridge_model(counts, features, ridge, prior), counts.arrivals[0].swapaxes(0, 1)
     marginal = simplex.normalise(arrivals.sum(axis=(0, 1)))
     if features is None:
         return replace(model, arrivals=simplex.normalise(arrivals + 1e-9 * marginal))

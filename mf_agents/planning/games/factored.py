@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mf_agents.planning.games.empirical import StepModel, TransitionCounts, ridge_means
+from mf_agents.planning.games.empirical import Prior, StepModel, TransitionCounts, ridge_means, step_mean
 from mf_envs import simplex
 from mf_envs.checks import Floats
 from mf_envs.markov_games.factored import contract
@@ -31,7 +31,7 @@ def factored_model(
     action_counts: tuple[int, ...],
     neighbourhoods: Sequence[Sequence[int]],
     ridge: float,
-    centred: bool,
+    prior: Prior,
 ) -> FactoredModel:
     """Eq. 5 of Ni et al. for one-hot features, where the likeliest model is the local frequencies."""
     players, shape = len(sizes), (*sizes, *action_counts)
@@ -41,9 +41,9 @@ def factored_model(
         kept = {*states, *(players + i for i in actions)}
         return table.reshape(*shape, -1).sum(axis=tuple(set(range(2 * players)) - kept), keepdims=True)
 
-    def local_means(sums: Floats, visits: Floats, centred: bool) -> Floats:
+    def local_means(sums: Floats, visits: Floats, prior: Prior) -> Floats:
         visits = visits.reshape(math.prod(sums.shape[:players]), -1)
-        return ridge_means(sums.reshape(*visits.shape, -1), visits, ridge, centred).reshape(sums.shape)
+        return ridge_means(sums.reshape(*visits.shape, -1), visits, ridge, prior).reshape(sums.shape)
 
     def joint(tables: list[Floats]) -> Floats:
         spread = [np.broadcast_to(table, (*shape, 1)) for table in tables]
@@ -52,7 +52,7 @@ def factored_model(
     means, variances, widths, moves, dimension = [], [], [], [], 0
     for i, group in enumerate(neighbourhoods):
         sums = pooled(np.stack([counts.rewards[..., i], counts.squares[..., i]], axis=-1), group, group)
-        moments = local_means(sums, pooled(counts.visits, group, group), centred)
+        moments = local_means(sums, pooled(counts.visits, group, group), prior)
         means.append(moments[..., :1])
         variances.append(np.maximum(moments[..., 1:] - means[-1] ** 2, 0))
         # The Kronecker product of the neighbours' one-hot features is one-hot, so its Σ is diagonal.
@@ -60,7 +60,7 @@ def factored_model(
         widths.append((counted + ridge) ** -0.5)
         dimension += counted.size
         arrivals = pooled(counts.arrivals[i], group, [i])
-        law = simplex.normalise(local_means(arrivals, arrivals.sum(axis=-1), True))
+        law = simplex.normalise(local_means(arrivals, arrivals.sum(axis=-1), step_mean))
         moves.append(
             np.broadcast_to(law, (*sizes, *law.shape[players:])).reshape(-1, action_counts[i], law.shape[-1])
         )

@@ -1,0 +1,81 @@
+"""A factored game's local decoding problems, which both forms of `gerl-factored` solve."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mf_agents.core.specs import GameSpec
+from mf_agents.markov_games.decoders import BlindDecoder, ProductDecoder, StepDecoder
+from mf_agents.markov_games.experience import Transitions
+from mf_agents.markov_games.representation.decoder_class import DecoderClass, latent_states
+from mf_agents.markov_games.representation.linear_algebra import Array
+from mf_agents.markov_games.representation.regression import Samples, samples_of
+from mf_agents.markov_games.settings import GerlSettings
+from mf_envs import checks
+
+# The most entries in a plan, H · joint states · joint actions · players: eight binary players at H = 8.
+MAX_PLAN = 2**22
+
+
+def neighbourhoods(spec: GameSpec) -> tuple[tuple[int, ...], ...]:
+    if spec.neighbourhoods is None:
+        raise ValueError(
+            "gerl-factored needs a game that declares neighbourhoods, such as mf/FactoredGame-v0"
+        )
+    return spec.neighbourhoods
+
+
+def local_class(spec: GameSpec, settings: GerlSettings) -> DecoderClass:
+    """The decoders of one player's part of the observation, or an error that says why there are none."""
+    groups, players = neighbourhoods(spec), spec.n_players
+    if len(groups) != players or spec.n_features % players:
+        raise ValueError("each player needs a neighbourhood, and an equally long part of the observation")
+    for player, group in enumerate(groups):
+        if player not in checks.indices(f"player {player}'s neighbour", group, players):
+            raise ValueError(f"player {player}'s neighbourhood must hold that player")
+    n_latent = latent_states(settings, spec.n_latent)
+    sizes = (spec.horizon, n_latent**players, math.prod(spec.action_counts), players)
+    remedy = "Values do not factor, so exact planning needs fewer players, local states or steps."
+    checks.refuse_oversize("gerl-factored's plan", *sizes, remedy=remedy, limit=MAX_PLAN)
+    return DecoderClass(settings, n_latent, (spec.n_features // players,), net_size=0)
+
+
+def blind(spec: GameSpec) -> ProductDecoder:
+    return ProductDecoder((BlindDecoder(),) * spec.n_players)
+
+
+def parts_of(decoder: StepDecoder) -> list[StepDecoder]:
+    assert isinstance(decoder, ProductDecoder)
+    return list(decoder.parts)
+
+
+def local_samples(
+    spec: GameSpec,
+    player: int,
+    kept: Transitions,
+    held_out: Array,
+    parts: Sequence[StepDecoder],
+    next_parts: Sequence[StepDecoder],
+    rng: np.random.Generator,
+) -> Samples:
+    """A local state is read from the outcomes of all who depend on it, given its neighbours.
+
+    `parts` decode this step's local states. `next_parts`, if there are any, add the next ones as outcomes.
+    """
+    graph, counts = neighbourhoods(spec), spec.action_counts
+    now, then = (np.hsplit(array, spec.n_players) for array in (kept.observations, kept.next_observations))
+    actions, groups = np.unravel_index(kept.actions, counts), np.zeros(len(kept), dtype=np.int64)
+    for other in graph[player]:
+        groups = groups * counts[other] + actions[other]
+        if other != player:
+            groups = groups * parts[other].n_cells + parts[other].cells(now[other])
+    dependants = [other for other, group in enumerate(graph) if player in group]
+    decoded = [part.features(then[other]) for other, part in enumerate(next_parts) if other in dependants]
+    following = [*decoded, then[player]]
+    return samples_of(now[player], groups, kept.rewards[:, dependants], following, held_out, rng)
+
+
+def slack(spec: GameSpec, zeta: float) -> float:
+    """The last term of Δ in Eq. 6."""
+    return 2 * spec.horizon * spec.n_players * math.sqrt(max(spec.action_counts) * zeta)

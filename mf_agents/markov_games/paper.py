@@ -1,0 +1,261 @@
+"""GERL_MG2 as printed, which `literal=True` runs.
+
+Algorithms, lines and equations are those of Ni et al., "Representation Learning for General-sum Low-rank
+Markov Games". docs/gerl-paper.md lists the slips in print that are corrected here.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from mf_agents.core.learner import Learner
+from mf_agents.core.requests import GameEpisodes, GameRequest
+from mf_agents.core.results import Report
+from mf_agents.core.specs import GameSpec
+from mf_agents.core.torch_settings import plain_torch
+from mf_agents.markov_games import collection, diagnosis, factors
+from mf_agents.markov_games.decoders import (
+    BlindDecoder,
+    BlockDecoder,
+    ProductDecoder,
+    SoftDecoder,
+    StepDecoder,
+)
+from mf_agents.markov_games.encoders import Network
+from mf_agents.markov_games.experience import Experience, Transitions, buffer_capacity
+from mf_agents.markov_games.finite_class import Evidence, ModelClassSettings
+from mf_agents.markov_games.representation import printed, regression
+from mf_agents.markov_games.representation.decoder_class import DecoderClass, joint_class
+from mf_agents.markov_games.representation.regression import Samples
+from mf_agents.markov_games.representation.search import Fit
+from mf_agents.markov_games.settings import MinimaxSettings, PaperSettings
+from mf_agents.markov_games.state import Iterate, State
+from mf_agents.planning.games.empirical import StepModel, likelihood_model, ridge_model, zero_prior
+from mf_agents.planning.games.factored import factored_model
+from mf_agents.planning.games.induction import (
+    backward_induction,
+    equilibrium_play,
+    fixed_play,
+    product_of_marginals,
+)
+from mf_envs import simplex
+from mf_envs.checks import Floats, Ints
+from mf_envs.policies import UniformPolicy
+
+
+class PaperGerl(Learner):
+    """Algorithm 2. One request and its reply are one pass of the loop on line 3."""
+
+    Settings: ClassVar[type] = MinimaxSettings
+    accepts = (GameSpec,)
+    spec: GameSpec
+    settings: PaperSettings
+    state: State
+
+    def __init__(
+        self, spec: GameSpec, settings: PaperSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        """Lines 1 and 2."""
+        super().__init__(spec, settings, rng, budget)
+        if 2 * spec.horizon * settings.triples > spec.max_episodes:
+            raise ValueError(f"an iteration of 2·H·triples episodes may have {spec.max_episodes} at most")
+        self.decoder_class, blind = self._decoders()
+        self.capacity = buffer_capacity(spec, settings.buffer_size)
+        self.state = State(Experience.empty(spec, blind))
+
+    def _decoders(self) -> tuple[DecoderClass, StepDecoder]:
+        """The class Φ, and the decoder before any data."""
+        return joint_class(self.spec, self.settings), BlindDecoder()
+
+    def ask(self) -> GameRequest:
+        """Line 6: follow π⁽ⁿ⁻¹⁾, then play uniformly from step h for D and from step h − 1 for D̃."""
+        counts, latest = self.spec.action_counts, self.state.latest
+        steps, second = triple_layout(self.spec.horizon, 2 * self.spec.horizon * self.settings.triples)
+        return GameRequest(
+            episodes=len(steps),
+            policy=UniformPolicy(counts) if latest is None else latest.policy,
+            action_counts=counts,
+            uniform_from=np.maximum(steps - second, 0),
+        )
+
+    def tell(self, request: GameRequest, reply: GameEpisodes) -> dict[str, object]:
+        state, experience = self.state, self.state.experience
+        state.note(reply.rewards)
+        with plain_torch():
+            whole = collection.by_step(reply, self.spec.action_counts)
+            triples = triples_of(whole)
+            for h, new in enumerate(triples):  # line 7
+                if len(new):
+                    experience.buffers[h].offer(new, experience.count(h, new)[0], self.capacity, self.rng)
+            self._learn_representation(triples)  # line 8
+            diagnosis.check_markov(state, whole, self.rng)
+            state.latest = self._plan()  # lines 9 to 15
+        if state.best is None or state.latest.delta < state.best.delta:
+            state.best = state.latest
+        return state.latest.details()
+
+    def _learn_representation(self, triples: list[Transitions]) -> None:
+        for h in reversed(range(self.spec.horizon)):
+            if len(triples[h]):
+                self.state.experience.install(h, self._fit(h))
+
+    def _fit(self, h: int) -> Fit:
+        previous, (kept, samples) = self.state.experience.fits[h].decoder, self._samples(h)
+        network = self._train(kept, samples, previous.network if isinstance(previous, SoftDecoder) else None)
+        features = simplex.softmax(network(kept.observations))
+        decoder = SoftDecoder.of(network, features, self.decoder_class.net_size, self.rng)
+        return Fit(decoder, misfit=regression.misfit_of(samples, features, self.rng), gain=math.inf)
+
+    def _samples(self, h: int) -> tuple[Transitions, Samples]:
+        """D ∪ D̃, with nothing held out."""
+        kept, held_out = self.state.experience.buffers[h].by_priority()
+        outcomes = (kept.rewards, [kept.next_observations], np.zeros_like(held_out))
+        return kept, regression.samples_of(kept.observations, kept.actions, *outcomes, self.rng)
+
+    def _train(self, kept: Transitions, samples: Samples, start: Network | None) -> Network:
+        """Line 8, by Algorithm 3."""
+        samples = replace(samples, successors=kept.next_observations)
+        return printed.min_max_min(samples, start, self.decoder_class, self.rng)
+
+    def _estimate(self, h: int) -> StepModel:
+        """Line 10, and the regression of line 11."""
+        experience = self.state.experience
+        features = experience.fits[h].decoder.cell_features
+        return ridge_model(experience.counts[h], features, self.settings.ridge, zero_prior)
+
+    def _plan(self) -> Iterate:
+        spec, state, horizon = self.spec, self.state, self.spec.horizon
+        models, (low, high) = [self._estimate(h) for h in range(horizon)], state.reward_range(spec)
+        # Line 9, by Eq. 4.
+        terms = (np.minimum(self.settings.bonus * model.widths, horizon) for model in models)
+        bonuses = [term.sum(axis=-1, keepdims=True) for term in terms]
+
+        def q_values(sign: int, h: int, values: Floats) -> Floats:
+            """Line 11, within the range of the remaining return."""
+            q = models[h].rewards + models[h].expect(values) + sign * bonuses[h]
+            return np.clip(q, (horizon - h) * low, (horizon - h) * high)
+
+        # Lines 4, 12 and 13.
+        end, play = np.zeros((1, spec.n_players)), equilibrium_play(spec.action_counts, self._stage_concept)
+        optimistic = backward_induction(partial(q_values, 1), play, horizon, end)
+        pessimistic = backward_induction(partial(q_values, -1), fixed_play(optimistic.rules), horizon, end)
+        # Line 15, with ζ = 1/n.
+        upper, lower = (state.experience.start @ plan.values for plan in (optimistic, pessimistic))
+        delta = float((upper - lower).max()) + self._slack(2 * horizon / state.episodes)
+        return Iterate(state.policy(optimistic.rules, spec), upper, lower, delta)
+
+    @property
+    def _stage_concept(self) -> str:
+        """Both players add the bonus, so a zero-sum game's stage games are general-sum: it takes a CCE."""
+        return "cce" if self.settings.concept == "nash" and self.spec.zero_sum else self.settings.concept
+
+    def _slack(self, zeta: float) -> float:
+        return 2 * self.spec.horizon * math.sqrt(math.prod(self.spec.action_counts) * zeta)
+
+    def report(self) -> Report:
+        """Line 17."""
+        best, counts = self.state.best, self.spec.action_counts
+        if best is None:
+            return Report(UniformPolicy(counts))
+        policy = best.policy
+        if self.settings.concept != self._stage_concept:
+            # In a zero-sum game the marginals of a CCE are a Nash equilibrium.
+            tables = (product_of_marginals(rule, counts).reshape(-1, *counts) for rule in best.rules)
+            policy = replace(policy, table=tuple(tables))
+        return diagnosis.report(policy, best.details(), self.state, self.settings)
+
+
+@dataclass(frozen=True)
+class PaperModelBasedSettings(ModelClassSettings, PaperSettings):
+    """The settings of `gerl-mb` with `literal=True`."""
+
+
+class PaperModelBased(PaperGerl):
+    """Algorithm 1, which differs in its line 7 and in planning on the model that this gives."""
+
+    Settings = PaperModelBasedSettings
+    settings: PaperModelBasedSettings
+
+    def __init__(
+        self, spec: GameSpec, settings: PaperModelBasedSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
+        super().__init__(spec, settings, rng, budget)
+        if settings.members:
+            self.state.evidence = Evidence.empty(settings.members, spec, self.decoder_class.n_latent)
+            self.given = f"a class of {len(settings.members)} models"
+
+    def _learn_representation(self, triples: list[Transitions]) -> None:
+        """Line 7, over a finite class."""
+        if (evidence := self.state.evidence) is not None:
+            members, net_size = self.settings.members, self.decoder_class.net_size
+            evidence.weigh(members, triples)
+            evidence.follow_leader(members, self.state.experience, net_size, self.rng)
+        super()._learn_representation(triples)
+
+    def _fit(self, h: int) -> Fit:
+        if self.state.evidence is None:
+            return super()._fit(h)
+        return Fit.tested(self.state.experience.fits[h].decoder, self._samples(h)[1], self.rng)
+
+    def _train(self, kept: Transitions, samples: Samples, start: Network | None) -> Network:
+        """Line 7, over latent-variable models."""
+        return printed.maximum_likelihood(samples, start, self.decoder_class, self.rng)
+
+    def _estimate(self, h: int) -> StepModel:
+        experience, evidence = self.state.experience, self.state.evidence
+        data = experience.counts[h], experience.fits[h].decoder.cell_features, self.settings.ridge
+        if evidence is None:
+            return likelihood_model(*data, zero_prior)
+        return evidence.with_transitions(self.settings.members, h, ridge_model(*data, zero_prior))
+
+    def report(self) -> Report:
+        evidence = self.state.evidence
+        return super().report() if evidence is None else evidence.judge(super().report())
+
+
+class PaperFactored(PaperGerl):
+    """Algorithm 1 on a factored game: Eq. 5 fits each player's local model, and Eq. 6 is the bonus."""
+
+    Settings = PaperSettings
+    given = "sizes and the graph"
+
+    def _decoders(self) -> tuple[DecoderClass, StepDecoder]:
+        return factors.local_class(self.spec, self.settings), factors.blind(self.spec)
+
+    def _fit(self, h: int) -> Fit:
+        experience, misfits = self.state.experience, []
+        kept, held_out = experience.buffers[h].by_priority()
+        parts, none = factors.parts_of(experience.fits[h].decoder), np.zeros_like(held_out)
+        for player, previous in enumerate(parts):
+            samples = factors.local_samples(self.spec, player, kept, none, parts, [], self.rng)
+            start = previous.network if isinstance(previous, BlockDecoder) else None
+            network = printed.maximum_likelihood(samples, start, self.decoder_class, self.rng)
+            parts[player] = BlockDecoder(network)
+            misfits.append(Fit.tested(parts[player], samples, self.rng).misfit)
+        return Fit(ProductDecoder(tuple(parts)), misfit=max(misfits), gain=math.inf)
+
+    def _estimate(self, h: int) -> StepModel:
+        spec, experience = self.spec, self.state.experience
+        graph = experience.fits[h].decoder.sizes, spec.action_counts, factors.neighbourhoods(spec)
+        return factored_model(experience.counts[h], *graph, self.settings.ridge, zero_prior)
+
+    def _slack(self, zeta: float) -> float:
+        return factors.slack(self.spec, zeta)
+
+
+def triple_layout(horizon: int, episodes: int) -> tuple[Ints, Ints]:
+    """Each episode's step h, and whether its triple is for D̃.
+
+    No step comes before the first, so there both buffers start from the initial distribution.
+    """
+    step, second = np.divmod(np.arange(episodes) % (2 * horizon), 2)
+    return horizon - 1 - step, second
+
+
+def triples_of(whole: list[Transitions]) -> list[Transitions]:
+    """The one transition of each episode that the paper keeps, by step."""
+    steps, second = triple_layout(len(whole), len(whole[0]))
+    return [replace(step, counted=second == 0)[np.flatnonzero(steps == h)] for h, step in enumerate(whole)]

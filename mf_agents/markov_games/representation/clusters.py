@@ -1,0 +1,26 @@
+"""Decoders from the density alone: k-means on the top principal components.
+
+They need no signal in the outcomes, so they find a state as soon as exploration reaches it.
+"""
+
+from collections.abc import Sequence
+
+from mf_agents.markov_games.representation.method import Candidate, Problem, View
+from mf_agents.markov_games.representation.partitions import clusterings, distinct, with_outliers
+
+
+def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+    n_latent, points = problem.decoders.n_latent, view.points
+    deviations = view.axes.deviations[: n_latent + 4]
+    components = points[:, : len(deviations)] * (deviations / deviations[0])
+    partitions = distinct(clusterings(points, components, n_latent, problem.rng))
+    candidates = [problem.blocks(view, partition) for partition in partitions]
+    # A state that exploration has only just reached is too rare for k-means.
+    finest = max((c for c in (*rivals, *candidates) if c.clear), key=lambda c: c.n_states)
+    labels, split = finest.labels, None
+    for size in range(finest.n_states + 1, n_latent + 1):
+        partition = with_outliers(points, labels)
+        if len(partition.bias) != size or not partition.is_clear(points):
+            break
+        labels, split = partition.labels, partition
+    return candidates if split is None else [*candidates, problem.blocks(view, split)]

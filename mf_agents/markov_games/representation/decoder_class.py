@@ -1,0 +1,79 @@
+"""The class Φ of decoders that the settings ask for."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from mf_agents.core.specs import GameSpec
+from mf_agents.core.torch_modules import TrainedModule
+from mf_agents.markov_games.encoders import Network
+from mf_agents.markov_games.representation import training
+from mf_agents.markov_games.settings import GerlSettings
+from mf_envs import checks
+
+# The most entries in all steps' counts: H · cells · joint actions · next cells.
+MAX_COUNTS = 2**25
+LARGEST_NET = 128
+
+
+@dataclass(frozen=True, eq=False)
+class DecoderClass:
+    """`shape` is that of an observation. `net_size` is the most cells of a soft decoder; 0 allows none."""
+
+    settings: GerlSettings
+    n_latent: int
+    shape: tuple[int, ...]
+    net_size: int
+
+    def __post_init__(self) -> None:
+        if isinstance(self.settings.decoder, torch.nn.Module):
+            self._check(self.settings.decoder)
+
+    @property
+    def kind(self) -> str:
+        return self.settings.decoder if isinstance(self.settings.decoder, str) else "module"
+
+    def untrained(self, kind: str, n_inputs: int, rng: np.random.Generator) -> Network:
+        """A network of this kind before any training."""
+        module = self.settings.decoder
+        if isinstance(module, torch.nn.Module):
+            start = TrainedModule.of(module, module, self.shape, self.settings.device)
+            return Network((start,), np.eye(self.n_latent), np.zeros(self.n_latent))
+        hidden = self.settings.hidden if kind == "mlp" else ()
+        return training.random_network([n_inputs, *hidden, self.n_latent], rng)
+
+    def _check(self, module: torch.nn.Module) -> None:
+        start = TrainedModule.of(module, module, self.shape, self.settings.device)
+        try:
+            with training.private_torch_generator(np.random.default_rng(0), self.settings.device):
+                shape = start(np.zeros((2, *self.shape))).shape
+        except RuntimeError as error:
+            raise ValueError(
+                f"decoder= fails on a batch of observations of shape {self.shape}: {error}"
+            ) from error
+        if shape != (2, self.n_latent):
+            raise ValueError(
+                f"decoder= must give n_latent = {self.n_latent} logits, but gave shape {shape[1:]}"
+            )
+        if not any(parameter.requires_grad for parameter in module.parameters()):
+            raise ValueError("decoder= has no parameter to train")
+
+
+def latent_states(settings: GerlSettings, declared: int | None) -> int:
+    if (n_latent := settings.n_latent or declared) is None:
+        raise ValueError("this env does not declare its number of latent states: pass n_latent=")
+    return n_latent
+
+
+def joint_class(spec: GameSpec, settings: GerlSettings) -> DecoderClass:
+    """The decoders of the whole observation, or an error if their counts would be too large."""
+    factors, n_actions = spec.n_players if spec.neighbourhoods else 1, math.prod(spec.action_counts)
+    n_latent = latent_states(settings, spec.n_latent and spec.n_latent**factors)
+    sizes = (spec.horizon, n_latent, n_actions, n_latent + 2 * spec.n_players)
+    remedy = "Use fewer latent states or joint actions, or gerl-factored on a factored game."
+    checks.refuse_oversize("the counts", *sizes, remedy=remedy, limit=MAX_COUNTS)
+    affordable = math.isqrt(MAX_COUNTS // (8 * spec.horizon * n_actions))
+    net_size = max(n_latent, min(LARGEST_NET, affordable))
+    return DecoderClass(settings, n_latent, spec.observation_space.shape, net_size)

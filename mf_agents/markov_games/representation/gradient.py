@@ -1,0 +1,73 @@
+"""Decoders from the paper's own loss: Adam on softmax features, from the best decoder of the view.
+
+This places boundaries where the density has no gap, and finds features that are mixtures of states.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mf_agents.markov_games.decoders import BlockDecoder, SoftDecoder
+from mf_agents.markov_games.encoders import Network
+from mf_agents.markov_games.representation import training
+from mf_agents.markov_games.representation.linear_algebra import Array, one_hot
+from mf_agents.markov_games.representation.method import Candidate, Problem, View, least_error
+from mf_agents.markov_games.representation.objectives import softmax
+from mf_agents.markov_games.representation.partitions import distinct, refinements
+from mf_envs import simplex
+
+FEWEST_STEPS, MOST_STEPS = 40, 160
+SMALLEST_BATCH, LARGEST_BATCH = 1024, 4096
+# An affine map of whitened inputs tolerates this multiple of the learning rate.
+SPEED = 5
+
+
+def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+    guide = least_error([c for c in rivals if c.view is view] or [problem.blind])
+    best_blocks = least_error([c for c in rivals if not c.soft])
+    if problem.lacks_samples or guide.is_worse_than(best_blocks) or not problem.blind.is_worse_than(guide):
+        return []
+    trained = _train(problem, view.points, _softened(problem, view, guide))
+    features = simplex.softmax(np.asfortranarray(trained(view.points)))
+    used, labels = np.unique(features.argmax(axis=1), return_inverse=True)
+    rounded = BlockDecoder(view.network(trained.weights[:, used], trained.bias[used]))
+    candidates = [problem.blocks(view, part) for part in distinct(refinements(view.points, labels))]
+    candidates.append(problem.candidate(rounded, one_hot(labels, len(used)), view, clear=False))
+    if net_size := problem.decoders.net_size:
+        soft = SoftDecoder.of(view.network(trained.weights, trained.bias), features, net_size, problem.rng)
+        candidates.append(problem.candidate(soft, features, view, clear=False))
+    return candidates
+
+
+def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
+    """The guide on the view's points, with logits small enough to pass gradients and `n_latent` outputs."""
+    assert guide.network is not None
+    logits = guide.network(problem.samples.inputs)
+    logits -= logits.mean(axis=1, keepdims=True)
+    weights, bias = view.points.T @ logits / len(logits), logits.mean(axis=0)
+    scale = 1 if guide.soft else 2 / max(float(np.linalg.norm(weights, axis=0).max()), 1e-9)
+    spare = problem.decoders.n_latent - len(bias)
+    extra = 0.1 * problem.rng.standard_normal((len(weights), spare))
+    return Network((), np.hstack([scale * weights, extra]), np.append(scale * bias, np.zeros(spare)))
+
+
+def _train(problem: Problem, points: Array, start: Network) -> Network:
+    settings, samples = problem.decoders.settings, problem.samples
+    steps = settings.gradient_steps or int(np.clip(len(points) // 400, FEWEST_STEPS, MOST_STEPS))
+    size = max(problem.fewest_samples, int(np.clip(len(points) // 16, SMALLEST_BATCH, LARGEST_BATCH)))
+    batches = training.Batches(samples, settings.batch_size or size, problem.rng, settings.device)
+    objective = problem.objective(samples, batches, simplex.softmax(start(points)), problem.rng)
+    decoder = training.Trainable(start, points, settings.device)
+    # Adam's steps are too short to make a boundary sharp, so the logits' scale is learned as a logarithm.
+    sharpness = torch.zeros((), device=settings.device, requires_grad=True)
+
+    def loss() -> Tensor:
+        rows = batches.draw()
+        return objective(softmax(decoder(rows) * sharpness.exp()), rows)
+
+    rates = training.falling_rates(SPEED * settings.learning_rate, steps)
+    training.minimise(loss, [*decoder.parameters, sharpness, *objective.parameters], rates)
+    trained, scale = decoder.network(), sharpness.exp().item()
+    return Network((), scale * trained.weights, scale * trained.bias)

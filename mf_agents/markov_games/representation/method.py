@@ -1,0 +1,142 @@
+"""What a method of representation learning is given, and what it proposes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, SoftDecoder, StepDecoder
+from mf_agents.markov_games.encoders import Encoder, Network, encode
+from mf_agents.markov_games.representation import regression
+from mf_agents.markov_games.representation.decoder_class import DecoderClass
+from mf_agents.markov_games.representation.linear_algebra import (
+    MAX_AXES,
+    Array,
+    Axes,
+    one_hot,
+    principal_axes,
+)
+from mf_agents.markov_games.representation.objectives import ObjectiveType
+from mf_agents.markov_games.representation.partitions import Partition, is_compact
+from mf_agents.markov_games.representation.regression import Samples
+from mf_envs.checks import Floats, Ints
+
+# In standard errors: a candidate is out when its held-out error exceeds another's by this much.
+WORSE = 2.0
+# With fewer samples for each entry of φ, the inner regression fits any decoder.
+SAMPLES_PER_FEATURE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The samples' observations as an encoder sees them, whitened: `points` (n, E)."""
+
+    encoder: Encoder
+    axes: Axes
+    points: Array
+
+    def network(self, weights: Array, bias: Array) -> Network:
+        """The network on observations that gives `points @ weights + bias`."""
+        weights = self.axes.matrix @ weights
+        return Network(self.encoder, weights, bias - self.axes.mean @ weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A decoder and how it does on the samples.
+
+    Attributes:
+        features: Its ψ, (n, Z).
+        errors: The squared error of each held-out sample's predicted outcome.
+        view: That of its encoder, if it has one.
+        clear: Its boundaries lie in gaps of the density.
+    """
+
+    decoder: StepDecoder
+    features: Array
+    errors: Floats
+    view: View | None = None
+    clear: bool = False
+
+    @property
+    def soft(self) -> bool:
+        return isinstance(self.decoder, SoftDecoder)
+
+    @property
+    def network(self) -> Network | None:
+        return self.decoder.network if isinstance(self.decoder, (BlockDecoder, SoftDecoder)) else None
+
+    @property
+    def linear(self) -> bool:
+        return self.network is None or self.network.is_linear
+
+    @property
+    def n_states(self) -> int:
+        return self.features.shape[1]
+
+    @cached_property
+    def labels(self) -> Ints:
+        return self.features.argmax(axis=1)
+
+    @cached_property
+    def compact(self) -> bool:
+        """Whether each state is one tight cluster, which can hide no others."""
+        view = self.view
+        return self.clear and view is not None and is_compact(view.points, view.axes.deviations, self.labels)
+
+    def is_worse_than(self, other: "Candidate") -> bool:
+        return regression.excess(self.errors, other.errors) > WORSE
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One step's samples, the decoders to choose from, and the loss that trains them."""
+
+    samples: Samples
+    decoders: DecoderClass
+    objective: ObjectiveType
+    rng: np.random.Generator
+
+    @property
+    def fewest_samples(self) -> int:
+        """What it takes to train or to test a decoder."""
+        return SAMPLES_PER_FEATURE * self.decoders.n_latent * self.samples.n_groups
+
+    @property
+    def lacks_samples(self) -> bool:
+        return len(self.samples.inputs) < self.fewest_samples
+
+    @cached_property
+    def linear_view(self) -> View:
+        return self.view(())
+
+    @cached_property
+    def blind(self) -> Candidate:
+        features = np.ones((len(self.samples.inputs), 1), dtype=np.float32)
+        return self.candidate(BlindDecoder(), features, None, clear=True)
+
+    def view(self, encoder: Encoder) -> View:
+        encoded = encode(encoder, self.samples.inputs)
+        # With few samples per axis, a discriminant separates any labels at all.
+        axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 16, 4, MAX_AXES)))
+        return View(encoder, axes, axes.whiten(encoded))
+
+    def candidate(self, decoder: StepDecoder, features: Array, view: View | None, clear: bool) -> Candidate:
+        return Candidate(decoder, features, regression.held_out_errors(self.samples, features), view, clear)
+
+    def blocks(self, view: View, partition: Partition) -> Candidate:
+        """The block decoder that makes this partition of the view."""
+        decoder = BlockDecoder(view.network(partition.weights, partition.bias))
+        features = one_hot(partition.labels, len(partition.bias))
+        return self.candidate(decoder, features, view, partition.is_clear(view.points))
+
+
+class Method(Protocol):
+    def __call__(self, problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+        """Decoders that are affine in the view. `rivals` are the candidates so far."""
+
+
+def least_error(candidates: Sequence[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.errors.sum())

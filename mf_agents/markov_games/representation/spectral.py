@@ -1,0 +1,25 @@
+"""Decoders from what observations predict: reduced-rank regression, then k-means on its predictions."""
+
+from collections.abc import Sequence
+
+from mf_agents.markov_games.representation import regression
+from mf_agents.markov_games.representation.method import Candidate, Problem, View, least_error
+from mf_agents.markov_games.representation.partitions import (
+    clusterings,
+    discriminant,
+    distinct,
+    k_means_labels,
+    recentred,
+)
+
+
+def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+    samples, n_latent, points = problem.samples, problem.decoders.n_latent, view.points
+    predictions = points @ regression.predictive_directions(samples, points, samples.targets, n_latent - 1)
+    partitions = clusterings(points, predictions, n_latent, problem.rng)
+    # Recentring follows the density, which may lead away from what predicts.
+    partitions.append(discriminant(points, k_means_labels(predictions, n_latent, problem.rng)))
+    # The states that another encoder found may be clearer in this one.
+    if (best := least_error(rivals)).n_states > 1 and best.view is not view:
+        partitions.append(recentred(points, best.labels))
+    return [problem.blocks(view, partition) for partition in distinct(partitions)]
