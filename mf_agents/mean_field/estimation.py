@@ -110,7 +110,7 @@ def _design(family: LinearClass, parameter: Floats, batches: Sequence[Batch]) ->
     parts = []
     for batch in batches:
         assert batch.population is not None
-        seen, densities = batch.transitions, member.densities(batch.population)[0]
+        seen, densities = batch.transitions, member.densities(batch.population)[0][0]
         for h, span in seen.by_node():
             parts.append(family.design(h, densities[h], seen.rows[span], seen.next_states[span]))
     entries, weights = map(np.concatenate, zip(*parts, strict=True))

@@ -9,7 +9,6 @@ from mf_agents.mean_field.settings import ClassSettings, ModelClass
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.continuous import ContinuousClass
-from mf_envs.mean_field.classes.families import require_same_problem
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.linear import MAX_LINEAR_PARAMETERS, TabularClass
 
@@ -33,7 +32,12 @@ def class_for(spec: MeanFieldSpec, settings: ClassSettings) -> ModelClass:
             spec.horizon, spec.initial, spec.n_actions, spec.reward, spec.coupling, by_step=by_step
         )
     members = chosen if isinstance(chosen, FiniteClass) else chosen.sample(4)
-    require_same_problem(spec, members.known, "the model class", "the env")
+    for part in ("horizon", "n_states", "n_actions", "coupling"):
+        if getattr(spec, part) != getattr(members.known, part):
+            ours, theirs = getattr(spec, part), getattr(members.known, part)
+            raise ValueError(f"the model class has {part}={theirs!r}, but the env has {part}={ours!r}")
+    if np.abs(spec.initial - members.known.initial).max() > checks.SUM_TOLERANCE:
+        raise ValueError("the model class and the env have different initial distributions")
     ours, theirs = spec.observer.representatives, members[0].observer("state").representatives
     # A class of grid models is only near a continuous env, which is enough for an estimate.
     near_enough = theirs.ndim == 1 and isinstance(chosen, ContinuousClass)
@@ -80,7 +84,7 @@ def _require_known_reward(spec: MeanFieldSpec, members: FiniteClass) -> None:
     for share in (0.7, 0.99):
         probes.append((1 - share) * probes[1])
         probes[-1][np.arange(spec.horizon), rng.integers(size, size=spec.horizon)] += share
-    for densities in (*probes, members[0].discretize().crowd(None).densities):
+    for densities in (*probes, members.discrete(0).crowd(None).densities):
         number = _first_other_reward(spec, members, densities.reshape(spec.horizon, *shape))
         if number is not None:
             raise ValueError(f"the reward of member {number} {_OTHER_REWARD}")
@@ -90,7 +94,7 @@ def require_known_reward_along(spec: MeanFieldSpec, members: FiniteClass, table:
     """The same at each member's own flow under a policy, which is all that a bound on its gap rests on."""
     if members.known.reward is not spec.reward or not members.family.shares_reward:
         for number in range(len(members)):
-            densities = members[number].discretize().crowd(table).densities
+            densities = members.discrete(number).crowd(table).densities
             if _first_other_reward(spec, members.take([number]), densities) is not None:
                 raise ValueError(f"along the policy found, the reward of a member {_OTHER_REWARD}")
 
@@ -99,7 +103,7 @@ def _first_other_reward(spec: MeanFieldSpec, members: FiniteClass, densities: Fl
     known = spec.reward.batch(np.arange(spec.horizon), densities)
     tolerance = REWARD_TOLERANCE * np.ptp(known) + np.finfo(np.float32).eps * np.abs(known)
     for number in range(len(members)):
-        theirs = members.family.rewards(members.parameters[number : number + 1], densities[None])[0]
+        theirs = members.discrete(number).reward.batch(np.arange(spec.horizon), densities)
         if (np.abs(theirs - known) > tolerance).any():
             return number
     return None

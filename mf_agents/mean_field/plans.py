@@ -122,7 +122,7 @@ def social_optima(
     if known is not None:
         return Optima(np.ones(len(members), dtype=bool), *known, exact=True)
     for i in np.flatnonzero(~np.isin(labels, list(plans)))[:effort]:
-        plans[int(labels[i])] = _social_optimum(members[i].discretize(), start, settings)
+        plans[int(labels[i])] = _social_optimum(members.discrete(i), start, settings)
     solved = np.isin(labels, list(plans))
     found = [plans[label] for label in labels[solved].tolist()]
     returns = np.array([plan.score for plan in found])
@@ -131,7 +131,7 @@ def social_optima(
 
 def social_target(members: FiniteClass, optima: Optima, settings: ClassSettings) -> float:
     """Epsilon, whose default comes from the uniform policy's shortfall in the likeliest solved member."""
-    model = members[int(optima.solved.argmax())].discretize()
+    model = members.discrete(int(optima.solved.argmax()))
     return settings.target(model, optima.returns[0] - model.crowd(None).value())
 
 

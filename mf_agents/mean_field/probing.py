@@ -42,7 +42,7 @@ def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
 
     It is Frank-Wolfe on Σ weight / visits in the likeliest member.
     """
-    crowd = members[0].discretize().crowd(seen.population)
+    crowd = members.discrete(0).crowd(seen.population)
     horizon = len(crowd.policy)
     pooled, by_step = (
         np.exp(np.minimum(evidence_by_row(members, seen, apart), MOST_EVIDENCE)) for apart in (False, True)

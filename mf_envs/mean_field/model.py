@@ -219,6 +219,16 @@ class MeanFieldModel(Immutable):
             raise ValueError('observation="coordinates" needs a model that was given coordinates=')
         return observers.coordinate_observer(self.timeline, self.coordinates)
 
+    def with_transition(self, transition: "TransitionSource") -> "MeanFieldModel":
+        """The same model with other transitions, given as to the constructor but without `successors`.
+
+        It is cheap enough for inner loops, since all such models share one series of checks for randomness.
+        """
+        model = object.__new__(MeanFieldModel)
+        dynamics = Dynamics(transition, None, self.timeline, self.policy_shape[1:], self.legal)
+        vars(model).update(vars(self), transitions=dynamics)
+        return model
+
     def discretize(self) -> "MeanFieldModel":
         """The model itself: its states are discrete already."""
         return self

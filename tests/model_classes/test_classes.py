@@ -109,7 +109,7 @@ def linear_classes():
 def test_the_design_of_a_linear_class_gives_its_chances(family, random_policy):
     members, table = family.sample(3), random_policy(family.known)
     assert_matches_each_member(members, table)
-    density, (rows, next_states) = members.densities(table)[1, 2], np.indices((6, 3)).reshape(2, -1)
+    density, (rows, next_states) = members.densities(table)[0][1, 2], np.indices((6, 3)).reshape(2, -1)
     entries, weights = family.design(2, density, rows, next_states)
     chances = (members.parameters[1].ravel()[entries] * weights).sum(axis=1)
     np.testing.assert_allclose(chances, members[1].transition(2, density).ravel())

@@ -192,18 +192,18 @@ class PaperOmle(Learner):
         state = self.state
         # Line 12.
         picked = int(self.rng.integers(len(members)))
-        label, model = int(state.confidence.labels[picked]), members[picked].discretize()
+        label, model = int(state.confidence.labels[picked]), members.discrete(picked)
         state.plans[label], gaps, state.policy = plans.solve_and_score(
             model, members, state.plans.get(label), state.policy, self.settings
         )
         # Line 13: the adversary picks the model and the deviation that gain most.
-        worst = members[int(gaps.argmax())].discretize()
+        worst = members.discrete(int(gaps.argmax()))
         state.deviation = worst.crowd_of_table(state.policy.table).best_response()
 
     def _draw_policies(self, members: FiniteClass, optima: Optima) -> Regret2Pac:
         """Alg. 3, lines 2 and 3. It takes returns to lie in [0, 1]."""
         last = self.state.policy
-        spread = members[0].discretize().crowd(last.table).return_range()
+        spread = members.discrete(0).crowd(last.table).return_range()
         sizes = regret2pac_sizes(last.epsilon / spread if spread > last.epsilon else 1.0, self.settings.delta)
         tables = [
             self.state.played[k].table for k in self.rng.integers(self.state.rounds, size=sizes.policies)

@@ -130,9 +130,9 @@ class Omle(Learner):
         state = self.state
         state.leader = int(state.confidence.labels[0])
         plan, gaps, answer = plans.solve_and_score(
-            members[0].discretize(), members, state.plans.get(state.leader), state.answer, self.settings
+            members.discrete(0), members, state.plans.get(state.leader), state.answer, self.settings
         )
-        worst = members[int(gaps.argmax())].discretize().crowd_of_table(plan.table)
+        worst = members.discrete(int(gaps.argmax())).crowd_of_table(plan.table)
         state.plans[state.leader], state.population = plan, plan.table
         state.probe = discriminating_probe(members, worst, gaps, answer.epsilon)
         if self._finite:

@@ -57,7 +57,7 @@ class SISClass(BoxClass):
             chances[SUSCEPTIBLE, GO_OUT, INFECTED] = risk
             return chances
 
-        return self.with_transition(transition)
+        return self.known.with_transition(transition)
 
 
 def sis(

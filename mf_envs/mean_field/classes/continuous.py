@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.fingerprints import fingerprint
-from mf_envs.mean_field.classes.families import Family, KnownPart
+from mf_envs.mean_field.classes.families import Family, KnownPart, KnownSource, Member, SharedParts
 from mf_envs.mean_field.classes.finite import FiniteClass, checked_size
 from mf_envs.mean_field.classes.steps import DenseStep, Step
+from mf_envs.mean_field.rewards import RewardSource
 
 # Fitting a box of p parameters takes p + 1 flows for each gradient, and a p × p system.
 MAX_BOX_PARAMETERS = 256
@@ -86,19 +87,18 @@ class ParametricClass(BoxClass):
     depend on theta, and they should do so smoothly.
     """
 
-    def __init__(self, build: Callable[[Floats], Any], low: ArrayLike, high: ArrayLike) -> None:
+    def __init__(self, build: Callable[[Floats], Member], low: ArrayLike, high: ArrayLike) -> None:
         self._bound(low, high)
         self._build = build
         centre = self.trusted_members((self.low + self.high)[None] / 2)
-        known = centre.known
-        super().__init__(known.horizon, known.initial, known.n_actions, known.reward, known.coupling)
+        self._share(centre.known)
         self.step_entries = centre.family.step_entries
 
-    def model(self, parameter: Any) -> Any:
+    def model(self, parameter: Floats) -> Member:
         return self._build(np.array(parameter, dtype=np.float64))
 
-    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        return self.trusted_members(parameters).family.step(np.arange(len(parameters)), h, densities)
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
+        return self.trusted_members(parameters).family.step(np.arange(len(parameters)), node, densities)
 
     def trusted_members(self, parameters: Floats) -> FiniteClass:
         return FiniteClass([self.model(parameter) for parameter in parameters])
@@ -124,14 +124,15 @@ class GeneralizedLinearClass(BoxClass):
         horizon: int,
         initial: ArrayLike,
         n_actions: int,
-        features: Any,
-        reward: Any,
+        features: KnownSource,
+        reward: RewardSource,
         coupling: str = "state",
         *,
         link: Callable[[Floats], Floats] = _logistic,
         bound: float = 3.0,
+        **shared: Unpack[SharedParts],
     ) -> None:
-        super().__init__(horizon, initial, n_actions, reward, coupling)
+        super().__init__(horizon, initial, n_actions, reward, coupling, **shared)
         n_states = checks.whole_number("the number of states", self.known.n_states, 2)
         self._features = KnownPart("features", features, self.known, (n_states, n_actions, -1), False)
         limits = np.full(self._features.shape[-1] * (n_states // 2), checks.real_number("bound", bound, 0))
@@ -143,11 +144,11 @@ class GeneralizedLinearClass(BoxClass):
         self._link = link
         self.step_entries = n_states * n_actions * n_states
 
-    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
         n, n_states, half = len(parameters), self.known.n_states, self.known.n_states // 2
-        features = self._features(h, densities).reshape(n, -1, self._features.shape[-1])
+        features = self._features(node, densities).reshape(n, -1, self._features.shape[-1])
         shares = self._link(features @ parameters.reshape(n, -1, half))
         if not (shares.min() >= 0 and shares.max() <= 1):
-            raise ValueError(f"the link left [0, 1] at step {h}")
+            raise ValueError(f"the link left [0, 1] at step {self.known.timeline.steps[node]}")
         middle = np.full((*shares.shape[:2], n_states % 2), 0.5)
         return DenseStep(np.concatenate([shares, middle, 1 - shares[:, :, ::-1]], axis=2) * (2 / n_states))

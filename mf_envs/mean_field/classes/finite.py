@@ -3,18 +3,22 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mf_envs import checks
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.fingerprints import fingerprint
 from mf_envs.immutable import Immutable
-from mf_envs.mean_field.classes.families import Family, Listed
+from mf_envs.mean_field import kernels
+from mf_envs.mean_field.classes.families import Family, Listed, Member, Parameters
 from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 from mf_envs.mean_field.classes.steps import Step
+from mf_envs.mean_field.crowd import present
+from mf_envs.mean_field.gaussian import GaussianModel
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.policies import PolicyLike
 
 MAX_MEMBERS = 2**17
 # Members are taken in batches of about this many numbers, which stay in the processor's cache.
@@ -34,9 +38,9 @@ class FiniteClass(Immutable):
     """
 
     family: Family
-    parameters: Any
+    parameters: Parameters
 
-    def __init__(self, models: Iterable[Any]) -> None:
+    def __init__(self, models: Iterable[Member]) -> None:
         if isinstance(models, Sized):
             checked_size(len(models))
         members = list(islice(models, MAX_MEMBERS + 1))
@@ -45,7 +49,7 @@ class FiniteClass(Immutable):
         self._hold(Listed(members), np.arange(len(members)))
 
     @classmethod
-    def of(cls, family: Family, parameters: Any) -> "FiniteClass":
+    def of(cls, family: Family, parameters: Parameters) -> "FiniteClass":
         """The members of a family that have these parameters, which are trusted."""
         members = cls.__new__(cls)
         members._hold(family, parameters)
@@ -57,63 +61,82 @@ class FiniteClass(Immutable):
     def __len__(self) -> int:
         return len(self.parameters)
 
-    def __getitem__(self, number: int) -> Any:
+    def __getitem__(self, number: int) -> Member:
         return self.family.model(self.parameters[operator.index(number)])
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Member]:
         return map(self.family.model, self.parameters)
 
-    def take(self, members: Any) -> "FiniteClass":
+    def discrete(self, number: int) -> MeanFieldModel:
+        """A member, or its grid model if its states are continuous."""
+        return self[number].discretize()
+
+    def take(self, members: Ints | Mask | list[int] | slice) -> "FiniteClass":
         """The class of the members that indices, a mask or a slice select."""
         return FiniteClass.of(self.family, self.parameters[members])
 
     def fingerprint(self) -> str:
         return fingerprint(self.family, self.parameters)
 
-    def flow(self, policy: Any) -> Floats:
-        """The state densities (n, H, S) when everyone follows `policy`."""
-        table = self.known.table(policy)
-        return self._batched(lambda part: part._forward(table)[0].sum(axis=-1))
+    def flow(self, policy: PolicyLike) -> Floats:
+        """The state densities (n, nodes, S) when everyone follows `policy`."""
+        table, timeline = self.known.table(policy), self.known.timeline
+        return self._batched(lambda part: present(timeline, part._forward(table)[0]).swapaxes(0, 1))
 
-    def value(self, policy: Any) -> Floats:
-        """The population's mean return (n,)."""
+    def value(self, policy: PolicyLike) -> Floats:
+        """The population's mean return (n,) when everyone follows `policy`."""
         table = self.known.table(policy)
         return self._batched(lambda part: part._value(table))
 
-    def exploitability(self, policy: Any) -> Floats:
-        """The gain (n,) of the best deviation from `policy` (Eq. 3)."""
+    def exploitability(self, policy: PolicyLike) -> Floats:
+        """The gain (n,) of the best deviation from `policy`: Eq. 3 of Huang, Yardim and He."""
         table = self.known.table(policy)
         return self._batched(lambda part: part._exploitability(table))
 
-    def transition(self, h: int, density: ArrayLike) -> Floats:
-        """All members' transitions (n, S, A, S) at one step and density."""
+    def transition(self, h: int, density: ArrayLike, shock: int | None = None) -> Floats:
+        """All members' transitions (n, S, A, S) at one step, density and, under common noise, shock."""
         known = self.known
         shape = (len(self), known.n_states, known.n_actions, known.n_states)
         checks.refuse_oversize("the transitions of this class", *shape)
         mu = checks.distributions("mu", checks.finite("mu", density, known.density_shape).ravel())
-        step = self.step(checks.index("step", h, known.horizon), mu.reshape(known.density_shape))
-        return step.dense().reshape(shape)
+        return (
+            self.step(known.timeline.node(h, shock), mu.reshape(known.density_shape)).dense().reshape(shape)
+        )
 
-    def log_likelihood(self, population: Any, states: ArrayLike, actions: ArrayLike) -> Floats:
-        """The log-likelihood (n,) of a probe agent's episodes among `population`.
+    def log_likelihood(
+        self, population: PolicyLike, states: ArrayLike, actions: ArrayLike, nodes: ArrayLike | None = None
+    ) -> Floats:
+        """The log-likelihood (n,) of one agent's episodes among `population`, or -inf if they are impossible.
 
-        `states` is (episodes, H + 1), or (episodes, H + 1, d) if continuous; `actions` is (episodes, H).
-        The probe's own policy adds the same term for every member, and is left out.
+        The agent's own policy adds the same term for every member, and is left out.
+
+        Args:
+            population: The policy of all the other agents.
+            states: (episodes, H + 1), or (episodes, H + 1, d) if they are continuous.
+            actions: (episodes, H).
+            nodes: Under common noise, the history (episodes, H) at each step, as its row in a policy's table.
         """
-        known, observer = self.known, self[0].observer("state")
+        known, observer, timeline = self.known, self[0].observer("state"), self.known.timeline
         taken = checks.indices("action", actions, known.n_actions)
         if taken.ndim != 2 or taken.shape[1] != known.horizon or not len(taken):
             raise ValueError(f"actions must have shape (episodes, {known.horizon}), got {taken.shape}")
-        shape = (len(taken), known.horizon + 1, *observer.representatives.shape[1:])
-        visited: Any = checks.finite("states", states, shape)
+        if nodes is None and timeline.widest > 1:
+            raise ValueError("under common noise the episodes' nodes= must be given")
+        path = checks.indices("node", timeline.nodes if nodes is None else nodes, timeline.n_nodes)
+        shape = (len(taken), timeline.n_steps + 1, *observer.representatives.shape[1:])
+        visited = checks.finite("states", states, shape)
         if len(shape) == 2:
-            visited = checks.indices("state", states, known.n_states)
-        cells = observer.cells(visited.reshape(-1, *shape[2:])).reshape(shape[:2])
+            cells, positions = checks.indices("state", states, known.n_states), None
+        else:
+            cells, positions = (
+                observer.cells(visited.reshape(-1, shape[2])).reshape(shape[:2]),
+                visited[:, :-1],
+            )
         transitions = CountedTransitions.of_episodes(
-            np.broadcast_to(np.arange(known.horizon), taken.shape),
+            np.broadcast_to(path, taken.shape),
             cells[:, :-1] * known.n_actions + taken,
             cells[:, 1:],
-            visited[:, :-1] if len(shape) == 3 else None,
+            positions,
         )
         return self.log_likelihood_of(Batch(transitions, known.table(population)))
 
@@ -132,76 +155,103 @@ class FiniteClass(Immutable):
         """
         return self._batched(lambda part: part._probabilities(batch), len(batch.transitions.counts))
 
-    def step(self, h: int, density: Floats) -> Step:
+    def step(self, node: int, density: Floats) -> Step:
         """All members' transitions at one trusted density."""
-        return self.family.step(self.parameters, h, np.repeat(density[None], len(self), axis=0))
+        return self.family.step(self.parameters, node, np.repeat(density[None], len(self), axis=0))
 
-    def densities(self, table: Floats) -> Floats:
-        """The densities (n, H, …) as the members' functions see them, under a trusted table."""
-        return self._batched(lambda part: part._forward(table)[1])
+    def densities(self, table: Floats) -> tuple[Floats, Floats]:
+        """Under a trusted table: the densities (n, nodes, …) as the members' functions see them, and the
+        state densities (n, leaves, S) after the last step."""
+        flow, densities, _ = self._forward(table)
+        return densities, self._final(flow)
 
     def rows_along(self, table: Floats) -> Floats:
-        """Each member's transitions (n, H, S*A, S) at its own flow, under a trusted table."""
+        """Each member's transitions (n, nodes, S*A, S) at its own flow, under a trusted table."""
         return np.stack([step.dense() for step in self._forward(table)[2]], axis=1)
 
-    def _hold(self, family: Family, parameters: Any) -> None:
+    def _hold(self, family: Family, parameters: Parameters) -> None:
         self.family, self.parameters, self.known = family, checks.read_only(parameters.view()), family.known
 
     def _batched(self, score: Callable[["FiniteClass"], Floats], extra_entries: int = 0) -> Floats:
-        size = max(1, BATCH_ENTRIES // (self.known.horizon * self.family.step_entries + extra_entries))
+        size = max(
+            1, BATCH_ENTRIES // (self.known.timeline.n_nodes * self.family.step_entries + extra_entries)
+        )
         if size >= len(self):
             return score(self)
         return np.concatenate([score(self.take(slice(i, i + size))) for i in range(0, len(self), size)])
 
     def _forward(self, table: Floats) -> tuple[Floats, Floats, list[Step]]:
-        """Eq. 1 for every member: the occupancies (n, H, S, A), the densities and the steps."""
+        """Every member's `Crowd.flow` as (nodes + 1, n, S), the densities (n, nodes, …) and the steps."""
         known, n = self.known, len(self)
-        flow = np.empty((known.horizon + 1, n, known.n_states))
+        flow = np.empty((len(table) + 1, n, known.n_states))
         flow[0] = known.initial
-        occupancies = np.empty((known.horizon, n, *table.shape[1:]))
-        densities = flow[:-1] if known.coupling == "state" else occupancies
-        steps = []
-        for h in range(known.horizon):
-            np.multiply(flow[h, :, :, None], table[h], out=occupancies[h])
-            steps.append(self.family.step(self.parameters, h, densities[h]))
-            arrivals = steps[h].push(occupancies[h].reshape(n, -1))
+        steps, ones = [], np.ones((known.n_states, 1))
+        for node, parent in enumerate(known.timeline.parents.tolist()):
+            occupancies = flow[parent + 1, :, :, None] * table[node]
+            steps.append(
+                self.family.step(self.parameters, node, flow[parent + 1] if known.by_state else occupancies)
+            )
+            arrivals = steps[node].push(occupancies.reshape(n, -1))
             # Where rows are linear in the density, a rounding error in its sum doubles with each step.
-            np.divide(arrivals, arrivals @ np.ones((known.n_states, 1)), out=flow[h + 1])
-        return occupancies.swapaxes(0, 1), densities.swapaxes(0, 1), steps
+            np.divide(arrivals, arrivals @ ones, out=flow[node + 1])
+        return flow, known.coupled(present(known.timeline, flow).swapaxes(0, 1), table), steps
+
+    def _final(self, flow: Floats) -> Floats:
+        return flow[-len(self.known.timeline.leaves) :].swapaxes(0, 1)
 
     def _value(self, table: Floats) -> Floats:
-        occupancies, densities, _ = self._forward(table)
-        return np.einsum("nhsa,nhsa->n", occupancies, self.family.rewards(self.parameters, densities))
+        timeline, (flow, densities, _) = self.known.timeline, self._forward(table)
+        rewards, terminal = self.family.rewards(self.parameters, densities, self._final(flow))
+        masses = np.einsum("h,hns,hsa->nhsa", timeline.weights, present(timeline, flow), table)
+        running = np.einsum("nhsa,nhsa->n", masses, np.where(masses > 0, rewards, 0))
+        last = np.einsum("l,nls,nls->n", timeline.weights[timeline.leaves], self._final(flow), terminal)
+        return running + timeline.discount * last
 
     def _exploitability(self, table: Floats) -> Floats:
-        occupancies, densities, steps = self._forward(table)
-        rewards = self.family.rewards(self.parameters, densities)
-        gaps, values = np.zeros(len(self)), np.zeros((len(self), self.known.n_states))
-        for h in reversed(range(self.known.horizon)):
-            q = rewards[:, h] + steps[h].expect(values).reshape(len(self), *table.shape[1:])
-            # NumPy reduces a leading axis much faster than a short last one.
-            values = np.ascontiguousarray(q.transpose(2, 0, 1)).max(axis=0)
-            gaps += np.einsum("nsa,nsa->n", occupancies[:, h], values[:, :, None] - q)
-        return gaps
+        """A model's own backups, applied to the n*S states of all members side by side.
+
+        A step may be factored, so it takes the means over next states itself. Each row of the backup
+        then leads to one entry, its mean.
+        """
+        line, (flow, densities, steps) = self.known.timeline, self._forward(table)
+        rewards, terminal = self.family.rewards(self.parameters, densities, self._final(flow))
+        n, size, n_actions = len(self), flow[0].size, table.shape[2]
+        own_means = np.arange(size * n_actions + 1), np.arange(size * n_actions, dtype=np.int32)
+        rows, zeros = (*own_means, np.ones(size * n_actions)), np.zeros(size)
+        values, ahead = np.empty((line.n_nodes, 3, size)), np.empty((2, size))
+        rules, q = np.empty((2, size, n_actions))
+        means = np.empty((2, size * n_actions))
+        for node in reversed(range(line.n_nodes)):
+            last = terminal[:, max(0, node - line.leaves[0])].flatten()
+            kernels.look_ahead(
+                values, *line.first_children[node : node + 2], line.branching, last, line.discount, ahead
+            )
+            means[:] = steps[node].expect(ahead[0].reshape(n, -1)).ravel()
+            rules.reshape(n, -1)[:] = table[node].ravel()
+            paid = rewards[:, node].flatten().reshape(size, -1)
+            kernels.back_up(*rows, paid, zeros, rules, means, True, q, values[node], 0, size, (), (0,))
+        masses = line.weights[:, None, None] * present(line, flow)
+        return np.einsum("hns,hns->n", masses, np.where(masses > 0, values[:, 2].reshape(masses.shape), 0))
 
     def _probabilities(self, batch: Batch) -> Floats:
         seen = batch.transitions
         probabilities = np.empty((len(self), len(seen.counts)))
         if batch.population is None:
             assert batch.densities is not None
-            for h, span in seen.by_node():
-                step = self.step(h, batch.densities[h])
+            for node, span in seen.by_node():
+                step = self.step(node, batch.densities[node])
                 probabilities[:, span] = step.probabilities(seen.rows[span], seen.next_states[span])
             return probabilities
         _, densities, steps = self._forward(batch.population)
-        for h, span in seen.by_node():
+        for node, span in seen.by_node():
             rows, next_states = seen.rows[span], seen.next_states[span]
             if seen.positions is None:
-                probabilities[:, span] = steps[h].probabilities(rows, next_states)
+                probabilities[:, span] = steps[node].probabilities(rows, next_states)
                 continue
             origins, actions = seen.positions[span], rows % self.known.n_actions
             for i, model in enumerate(self):
+                assert isinstance(model, GaussianModel)
                 probabilities[i, span] = model.arrival_probabilities(
-                    h, origins, actions, densities[i, h], next_states
+                    node, origins, actions, densities[i, node], next_states
                 )
         return probabilities

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import ContinuousClass
-from mf_envs.mean_field.classes.families import KnownPart, Trusted, known_parts
+from mf_envs.mean_field.classes.families import KnownPart, KnownSource, SharedParts, Trusted
 from mf_envs.mean_field.classes.steps import DenseStep, FactoredStep, Step
+from mf_envs.mean_field.rewards import RewardSource
 
 MAX_LINEAR_PARAMETERS = 2**21
 # The tabular class resolves the density as finely as this many parameters allow.
@@ -27,7 +28,7 @@ class LinearClass(ContinuousClass):
     prior = 2.0
 
     @abstractmethod
-    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+    def design(self, node: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
         """Entries (k, m) of the flat parameter, and the weights (k, m) that sum them to k probabilities."""
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
@@ -58,13 +59,14 @@ class LinearMixtureClass(LinearClass):
         horizon: int,
         initial: ArrayLike,
         n_actions: int,
-        kernels: Any,
-        reward: Any,
+        kernels: KnownSource,
+        reward: RewardSource,
         coupling: str = "state",
         *,
-        features: Any = None,
+        features: KnownSource | None = None,
+        **shared: Unpack[SharedParts],
     ) -> None:
-        super().__init__(horizon, initial, n_actions, reward, coupling)
+        super().__init__(horizon, initial, n_actions, reward, coupling, **shared)
         pairs = self.known.policy_shape[1:]
         self._kernels = KnownPart("kernels", kernels, self.known, (-1, *pairs, pairs[0]), True)
         features = np.ones((*pairs, 1)) if features is None else features
@@ -72,25 +74,25 @@ class LinearMixtureClass(LinearClass):
         self._size(self._features.shape[-1], self._kernels.shape[0])
         self.step_entries = int(np.prod(self._kernels.shape))
 
-    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        features, kernels = self._parts(h, densities)
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
+        features, kernels = self._parts(node, densities)
         n, n_kernels, n_rows, _ = kernels.shape
         mixtures = (parameters @ kernels.reshape(n, n_kernels, -1)).reshape(n, self.shape[0], n_rows, -1)
         return DenseStep(
             mixtures[:, 0] if self.shape[0] == 1 else np.einsum("nrj,njrs->nrs", features, mixtures)
         )
 
-    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
-        features, kernels = self._parts(h, density[None])
+    def design(self, node: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        features, kernels = self._parts(node, density[None])
         weights = (features[0, rows, :, None] * kernels[0][:, rows, next_states].T[:, None]).reshape(
             len(rows), -1
         )
         return np.broadcast_to(np.arange(weights.shape[1]), weights.shape), weights
 
-    def _parts(self, h: int, densities: Floats) -> tuple[Floats, Floats]:
+    def _parts(self, node: int, densities: Floats) -> tuple[Floats, Floats]:
         n, (n_features, n_kernels) = len(densities), self.shape
-        kernels = self._kernels(h, densities).reshape(n, n_kernels, -1, self.known.n_states)
-        return self._features(h, densities).reshape(n, -1, n_features), kernels
+        kernels = self._kernels(node, densities).reshape(n, n_kernels, -1, self.known.n_states)
+        return self._features(node, densities).reshape(n, -1, n_features), kernels
 
 
 class LowRankClass(LinearClass):
@@ -105,23 +107,27 @@ class LowRankClass(LinearClass):
         horizon: int,
         initial: ArrayLike,
         n_actions: int,
-        features: Any,
-        reward: Any,
+        features: KnownSource,
+        reward: RewardSource,
         coupling: str = "state",
+        **shared: Unpack[SharedParts],
     ) -> None:
-        super().__init__(horizon, initial, n_actions, reward, coupling)
-        n_states = self.known.n_states
+        super().__init__(horizon, initial, n_actions, reward, coupling, **shared)
+        self._use_features(features)
+
+    def _use_features(self, features: KnownSource) -> None:
+        _, n_states, n_actions = self.known.policy_shape
         self._features = KnownPart("features", features, self.known, (n_states, n_actions, -1), True)
         self._size(self._features.shape[-1], n_states)
         self.step_entries = int(np.prod(self._features.shape))
 
-    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        weights = self._features(h, densities).reshape(len(densities), -1, self.shape[0])
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
+        weights = self._features(node, densities).reshape(len(densities), -1, self.shape[0])
         return FactoredStep(weights, parameters)
 
-    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+    def design(self, node: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
         rank, n_states = self.shape
-        weights = self._features(h, density[None]).reshape(-1, rank)[rows]
+        weights = self._features(node, density[None]).reshape(-1, rank)[rows]
         return np.arange(rank) * n_states + next_states[:, None], weights
 
 
@@ -151,22 +157,23 @@ class KernelClass(LowRankClass):
         horizon: int,
         initial: ArrayLike,
         n_actions: int,
-        embedding: Any,
-        reward: Any,
+        embedding: KnownSource,
+        reward: RewardSource,
         coupling: str = "state",
         *,
         anchors: ArrayLike,
         kernel: Callable[[Floats, Floats], Floats] = gaussian_kernel,
+        **shared: Unpack[SharedParts],
     ) -> None:
         centres = checks.read_only(checks.finite("anchors", anchors))
         if centres.ndim != 2 or not centres.size:
             raise ValueError(f"anchors must have shape (m, e), got {centres.shape}")
-        known = known_parts(horizon, initial, n_actions, reward, coupling)
-        shape = (*known.policy_shape[1:], centres.shape[1])
-        points = KnownPart("embedding", embedding, known, shape, False)
+        LinearClass.__init__(self, horizon, initial, n_actions, reward, coupling, **shared)
+        shape = (*self.known.policy_shape[1:], centres.shape[1])
+        points = KnownPart("embedding", embedding, self.known, shape, False)
 
-        def features(steps: Ints, densities: Floats) -> Floats:
-            closeness = kernel(points(int(steps[0]), densities).reshape(-1, shape[2]), centres)
+        def features(nodes: Ints, densities: Floats) -> Floats:
+            closeness = kernel(points(int(nodes[0]), densities).reshape(-1, shape[2]), centres)
             totals = closeness @ np.ones((len(centres), 1))
             if not (closeness.min() >= 0 and totals.min() > 0 and totals.max() < np.inf):
                 raise ValueError(
@@ -175,13 +182,14 @@ class KernelClass(LowRankClass):
                 )
             return (closeness / totals).reshape(len(densities), *shape[:2], -1)
 
-        super().__init__(horizon, initial, n_actions, Trusted(features), reward, coupling)
+        self._use_features(Trusted(features))
 
 
 class TabularClass(LinearClass):
     """All transitions that are linear in the density: P(s' | s, a, μ) = Σ_j μ_j θ[s, a, j, s'].
 
-    It needs no knowledge of the dynamics. A parameter is θ as (steps, S*A, groups, S).
+    It needs no knowledge of the dynamics. A parameter is θ as (tables, S*A, groups, S). Under common
+    noise each shock has a table of its own.
 
     Args:
         by_step: Whether each step has a table of its own.
@@ -194,15 +202,18 @@ class TabularClass(LinearClass):
         horizon: int,
         initial: ArrayLike,
         n_actions: int,
-        reward: Any,
+        reward: RewardSource,
         coupling: str = "state",
         *,
         by_step: bool = False,
         groups: int | None = None,
+        **shared: Unpack[SharedParts],
     ) -> None:
-        super().__init__(horizon, initial, n_actions, reward, coupling)
+        super().__init__(horizon, initial, n_actions, reward, coupling, **shared)
         n_states, entries = self.known.n_states, int(np.prod(self.known.density_shape))
-        tables, table_size = horizon if by_step else 1, n_states * n_actions * n_states
+        timeline, n_shocks = self.known.timeline, max(1, self.known.timeline.n_shocks)
+        self._table_of = by_step * timeline.steps * n_shocks + timeline.shocks
+        tables, table_size = (horizon if by_step else 1) * n_shocks, n_states * n_actions * n_states
         if groups is None:
             groups = min(entries, max(1, TABULAR_PARAMETERS // (tables * table_size)))
         if checks.whole_number("groups", groups) > entries:
@@ -212,15 +223,15 @@ class TabularClass(LinearClass):
         self.prior = 1 / groups
         self.step_entries = table_size
 
-    def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        tables = parameters[:, h % self.shape[0]]
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
+        tables = parameters[:, self._table_of[node]]
         if self.shape[2] == 1:
             return DenseStep(tables[:, :, 0])
         return DenseStep((self._masses(densities)[:, None, None] @ tables)[:, :, 0])
 
-    def design(self, h: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
-        tables, n_rows, groups, n_states = self.shape
-        simplices = (h % tables * n_rows + rows[:, None]) * groups + np.arange(groups)
+    def design(self, node: int, density: Floats, rows: Ints, next_states: Ints) -> tuple[Ints, Floats]:
+        _, n_rows, groups, n_states = self.shape
+        simplices = (self._table_of[node] * n_rows + rows[:, None]) * groups + np.arange(groups)
         weights = np.broadcast_to(self._masses(density[None]), simplices.shape)
         return simplices * n_states + next_states[:, None], weights
 

@@ -4,12 +4,15 @@ Row r = s*A + a is the distribution of the next state from state s by action a.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.transitions import Rows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Step(Protocol):
@@ -62,8 +65,8 @@ class FactoredStep(NamedTuple):
 
 
 class SparseStep(NamedTuple):
-    matrix: Any  # a scipy.sparse array (n*S*A, S), with the models one below the other
-    blocks: Any  # the same entries as a block diagonal (n*S*A, n*S)
+    matrix: "csr_array"  # (n*S*A, S), with the models one below the other
+    blocks: "csr_array"  # the same entries as a block diagonal (n*S*A, n*S)
     n: int
 
     def push(self, occupancies: Floats) -> Floats:
@@ -83,12 +86,15 @@ class SparseStep(NamedTuple):
 def stack(models: Sequence[Rows], n_states: int) -> Step:
     """The rows of separately written models as one step."""
     n = len(models)
+    if n == 1 and not len(models[0].successors):
+        # A large member comes alone, and a copy would cost as much as the rest of its pass.
+        return DenseStep(models[0].probabilities.reshape(1, -1, n_states))
     if not any(len(rows.successors) for rows in models):
         return DenseStep(np.array([rows.probabilities for rows in models]).reshape(n, -1, n_states))
     from scipy.sparse import csr_array
 
     sizes = [rows.starts[-1] for rows in models]
-    chances = np.concatenate([rows.probabilities[: rows.starts[-1]] for rows in models])
+    probabilities = np.concatenate([rows.probabilities[: rows.starts[-1]] for rows in models])
     successors = np.concatenate(
         [
             rows.successors[:size] if len(rows.successors) else np.arange(size) % n_states
@@ -99,7 +105,7 @@ def stack(models: Sequence[Rows], n_states: int) -> Step:
     shifted = successors + np.repeat(np.arange(n) * n_states, sizes)
     n_rows = len(starts) - 1
     return SparseStep(
-        csr_array((chances, successors, starts), shape=(n_rows, n_states)),
-        csr_array((chances, shifted, starts), shape=(n_rows, n * n_states)),
+        csr_array((probabilities, successors, starts), shape=(n_rows, n_states)),
+        csr_array((probabilities, shifted, starts), shape=(n_rows, n * n_states)),
         n,
     )
