@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks
+from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
@@ -185,7 +185,7 @@ class FactoredGame(MarkovGame):
         return self._draw(self._cumulative[h], rows, rng), self._rewards[h].take(reward_cells)
 
     def _draw(self, cumulative: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
-        local = kernels.draw_rows(cumulative, rows.ravel(), rng.random(rows.size))
+        local = sampling.draw_rows(cumulative, rows.ravel(), rng.random(rows.size))
         return local.reshape(rows.shape) @ self._state_strides
 
 

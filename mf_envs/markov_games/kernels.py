@@ -5,32 +5,13 @@ from numpy.typing import NDArray
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
+from mf_envs.sampling import draw_rows
 
 Observations = NDArray[np.floating]
 
 # What `stage_values` lets a player do: follow the joint policy, commit to one action whatever it
 # would have been told (Nash and CCE), or swap each recommended action for another (CE).
 FOLLOW, COMMIT, SWAP = range(3)
-
-
-@compiled
-def draw_rows(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
-    """One index from each of the chosen rows of cumulative probabilities."""
-    last = cumulative.shape[1] - 1
-    drawn = np.empty(len(rows), dtype=np.int64)
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        threshold = uniforms[i] * cumulative[row, last]
-        low, high = 0, last
-        while high - low > 16:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if cumulative[row, middle] <= threshold else (low, middle)
-        # Counting through a short stretch has no branch to mispredict.
-        passed = low
-        for k in range(low, high):
-            passed += cumulative[row, np.uint64(k)] <= threshold
-        drawn[i] = passed
-    return drawn
 
 
 @compiled

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, simplex
+from mf_envs import checks, sampling, simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games.emissions import HadamardEmission
 from mf_envs.markov_games.kernels import Observations
@@ -61,4 +61,4 @@ class LowRankGame(TabularGame):
     def acting_states(
         self, h: int, latents: Ints, observations: Observations, rng: np.random.Generator
     ) -> Ints:
-        return simplex.draw(self.features(h, observations), rng)
+        return sampling.draw(self.features(h, observations), rng)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks
+from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
@@ -56,10 +56,9 @@ class TabularGame(MarkovGame):
             reward_range,
         )
         self._cumulative = self.transitions.reshape(horizon, -1, n_latent).cumsum(axis=-1)
-        self._cumulative_start = self.initial.cumsum()[None]
 
     def start(self, n: int, rng: np.random.Generator) -> Ints:
-        return kernels.draw_rows(self._cumulative_start, np.zeros(n, dtype=np.int64), rng.random(n))
+        return sampling.draw_many(self.initial, n, rng)
 
     def start_distribution(self) -> Floats:
         return self.initial

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mf_agents.planning.stage_games import solve_stage_games
-from mf_envs import checks
+from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
 from mf_envs.markov_games import kernels
 from mf_envs.markov_games.decoders import LatentDecoder
@@ -30,7 +30,7 @@ class DecodedPolicy(Policy, tag="decoded-policy"):
         # The same draws as from `probabilities`, without a distribution for every observation.
         h = checks.index("step", h, len(self.table))
         states, counts = self.decoder.decode(h, observations), self.table[h].shape[1:]
-        joint = kernels.draw_rows(self._cumulative[h], states, rng.random(len(states)))
+        joint = sampling.draw_rows(self._cumulative[h], states, rng.random(len(states)))
         return joint if len(counts) == 1 else kernels.digits(joint, np.array(counts))
 
     @cached_property
