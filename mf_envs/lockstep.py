@@ -1,15 +1,17 @@
 """What every natively batched env shares: all copies start and end their episodes together."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn
+from functools import cached_property
+from typing import Any, NoReturn, Self
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, iterate
 
-from mf_envs import checks, seeding
-from mf_envs.checks import Floats
+from mf_envs import checks, render_modes, seeding
+from mf_envs.checks import Floats, Mask
+from mf_envs.render_modes import Frame, Viewer
 
 MAX_COPIES = 2**24
 NOT_STARTED = -1
@@ -23,11 +25,12 @@ def refuse_step(h: int) -> NoReturn:
 
 
 class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
-    """The step after the last one resets every copy, ignores its actions and is no transition."""
+    """By default, the step after the last one resets every copy, ignores its actions and is no transition."""
 
     # Whether episodes are cut from a game that goes on, so that a learner should bootstrap.
     truncates = False
-    metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP} | render_modes.VIEWER_METADATA
+    autoreset_mode = AutoresetMode.NEXT_STEP
 
     def __init__(
         self,
@@ -53,13 +56,43 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
     def _advance(self, h: int, actions: np.ndarray) -> tuple[Any, Floats]:
         """Check the actions' range, play step h, and return the observations and rewards."""
 
+    @abstractmethod
+    def _frames(self) -> tuple[Frame, ...]:
+        """A picture of each copy."""
+
+    def with_autoreset(self, mode: AutoresetMode | str) -> Self:
+        """Set one of Gymnasium's modes: "NextStep", "SameStep" or "Disabled"."""
+        if not isinstance(mode, AutoresetMode):
+            mode = AutoresetMode(
+                checks.one_of("autoreset_mode", mode, (known.value for known in AutoresetMode))
+            )
+        self.autoreset_mode, self.metadata = mode, self.metadata | {"autoreset_mode": mode}
+        return self
+
+    def render(self) -> tuple[Any, ...] | None:
+        if self.render_mode is None or self._h == NOT_STARTED:
+            return None
+        return self._viewer.collected(self.num_envs) if self._viewer else self._frames()
+
+    def close_extras(self, **options: object) -> None:
+        if self._viewer:
+            self._viewer.close()
+
+    @cached_property
+    def _viewer(self) -> Viewer | None:
+        return Viewer.of(self.render_mode)
+
     def _infos(self) -> dict[str, np.ndarray]:
         """Arrays with an entry for each copy, about the observations just made."""
         return {}
 
-    def _batched_infos(self) -> dict[str, np.ndarray]:
+    def _batched_infos(self) -> dict[str, Any]:
         infos = self._infos()
-        return infos and infos | {f"_{key}": np.ones(self.num_envs, dtype=bool) for key in infos}
+        return infos and self._for_all_copies(infos)
+
+    def _for_all_copies(self, infos: dict[str, Any]) -> dict[str, Any]:
+        """With Gymnasium's masks, which say that every copy has each entry."""
+        return infos | {f"_{key}": np.ones(self.num_envs, dtype=bool) for key in infos}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         options = options or {}
@@ -69,23 +102,35 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
         super().reset(seed=seed)
         if seed is not None:
             seeding.separate(self.np_random)
-        observations = self._start(options)
-        self._h = 0
-        return observations, self._batched_infos()
+        return self._restart(options)
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        if self._h == NOT_STARTED:
-            refuse_step(self._h)
-        if self._h == self.horizon:
-            observations, rewards = self._start({}), np.zeros(self.num_envs)
-            self._h = 0
-        else:
-            actions = np.asarray(actions)
-            if actions.shape != self.action_space.shape:
-                raise ValueError(f"actions must have shape {self.action_space.shape}, got {actions.shape}")
-            observations, rewards = self._advance(self._h, actions)
-            self._h += 1
+    def step(self, actions: Any) -> tuple[Any, Floats, Mask, Mask, dict[str, Any]]:
         terminated, truncated = np.zeros(self.num_envs, dtype=bool), np.zeros(self.num_envs, dtype=bool)
+        if not 0 <= self._h < self.horizon:
+            if self._h == NOT_STARTED or self.autoreset_mode is AutoresetMode.DISABLED:
+                refuse_step(self._h)
+            observations, infos = self._restart({})
+            return observations, np.zeros(self.num_envs), terminated, truncated, infos
+        actions = np.asarray(actions)
+        if actions.shape != self.action_space.shape:
+            raise ValueError(f"actions must have shape {self.action_space.shape}, got {actions.shape}")
+        observations, rewards = self._advance(self._h, actions)
+        self._h += 1
+        infos = self._batched_infos()
+        if self._viewer:
+            self._viewer.take(self._frames(), after_reset=False)
         if self._h == self.horizon:
             (truncated if self.truncates else terminated)[:] = True
-        return observations, rewards, terminated, truncated, self._batched_infos()
+            if self.autoreset_mode is AutoresetMode.SAME_STEP:
+                each = np.fromiter(iterate(self.observation_space, observations), object, self.num_envs)
+                final = self._for_all_copies({"final_obs": each, "final_info": infos})
+                observations, infos = self._restart({})
+                infos |= final
+        return observations, rewards, terminated, truncated, infos
+
+    def _restart(self, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        observations = self._start(options)
+        self._h = 0
+        if self._viewer:
+            self._viewer.take(self._frames(), after_reset=True)
+        return observations, self._batched_infos()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -9,8 +10,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec_wrapper
 
-from mf_envs import checks, seeding
+from mf_envs import checks, render_modes, seeding
 from mf_envs.lockstep import NOT_STARTED, refuse_step
+from mf_envs.render_modes import Frame, Viewer
 
 
 class LockstepParallelEnv(ParallelEnv, ABC):
@@ -20,6 +22,7 @@ class LockstepParallelEnv(ParallelEnv, ABC):
     """
 
     np_random: np.random.Generator
+    metadata = render_modes.VIEWER_METADATA
     render_mode: str | None = None
     # Whether episodes are cut from a game that goes on, so that a learner should bootstrap.
     truncates = False
@@ -33,7 +36,7 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         self.agents: list[str] = []
         self.observation_spaces = dict.fromkeys(self.possible_agents, observation_space)
         self._action_counts = dict(zip(self.possible_agents, action_counts, strict=True))
-        self._action_spaces: dict[str, gymnasium.Space[Any]] = {}
+        self._is_seeded = False
         self._nobody = dict.fromkeys(self.possible_agents, False)
         self._everybody = dict.fromkeys(self.possible_agents, True)
         self._h = NOT_STARTED
@@ -46,20 +49,40 @@ class LockstepParallelEnv(ParallelEnv, ABC):
     def _advance(self, h: int, actions: list[int]) -> tuple[Iterable[Any], Iterable[float]]:
         """Play step h with actions that are in range, and return each agent's observation and reward."""
 
+    @abstractmethod
+    def _frame(self) -> Frame:
+        """A picture of the present step."""
+
     def _seeded(self) -> None:
         """Called whenever `np_random` has been replaced."""
 
     def observation_space(self, agent: str) -> gymnasium.Space[Any]:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> gymnasium.Space[Any]:
+    def action_space(self, agent: str) -> gymnasium.spaces.Discrete:
+        return self.action_spaces[agent]
+
+    @cached_property
+    def action_spaces(self) -> dict[str, gymnasium.spaces.Discrete]:
         # Each agent has a space of its own, so that seeding one leaves the others' samples alone.
-        if agent not in self._action_spaces:
-            self._action_spaces[agent] = gymnasium.spaces.Discrete(self._action_counts[agent])
-        return self._action_spaces[agent]
+        return {agent: gymnasium.spaces.Discrete(count) for agent, count in self._action_counts.items()}
+
+    def render(self) -> Frame | list[Frame] | None:
+        if self.render_mode is None or self._h == NOT_STARTED:
+            return None
+        return self._viewer.collected(1)[0] if self._viewer else self._frame()
+
+    def close(self) -> None:
+        if self._viewer:
+            self._viewer.close()
+
+    @cached_property
+    def _viewer(self) -> Viewer | None:
+        return Viewer.of(self.render_mode)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        if seed is not None or not hasattr(self, "np_random"):
+        if seed is not None or not self._is_seeded:
+            self._is_seeded = True
             self.np_random = gymnasium.utils.seeding.np_random(seed)[0]
             seeding.separate(self.np_random)
             self._seeded()
@@ -69,6 +92,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         for agent, observation in zip(agents, self._start(options or {})):  # noqa: B905
             observations[agent], infos[agent] = observation, {}
         self.agents, self._h = agents[:], 0
+        if self._viewer:
+            self._viewer.take((self._frame(),), after_reset=True)
         return observations, infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
@@ -93,6 +118,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
             self._refuse_actions(actions)
         observations, rewards = self._advance(h, chosen)
         self._h = h + 1
+        if self._viewer:
+            self._viewer.take((self._frame(),), after_reset=False)
         terminations = truncations = self._nobody
         if h + 1 == self.horizon:
             self.agents = []

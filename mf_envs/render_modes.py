@@ -22,7 +22,11 @@ COPIES_ON_SCREEN = 4
 
 
 def checked_mode(render_mode: str | None) -> str | None:
-    return None if render_mode is None else checks.one_of("render_mode", render_mode, VIEWER_METADATA["render_modes"])
+    return (
+        None
+        if render_mode is None
+        else checks.one_of("render_mode", render_mode, VIEWER_METADATA["render_modes"])
+    )
 
 
 def draws_frames(entry_point: EntryPoint) -> EntryPoint:

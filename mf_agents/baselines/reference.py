@@ -1,9 +1,9 @@
 """Reference policies, which show what a learner's score is worth. Two of them are shown the truth."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import GameEpisodes, GameRequest, Request
@@ -17,6 +17,7 @@ from mf_envs.checks import Floats
 from mf_envs.markov_games.evaluation import CONCEPTS
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.protocols import MeanField
 from mf_envs.policies import Policy, TabularPolicy, UniformPolicy
 
 # Large enough to hide the cost of a request, small enough to stay in the cache.
@@ -25,7 +26,11 @@ ORACLE_BATCH = 2**14
 
 @dataclass(frozen=True)
 class ReferenceSettings:
-    """`concept` is the equilibrium of a Markov game to plan for: "nash", "cce" or "ce"."""
+    """The settings of a reference policy.
+
+    Attributes:
+        concept: The equilibrium of a Markov game to plan for: "nash", "cce" or "ce".
+    """
 
     concept: str = "nash"
 
@@ -67,7 +72,7 @@ class Myopic(Fixed):
     privileged = True
     given = "the true model"
 
-    def reveal(self, model: Any) -> None:
+    def reveal(self, model: MarkovGame | MeanField) -> None:
         if isinstance(model, MarkovGame):
             solution = solve_game(model, self.settings.concept, lambda h, ahead: model.q_values(h, 0 * ahead))
             self._policy = solution.policy
@@ -80,31 +85,46 @@ class Myopic(Fixed):
 
 
 def _myopic_crowd(model: MeanFieldModel) -> TabularPolicy:
-    table, flow = np.empty(model.policy_shape), np.zeros((model.horizon + 1, model.n_states))
+    if model.timeline.stationary:
+        return solve(_without_future(model)).policy
+    table, flow = np.empty(model.policy_shape), np.zeros((model.timeline.n_nodes + 1, model.n_states))
     flow[0] = model.initial
-    for h in range(model.horizon):
-        table[h] = _myopic_rule(model, h, flow[h])
-        density = flow[h] if model.coupling == "state" else flow[h, :, None] * table[h]
-        flow[h + 1] = model.rows(h, density).push(table[h], flow[h])
+    for node, parent in enumerate(model.timeline.parents.tolist()):
+        states = flow[parent + 1]
+        table[node] = rule = _myopic_rule(model, node, states)
+        flow[node + 1] = model.transitions.at(node, model.coupled(states, rule).copy()).push(rule, states)
     return TabularPolicy(table)
 
 
-def _myopic_rule(model: MeanFieldModel, h: int, states: Floats) -> Floats:
-    if model.coupling == "state":
-        rewards = model.reward(h, states.copy())
+def _myopic_rule(model: MeanFieldModel, node: int, states: Floats) -> Floats:
+    def reward(h: int, density: Floats) -> Floats:
+        return model.reward.batch(np.array([node]), density[None])[0]
+
+    if model.by_state:
+        rewards = reward(0, states)
         return simplex.normalise(1.0 * (rewards == rewards.max(axis=1, keepdims=True)))
     # The reward depends on what the others do now, so even one step is a game.
-    shape = (model.n_states, model.n_actions, 1)
+    nowhere = np.zeros((model.n_states, model.n_actions, 1), dtype=np.int64)
+    legal = None if model.legal is None else model.legal[node]
     one_step = MeanFieldModel(
-        1,
-        states,
-        model.n_actions,
-        np.ones(shape),
-        lambda _, density: model.reward(h, density),
-        model.coupling,
-        successors=np.zeros(shape, dtype=np.int64),
+        1, states, model.n_actions, nowhere + 1.0, reward, model.coupling, legal, successors=nowhere
     )
     return solve(one_step).policy.table[0]
+
+
+def _without_future(model: MeanFieldModel) -> MeanFieldModel:
+    """A stationary game at the discount 0: the crowd settles as before, but only the present counts."""
+    shape = (model.n_states * model.n_actions, model.n_states)
+
+    def transition(h: int, density: Floats) -> csr_array:
+        starts, successors, probabilities = model.transitions.at(0, density)
+        columns = successors if len(successors) else np.arange(len(probabilities)) % model.n_states
+        return csr_array((probabilities, columns, starts), shape)
+
+    moves = transition if model.transitions.fixed is None else transition(0, model.initial)
+    return MeanFieldModel(
+        None, model.initial, model.n_actions, moves, model.reward, model.coupling, model.legal, discount=0
+    )
 
 
 class LatentOracle(Learner):

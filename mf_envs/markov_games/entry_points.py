@@ -1,8 +1,11 @@
 """The functions that `gym.make`, `gym.make_vec` and `pettingzoo.make` call for every Markov-game id."""
 
 import pkgutil
-from typing import Any
 
+from gymnasium.vector import AutoresetMode
+
+from mf_envs import render_modes
+from mf_envs.markov_games.evaluation import Policies
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.parallel import GameParallelEnv
 from mf_envs.markov_games.seats import SeatEnv, SeatVectorEnv
@@ -18,8 +21,13 @@ def user_game(model: MarkovGame | None = None) -> MarkovGame:
     return model
 
 
+@render_modes.draws_frames
 def make_env(
-    builder: str, player: int = 0, opponents: Any = None, render_mode: str | None = None, **settings: Any
+    builder: str,
+    player: int = 0,
+    opponents: Policies | None = None,
+    render_mode: str | None = None,
+    **settings: object,
 ) -> SeatEnv:
     return SeatEnv(pkgutil.resolve_name(builder)(**settings), player, opponents, render_mode)
 
@@ -28,16 +36,18 @@ def make_vector_env(
     builder: str,
     num_envs: int,
     player: int = 0,
-    opponents: Any = None,
+    opponents: Policies | None = None,
     render_mode: str | None = None,
-    **settings: Any,
+    autoreset_mode: AutoresetMode | str = "NextStep",
+    **settings: object,
 ) -> SeatVectorEnv:
-    return SeatVectorEnv(pkgutil.resolve_name(builder)(**settings), num_envs, player, opponents, render_mode)
+    envs = SeatVectorEnv(pkgutil.resolve_name(builder)(**settings), num_envs, player, opponents, render_mode)
+    return envs.with_autoreset(autoreset_mode)
 
 
-def make_parallel_env(builder: str, render_mode: str | None = None, **settings: Any) -> GameParallelEnv:
+def make_parallel_env(builder: str, render_mode: str | None = None, **settings: object) -> GameParallelEnv:
     return GameParallelEnv(pkgutil.resolve_name(builder)(**settings), render_mode)
 
 
-def make_aec_env(builder: str, **settings: Any) -> TurnByTurnEnv:
-    return TurnByTurnEnv(make_parallel_env(builder, **settings))
+def make_aec_env(builder: str, render_mode: str | None = None, **settings: object) -> TurnByTurnEnv:
+    return TurnByTurnEnv(make_parallel_env(builder, render_mode, **settings))

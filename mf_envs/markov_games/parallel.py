@@ -17,7 +17,7 @@ from mf_envs.multi_agent import LockstepParallelEnv
 class GameParallelEnv(LockstepParallelEnv):
     """The agents player_0, player_1 and so on each get their own copy of the shared observation."""
 
-    metadata = {"name": "markov_game_v0"} | render_modes.METADATA
+    metadata = {"name": "markov_game_v0"} | LockstepParallelEnv.metadata
 
     def __init__(self, game: MarkovGame, render_mode: str | None = None) -> None:
         self.state_space = game.observation_space
@@ -30,9 +30,7 @@ class GameParallelEnv(LockstepParallelEnv):
             self.require_running()
         return self._observation.copy()
 
-    def render(self) -> Any:
-        if self.render_mode is None or self._h == NOT_STARTED:
-            return None
+    def _frame(self) -> render_modes.Frame:
         return rendering.observation_image(self._observation)
 
     def _seeded(self) -> None:

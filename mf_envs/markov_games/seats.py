@@ -15,13 +15,15 @@ from mf_envs.markov_games.kernels import Observations
 from mf_envs.markov_games.opponents import Opponents
 from mf_envs.markov_games.stock import Stock
 
+Options = dict[str, Any]
+
 
 class SeatMixin:
     """What the single and the batched env share."""
 
     def _take_seat(
         self, game: MarkovGame, player: int, opponents: Policies | None, render_mode: str | None
-    ) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+    ) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete]:
         self.model, self.player = game, checks.index("player", player, game.n_players)
         self.render_mode = render_modes.checked_mode(render_mode)
         self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]
@@ -38,7 +40,7 @@ class SeatMixin:
         self.has_opponents = policy is not None
 
 
-class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
+class SeatEnv(SeatMixin, gymnasium.Env[Observations, np.integer]):
     metadata = render_modes.METADATA
     _observation: Observations
 
@@ -60,7 +62,9 @@ class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
         if 0 <= self._h < self.model.horizon:
             self._others = self._opponents.act(self._h, self._observation[None], self.np_random).item()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+    def reset(
+        self, *, seed: int | None = None, options: Options | None = None
+    ) -> tuple[Observations, Options]:
         if seed is not None:
             super().reset(seed=seed)
             seeding.separate(self.np_random)
@@ -73,7 +77,7 @@ class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
         self._h = 0
         return self._observation.copy(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int | np.integer) -> tuple[Observations, float, bool, bool, Options]:
         h, horizon, stock = self._h, self.model.horizon, self._stock
         if stock is None or not 0 <= h < horizon:
             refuse_step(h)
@@ -83,7 +87,7 @@ class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
         self._h = h + 1
         return self._observation.copy(), rewards[self.player], h + 1 == horizon, False, {}
 
-    def render(self) -> Any:
+    def render(self) -> render_modes.Frame | None:
         if self.render_mode is None or self._h == NOT_STARTED:
             return None
         return rendering.observation_image(self._observation)
@@ -91,8 +95,6 @@ class SeatEnv(SeatMixin, gymnasium.Env[Any, Any]):
 
 class SeatVectorEnv(SeatMixin, LockstepVectorEnv):
     """Many independent episodes against the same opponents."""
-
-    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
 
     def __init__(
         self,
@@ -107,12 +109,10 @@ class SeatVectorEnv(SeatMixin, LockstepVectorEnv):
         )
         super().__init__(num_envs, game.horizon, *self._take_seat(game, player, opponents, render_mode))
 
-    def render(self) -> Any:
-        if self.render_mode is None or self._h == NOT_STARTED:
-            return None
+    def _frames(self) -> tuple[render_modes.Frame, ...]:
         return tuple(map(rendering.observation_image, self._observations))
 
-    def _start(self, options: dict[str, Any]) -> Observations:
+    def _start(self, options: Options) -> Observations:
         if "opponents" in options:
             self.set_opponents(options["opponents"])
         return self._arrive(0, self.model.start(self.num_envs, self.np_random))

@@ -133,11 +133,6 @@ class ControlEnv(Control, gymnasium.Env[Array, Array]):
 
 
 class ControlVectorEnv(Control, LockstepVectorEnv):
-    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
-
     def __init__(self, problem: Problem, num_envs: int, render_mode: str | None = None) -> None:
         self._set_up(problem, checks.whole_number("num_envs", num_envs), render_mode)
         super().__init__(num_envs, self._length, *control_spaces(self._grid))
-
-    def render(self) -> Any:
-        return self._frames() if self.render_mode else None

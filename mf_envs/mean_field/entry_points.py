@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from mf_envs import checks
+from gymnasium.vector import AutoresetMode
+
+from mf_envs import checks, render_modes
 from mf_envs.mean_field.control import ControlEnv, ControlVectorEnv
 from mf_envs.mean_field.parallel import PopulationParallelEnv
 from mf_envs.mean_field.probe import ProbeEnv, ProbeVectorEnv
@@ -12,12 +14,17 @@ from mf_envs.multi_agent import TurnByTurnEnv
 MODES = ("probe", "generative", "control")
 
 
+@render_modes.draws_frames
 def make_env(builder: str, **settings: Any) -> Any:
     return _make(ProbeEnv, ControlEnv, (), builder, **settings)
 
 
-def make_vector_env(builder: str, num_envs: int, **settings: Any) -> Any:
-    return _make(ProbeVectorEnv, ControlVectorEnv, (num_envs,), builder, **settings)
+def make_vector_env(
+    builder: str, num_envs: int, autoreset_mode: AutoresetMode | str = "NextStep", **settings: Any
+) -> Any:
+    return _make(ProbeVectorEnv, ControlVectorEnv, (num_envs,), builder, **settings).with_autoreset(
+        autoreset_mode
+    )
 
 
 def make_parallel_env(

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 
 from mf_envs import checks, render_modes
-from mf_envs.lockstep import NOT_STARTED
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.control import control_observations, control_spaces
 from mf_envs.mean_field.observers import Array, observe
@@ -26,7 +25,7 @@ class PopulationParallelEnv(LockstepParallelEnv):
     common noise it always does.
     """
 
-    metadata = {"name": "mean_field_v0"} | render_modes.METADATA
+    metadata = {"name": "mean_field_v0"} | LockstepParallelEnv.metadata
 
     def __init__(
         self,
@@ -76,9 +75,7 @@ class PopulationParallelEnv(LockstepParallelEnv):
         self._inform(outcome[-1])
         return outcome
 
-    def render(self) -> Any:
-        if self.render_mode is None or self._h == NOT_STARTED:
-            return None
+    def _frame(self) -> render_modes.Frame:
         return rendering.density_image(self._population.grid, self._population.density()[0])
 
     def _start(self, options: dict[str, Any]) -> Any:

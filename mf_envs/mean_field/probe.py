@@ -161,8 +161,6 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, int]):
 class ProbeVectorEnv(Probe, LockstepVectorEnv):
     """Many independent probe agents in one crowd. Each has its own draw of any common noise."""
 
-    metadata = LockstepVectorEnv.metadata | render_modes.METADATA
-
     def __init__(
         self,
         problem: Problem,
@@ -183,9 +181,7 @@ class ProbeVectorEnv(Probe, LockstepVectorEnv):
         """(num_envs, A) which actions are allowed now."""
         return self._allowed(self._nodes, self._states)
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
+    def _frames(self) -> tuple[render_modes.Frame, ...]:
         frames = tuple(rendering.density_image(self._grid, row) for row in np.atleast_2d(self._populations))
         return frames * (self.num_envs // len(frames))
 

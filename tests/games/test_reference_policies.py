@@ -6,6 +6,7 @@ import pytest
 import mf_agents
 import mf_envs
 from mf_agents import solve_game
+from mf_agents.baselines.reference import _myopic_crowd
 from mf_agents.planning.games.induction import backward_induction, equilibrium_play, fixed_play
 from mf_envs.markov_games.evaluation import returns
 
@@ -113,3 +114,28 @@ def test_a_dominated_actions_penalty_changes_no_plan(random_tables, concept):
         solutions.append(solve_game(game, concept))
         assert mf_envs.exploitability(game, solutions[-1].policy, concept) < 1e-6
     np.testing.assert_array_equal(solutions[0].policy.table, solutions[1].policy.table)
+
+
+def myopic_table(model):
+    return mf_agents.make("myopic", gym.make("mf/MeanField-v0", model=model)).learn().policy.table
+
+
+def test_a_myopic_crowd_follows_masks_and_shocks():
+    def reward(h, mu, shock):
+        return np.tile([shock, 0.5, 9.0], (2, 1))
+
+    shocks, moves = mf_envs.Shocks([0.5, 0.5], np.full((2, 2), 0.5)), np.full((2, 3, 2), 0.5)
+    model = mf_envs.MeanFieldModel(
+        2, [1, 0], 3, moves, reward, legal=[[True, True, False]] * 2, shocks=shocks
+    )
+    expected = [[0, 1, 0] if history[-1] == 0 else [1, 0, 0] for history in model.histories]
+    np.testing.assert_array_equal(myopic_table(model)[:, 0], expected)
+
+
+def test_a_myopic_crowd_in_a_stationary_game_ignores_the_future():
+    # Action 1 leads to the rich state, and pays more at once only while under a quarter are there.
+    def reward(h, mu):
+        return np.array([0, 9])[:, None] + [0, 0.25 - mu[1]]
+
+    model = mf_envs.MeanFieldModel(None, [1, 0], 2, np.tile(np.eye(2), (2, 1, 1)), reward, discount=0.9)
+    np.testing.assert_allclose(mf_envs.flow(model, _myopic_crowd(model)), [[0.75, 0.25]], atol=1e-3)
