@@ -1,0 +1,115 @@
+"""The routing game as a mean-field model."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import numpy as np
+
+from mf_envs import checks
+from mf_envs.checks import Floats
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.routing import plots, tntp
+from mf_envs.mean_field.routing.network import FilePath, RoadNetwork
+from mf_envs.mean_field.routing.traffic import Traffic
+from mf_envs.policies import PolicyLike, TabularPolicy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import FigureBase
+
+
+class RoutingModel(MeanFieldModel):
+    """Vehicles that pick their way through a road network, each to arrive as early as it can.
+
+    A vehicle that enters a link with v vehicles on it, itself included, spends the time
+    t₀(1 + b(v / capacity)^power) there, and at least one step. Its return is minus its arrival time.
+    One that has not arrived by the horizon counts as arriving at step `horizon + 1`.
+
+    Args:
+        network: A NetworkX graph, or the path of a TNTP network file. Each edge has the attributes
+            `free_flow_time` (t₀) and `capacity`, and may have `b` (0.15) and `power` (4). A node with
+            `through=False` is only an origin or a destination. Plots use the nodes' `pos`, if given.
+        demand: (origin, destination, departure time, vehicles) for each trip, or the path of a TNTP
+            trips file.
+        horizon: The number of steps.
+        time_step: The length of a step, in the unit of the free-flow times.
+        rounding: How a time becomes whole steps. "smooth" rounds at random, keeping the mean. "floor"
+            rounds down, as OpenSpiel does, which makes the game discontinuous.
+        max_link_steps: Cuts longer travel times short, which changes the game but saves states.
+
+    Attributes:
+        links: Each link's (tail, head).
+        destinations: The node that each of the model's `types` is bound for.
+        vehicles: How many there are in all.
+
+    Example:
+        >>> roads = nx.DiGraph([("A", "B", {"free_flow_time": 2, "capacity": 10})])
+        >>> model = RoutingModel(roads, [("A", "B", 0, 10)], horizon=10, time_step=0.5)
+        >>> round(-mf_envs.value(model, None), 6)
+        2.3
+    """
+
+    def __init__(
+        self,
+        network: "nx.Graph | FilePath",
+        demand: "Iterable[Sequence[object]] | FilePath",
+        horizon: int,
+        time_step: float,
+        rounding: str = "smooth",
+        max_link_steps: int | None = None,
+    ) -> None:
+        horizon, self.time_step = (
+            checks.whole_number("horizon", horizon),
+            checks.positive("time_step", time_step),
+        )
+        smooth = checks.one_of("rounding", rounding, ("smooth", "floor")) == "smooth"
+        longest = horizon if max_link_steps is None else checks.whole_number("max_link_steps", max_link_steps)
+        roads = RoadNetwork(
+            tntp.read_tntp_network(network) if isinstance(network, str | os.PathLike) else network
+        )
+        trips = roads.trips(tntp.read_tntp_trips(demand) if isinstance(demand, str | os.PathLike) else demand)
+        self._graph = roads.graph
+        self._traffic = traffic = Traffic(roads, trips, horizon, self.time_step, smooth, longest)
+        self.links, self.destinations = tuple(roads.links), tuple(traffic.destinations)
+        self.vehicles = traffic.vehicles
+        self._arrived = arrived = traffic.coordinates[:, 1] == len(traffic.places) - 1
+        super().__init__(
+            horizon,
+            traffic.initial,
+            traffic.n_actions,
+            traffic,
+            np.outer(np.where(arrived, 0, -self.time_step), np.ones(traffic.n_actions)),
+            legal=traffic.legal,
+            # The step in which a vehicle leaves the network is refunded, and one is added if it never does.
+            terminal_reward=np.where(arrived, self.time_step, -self.time_step),
+            state_names=traffic.state_names(),
+            coordinates=traffic.coordinates,
+            types=traffic.coordinates[:, 0],
+        )
+
+    def link_loads(self, policy: PolicyLike) -> Floats:
+        """(H, links): the vehicles on each of `links` during each step, when all follow `policy`."""
+        return np.array([self._traffic.loads(density) for density in self.crowd(policy).flow[1:]])
+
+    def arrived(self, policy: PolicyLike) -> float:
+        """The share of the vehicles that arrive within the horizon, when all follow `policy`."""
+        return float(self.crowd(policy).flow[-1, self._arrived].sum())
+
+    def turning_policy(self, shares: Mapping[tuple[Hashable, Hashable], float]) -> TabularPolicy:
+        """The policy that leaves every node, at every step, in fixed proportions.
+
+        Args:
+            shares: A weight for each (tail, head). Links that are left out have none. Where no link
+                towards a destination has any, its vehicles spread evenly.
+        """
+        for link, share in shares.items():
+            if link not in self.links:
+                raise ValueError(f"the network has no link {link!r}")
+            checks.real_number(f"the share of {link!r}", share, 0)
+        rule = self._traffic.turning_rule(np.array([shares.get(link, 0.0) for link in self.links]))
+        return TabularPolicy(np.broadcast_to(rule, self.policy_shape))
+
+    def draw(self, figure: "FigureBase", policy: PolicyLike) -> None:
+        """Add to a Matplotlib figure a map of the links' peak loads, and the loads over time."""
+        plots.draw_loads(figure, self._graph, self.links, self.link_loads(policy), self.time_step)

@@ -1,0 +1,69 @@
+"""Pictures of the load on each link."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import numpy as np
+
+from mf_envs.checks import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+Links = Sequence[tuple[Hashable, Hashable]]
+
+MOST_NAMED_LINKS, MOST_NAMED_NODES = 8, 40
+
+
+def draw_loads(
+    figure: "FigureBase", graph: nx.MultiDiGraph, links: Links, loads: Floats, time_step: float
+) -> None:
+    """`loads` (H, links) as a map of their peaks, and as curves of which the highest are named."""
+    on_map, over_time = figure.subplots(1, 2)
+    peaks = loads.max(axis=0)
+    _draw_map(figure, on_map, graph, links, peaks)
+    times, busiest = time_step * np.arange(len(loads) + 1), np.argsort(-peaks, kind="stable")
+    for link in busiest[MOST_NAMED_LINKS:]:
+        over_time.stairs(loads[:, link], times, color="0.85")
+    named = np.sort(busiest[:MOST_NAMED_LINKS])
+    # Loads often coincide, so the curves differ in their dashes too.
+    curves = [
+        over_time.stairs(loads[:, link], times, linewidth=2, linestyle=("-", "--", ":")[i % 3])
+        for i, link in enumerate(named)
+    ]
+    labels = ["{}→{}".format(*links[link]) for link in named]
+    for text in over_time.legend(curves, labels, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
+        text.set_parse_math(False)
+    over_time.set(xlabel="time", ylabel="vehicles on the link")
+
+
+def _draw_map(
+    figure: "FigureBase", axes: "Axes", graph: nx.MultiDiGraph, links: Links, peaks: Floats
+) -> None:
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import Normalize
+    from matplotlib.patches import FancyArrowPatch
+
+    positions = nx.get_node_attributes(graph, "pos")
+    if len(positions) < len(graph):
+        positions = nx.kamada_kawai_layout(nx.Graph(graph), weight=None)
+    colours, named = ScalarMappable(Normalize(0, peaks.max()), "viridis"), len(graph) <= MOST_NAMED_NODES
+    drawn: Counter[tuple[Hashable, Hashable]] = Counter()
+    for (tail, head), peak in zip(links, peaks, strict=True):
+        # Links that share their ends bend apart.
+        bend = 0.12 * graph.has_edge(head, tail) + 0.2 * drawn[tail, head]
+        drawn[tail, head] += 1
+        arrow = FancyArrowPatch(positions[tail], positions[head], connectionstyle=f"arc3,rad={bend}")
+        arrow.set(arrowstyle="-|>", mutation_scale=9, color=colours.to_rgba(peak))
+        arrow.set_linewidth(0.5 + 3 * peak / peaks.max())
+        arrow.shrinkA = arrow.shrinkB = 9 if named else 1
+        axes.add_patch(arrow)
+    axes.scatter(*np.transpose(list(positions.values())), s=220 if named else 2, color="0.9")
+    for node, (x, y) in positions.items() if named else ():
+        axes.text(x, y, str(node), ha="center", va="center", fontsize=8, parse_math=False)
+    axes.margins(0.08)
+    axes.set_axis_off()
+    figure.colorbar(colours, ax=axes, label="peak load, in vehicles")
