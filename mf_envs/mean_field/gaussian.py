@@ -1,8 +1,10 @@
 """Continuous states that move by a drift and Gaussian noise: Prop. 3.5 of Huang, Yardim and He."""
 
+import bisect
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from mf_envs.mean_field.grids import Grid, PositionObserver
 from mf_envs.mean_field.model import MeanFieldModel
 
 AgentFunction = Callable[[int, Floats, Ints, Floats], Any]
+# One agent's, with a number for each axis.
+Position = Sequence[float]
 
 # The cost of a transition grows with the noise's reach, and far past the box it only makes it uniform.
 MAX_SIGMA_OVER_LENGTH = 10
@@ -166,9 +170,20 @@ class GaussianModel(Immutable):
         self, h: int, states: Floats, actions: Ints, density: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """The next positions (n, d) and the rewards (n,) of n agents at any histogram."""
-        means = self._dynamics.means(h, states, actions, density)
-        moved = self.grid.inside(means + self.sigma * rng.standard_normal(states.shape))
-        return moved, self._dynamics.rewards(h, states, actions, density)
+        means, rewards = self.outcomes(h, states, actions, density)
+        return self.grid.inside(means, self.sigma, rng.standard_normal(states.shape)), rewards
+
+    def step_agent(
+        self, h: int, state: Position, action: int, density: Floats, rng: np.random.Generator
+    ) -> tuple[Position, float]:
+        """`step_agents` for one agent."""
+        moved, rewards = self.step_agents(h, np.array([state]), np.array([action]), density, rng)
+        return moved[0].tolist(), rewards.item()
+
+    def outcomes(self, h: int, states: Floats, actions: Ints, density: Floats) -> tuple[Floats, Floats]:
+        """The mean next positions (n, d) and the rewards (n,) of n agents."""
+        arguments = (h, states, actions, density)
+        return self._dynamics.means(*arguments), self._dynamics.rewards(*arguments)
 
     def query(
         self, h: int, state: ArrayLike, action: int, mu: ArrayLike, n: int, rng: np.random.Generator
@@ -183,7 +198,7 @@ class GaussianModel(Immutable):
         actions = np.array([checks.index("action", action, self.n_actions)])
         density = checks.distributions("mu", mu, self.initial.shape)
         mean = self._dynamics.means(checks.index("step", h, self.horizon), position[None], actions, density)
-        return self.grid.inside(mean + self.sigma * rng.standard_normal((n, len(position))))
+        return self.grid.inside(mean.repeat(n, axis=0), self.sigma, rng.standard_normal((n, len(position))))
 
     def arrival_probabilities(
         self, h: int, states: Floats, actions: Ints, density: Floats, cells: Ints
@@ -205,15 +220,28 @@ class GaussianCrowd:
 
     def start(self, n: int, rng: np.random.Generator) -> Floats:
         grid = self.model.grid
-        corners = np.column_stack(np.unravel_index(sampling.draw_many(self.flow[0], n, rng), grid.bins))
-        return grid.inside(grid.low + (corners + rng.random(corners.shape)) * grid.widths)
+        corners = grid.cell_corners.take(sampling.draw_many(self.flow[0], n, rng), axis=0)
+        return grid.inside(corners, grid.widths, rng.random(corners.shape))
 
     def step(self, h: int, states: Floats, actions: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
         return self.model.step_agents(h, states, actions, self.flow[h], rng)
 
-    def start_one(self, rng: np.random.Generator) -> Floats:
-        return self.start(1, rng)[0]
+    def start_one(self, rng: np.random.Generator) -> Position:
+        cumulative, corners, widths = self._start_lists
+        corner = corners[bisect.bisect(cumulative, rng.random() * cumulative[-1])]
+        return [low + width * rng.random() for low, width in zip(corner, widths, strict=True)]
 
-    def step_one(self, h: int, state: Floats, action: int, rng: np.random.Generator) -> tuple[Floats, float]:
-        moved, rewards = self.step(h, state[None], np.array([action]), rng)
-        return moved[0], rewards.item()
+    def step_one(
+        self, h: int, state: Position, action: int, rng: np.random.Generator
+    ) -> tuple[Position, float]:
+        return self.model.step_agent(h, state, action, self._densities[h], rng)
+
+    # For one agent, Python's lists are several times quicker than arrays.
+    @cached_property
+    def _start_lists(self) -> tuple[list[float], list[Position], list[float]]:
+        grid = self.model.grid
+        return self.flow[0].cumsum().tolist(), grid.cell_corners.tolist(), grid.widths.tolist()
+
+    @cached_property
+    def _densities(self) -> list[Floats]:
+        return list(self.flow)

@@ -1,6 +1,7 @@
 """A box cut into equal cells: where a position falls, and where Gaussian noise takes it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,6 +45,11 @@ class Grid:
     def widths(self) -> Floats:
         return np.subtract(self.high, self.low) / self.bins
 
+    @cached_property
+    def cell_corners(self) -> Floats:
+        """Each cell's lowest corner (S, d)."""
+        return self.low + self.coordinates() * self.widths
+
     def coordinates(self) -> Ints:
         """Each cell's integer position (S, d)."""
         return np.indices(self.bins).reshape(len(self.bins), -1).T
@@ -57,15 +63,9 @@ class Grid:
         cells: Any = np.ravel_multi_index(tuple(steps.T), self.bins, mode="clip")
         return cells
 
-    def inside(self, positions: Floats) -> Floats:
-        """Positions after the boundary rule."""
-        low, high = self.corners
-        if self.boundary != "clip":
-            period = (high - low) * (1 if self.boundary == "wrap" else 2)
-            offsets = positions - low
-            offsets -= period * np.floor(offsets / period)
-            positions = low + (offsets if self.boundary == "wrap" else np.minimum(offsets, period - offsets))
-        return np.minimum(np.maximum(positions, low), high)
+    def inside(self, origins: Floats, scales: Floats, draws: Floats) -> Floats:
+        """The positions `origins + scales * draws` (n, d), after the boundary rule."""
+        return _inside(origins, scales, draws, *self.corners, BOUNDARIES.index(self.boundary))
 
     def spread(self, means: Floats, sigma: Floats) -> Floats:
         """The exact cell probabilities (n, S) of noise around `means` (n, d), after the boundary rule."""
@@ -90,6 +90,22 @@ class Grid:
             )
             for axis, bins in enumerate(self.bins)
         ]
+
+
+@compiled
+def _inside(origins: Floats, scales: Floats, draws: Floats, low: Floats, high: Floats, rule: int) -> Floats:
+    positions = np.empty(draws.shape)
+    for axis in range(draws.shape[1]):
+        lowest, highest, scale = low[axis], high[axis], scales[axis]
+        period = (highest - lowest) * (1 if rule == WRAP else 2)
+        for i in range(len(draws)):
+            offset = origins[i, axis] + scale * draws[i, axis] - lowest
+            if rule != CLIP:
+                offset -= period * np.floor(offset / period)
+            if rule == REFLECT:
+                offset = min(offset, period - offset)
+            positions[i, axis] = min(max(lowest + offset, lowest), highest)
+    return positions
 
 
 @compiled
@@ -132,10 +148,12 @@ class PositionObserver:
         return self._grid.cells(states)
 
     def encode(self, h: int, states: Floats) -> Floats:
-        return np.column_stack([np.full(len(states), h / self._horizon), states])
+        observations = np.empty((len(states), 1 + states.shape[1]))
+        observations[:, 0], observations[:, 1:] = h / self._horizon, states
+        return observations
 
-    def encode_one(self, h: int, state: Floats) -> Floats:
-        return np.array([h / self._horizon, *state.tolist()])
+    def encode_one(self, h: int, state: Sequence[float]) -> Floats:
+        return np.array((h / self._horizon, *state))
 
     def decode(self, observations: Any) -> tuple[Ints, Floats]:
         observations = checks.finite("observations", observations)

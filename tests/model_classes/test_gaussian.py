@@ -37,7 +37,7 @@ def test_cell_chances_are_normal_probabilities():
 @pytest.mark.parametrize("mean", [(0.9, 0.1), (-3.7, 2.2)])
 def test_cell_chances_match_sampled_noise(boundary, mean):
     grid, sigma, n = Grid((-1.0, 0.0), (1.0, 1.0), (4, 3), boundary), np.array([1.5, 0.2]), 100_000
-    landed = grid.inside(mean + sigma * np.random.default_rng(0).standard_normal((n, 2)))
+    landed = grid.inside(np.tile(mean, (n, 1)), sigma, np.random.default_rng(0).standard_normal((n, 2)))
     exact = grid.spread(np.array([mean]), sigma)[0]
     np.testing.assert_allclose(np.bincount(grid.cells(landed), minlength=12) / n, exact, atol=0.006)
     np.testing.assert_allclose(
