@@ -26,6 +26,7 @@ from .mean_field.model import MeanFieldModel as MeanFieldModel
 from .mean_field.population import FinitePopulation as FinitePopulation
 from .mean_field.rewards import Batched as Batched
 from .mean_field.rewards import Separable as Separable
+from .mean_field.schedules import Scheduled as Scheduled
 from .mean_field.timeline import Shocks as Shocks
 from .policies import Policy as Policy
 from .policies import ProductPolicy as ProductPolicy

@@ -67,7 +67,7 @@ def refuse_oversize(what: str, *sizes: int, remedy: str = "", limit: int = MAX_E
         raise ValueError(f"{what} would hold {entries:,} numbers; the limit is {limit:,}. {remedy}".strip())
 
 
-def floats(name: str, values: ArrayLike) -> Floats:
+def floats(name: str, values: object) -> Floats:
     """The values as float64, without a copy where they are that already."""
     try:
         return np.asarray(values, dtype=np.float64)

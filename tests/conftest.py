@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mf_envs import MeanFieldModel
+from mf_envs import MeanFieldModel, masks
 
 
 def build_random_model(
@@ -33,9 +33,8 @@ def random_model():
 @pytest.fixture
 def random_policy():
     def build(model, seed=0):
-        return np.random.default_rng(seed).dirichlet(
-            np.ones(model.n_actions), (model.horizon, model.n_states)
-        )
+        table = np.random.default_rng(seed).dirichlet(np.ones(model.n_actions), model.policy_shape[:2])
+        return table if model.legal is None else masks.restricted(table, model.legal)
 
     return build
 

@@ -14,7 +14,7 @@ from mf_envs.mean_field.crowd import Crowd, present
 from mf_envs.mean_field.markov_chains import chain_of
 from mf_envs.mean_field.repeatability import SpotChecks, require_same
 from mf_envs.mean_field.rewards import Function, Reward, RewardSource
-from mf_envs.mean_field.settling import settle
+from mf_envs.mean_field.settling import invariance_residual, settle, settle_near
 from mf_envs.mean_field.stationary import RESIDUAL, StationaryCrowd
 from mf_envs.mean_field.timeline import Shocks, Timeline, count_nodes
 from mf_envs.mean_field.transitions import ALL_LEGAL, Dynamics, EpisodeRows, Rows, TransitionSource
@@ -33,9 +33,9 @@ class MeanFieldModel(Immutable):
         n_actions: The number of actions A.
         transition: An array, or a function (h, mu) that returns one: dense (S, A, S), or
             scipy.sparse (S*A, S) with row s*A + a. A fixed one may vary by step, as (H, S, A, S)
-            or a list of sparse matrices.
-        reward: An array (S, A) or (H, S, A), a function (h, mu) that returns (S, A), a `Batched` or a
-            `Separable`. A reward of -inf forbids an action at that density.
+            a list of sparse matrices, or `Scheduled`.
+        reward: An array (S, A) or (H, S, A), a function (h, mu) that returns (S, A), or `Batched`,
+            `Scheduled` or `Separable`. A reward of -inf forbids an action at that density.
         coupling: "state" passes mu as (S,); "state_action" passes it as (S, A).
         legal: Booleans (S, A) or (H, S, A). An illegal action's transitions and rewards are never read.
         terminal_reward: (S,), or a function (mu) of the state density after the last step.
@@ -175,13 +175,18 @@ class MeanFieldModel(Immutable):
         """The ordinary MDP that one agent faces while all the others follow `population`."""
         return self.crowd_of_table(self.table(population))
 
-    def crowd_of_table(self, table: Floats) -> Crowd:
-        """`crowd` for inner loops: `table` must be a valid, writable, C-ordered float64 table."""
+    def crowd_of_table(self, table: Floats, near: Floats | None = None) -> Crowd:
+        """`crowd` for inner loops: `table` must be a valid, writable, C-ordered float64 table.
+
+        In a stationary game whose transitions depend on the density, `near` (S,) is where to look for
+        the invariant density. That is quicker, but may find one that the population does not reach,
+        so no score that is reported may rest on it.
+        """
         timeline = self.timeline
         flow = np.zeros((timeline.n_nodes + 1, self.n_states))
         flow[0] = self.initial
         if timeline.stationary:
-            rows = self._settle(table, flow)
+            rows = self._settle(table, flow, near)
         else:
             rows = self.transitions.forward(table, flow, self.by_state)
         densities = self.coupled(present(timeline, flow), table)
@@ -251,7 +256,7 @@ class MeanFieldModel(Immutable):
         extras = () if plain else (timeline.weights, timeline.shocks, self.discount * crowd.terminal)
         return fingerprint(self.coupling, self.initial, crowd.rewards, by_node, *extras)
 
-    def _settle(self, table: Floats, flow: Floats) -> EpisodeRows:
+    def _settle(self, table: Floats, flow: Floats, near: Floats | None) -> EpisodeRows:
         """Fill both rows of `flow` with the invariant density, and return the transitions there."""
         rule, fixed = table[0], self.transitions.fixed
 
@@ -267,9 +272,10 @@ class MeanFieldModel(Immutable):
                 self._require_same_rows(
                     np.zeros(8, dtype=np.int64), start, EpisodeRows.stack([rows_at(flow[0])])
                 )
-            flow[:] = settle(rows_at, rule, flow[0].copy())
+            nearby = None if near is None else settle_near(rows_at, rule, near)
+            flow[:] = settle(rows_at, rule, flow[0].copy()) if nearby is None else nearby
         rows = fixed or EpisodeRows.stack([rows_at(flow[0])])
-        residual = np.abs(rows.at(0).push(rule, flow[0]) - flow[0]).sum()
+        residual = invariance_residual(rows.at(0), rule, flow[0])
         if not residual <= (RESIDUAL if fixed else checks.SUM_TOLERANCE):
             raise FloatingPointError(f"the invariant density was found only to {residual:.2g}")
         return rows

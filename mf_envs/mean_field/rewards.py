@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.immutable import Immutable
+from mf_envs.mean_field import kernels
+from mf_envs.mean_field.schedules import Scheduled
 from mf_envs.mean_field.timeline import Timeline
 
 Function = Callable[..., ArrayLike]
@@ -38,21 +40,19 @@ class Separable:
     Most crowd games have this form. Its passes never build an (H, S, A) array of rewards.
 
     Args:
-        table: (S, A) or (H, S, A).
+        table: (S, A), (H, S, A) or `Scheduled`.
         term: A function (h, mu) that returns (S,). It may be `Batched`, with (n, S) as its result and
             (S,) as its gradient's weights.
-        phases: (H,) which entry of a `table` of shape (K, S, A) each step uses.
 
     Example:
         >>> reward = Separable(np.zeros((10, 3)), lambda h, mu: -np.log(mu + 1e-20))
     """
 
-    table: ArrayLike
+    table: ArrayLike | Scheduled[ArrayLike]
     term: Function | Batched
-    phases: ArrayLike | None = None
 
 
-RewardSource = ArrayLike | Function | Batched | Separable
+RewardSource = ArrayLike | Scheduled[ArrayLike] | Function | Batched | Separable
 
 
 class RewardTables(NamedTuple):
@@ -98,11 +98,11 @@ class Reward(Immutable):
         if isinstance(source, Separable):
             if not callable(source.term) and not isinstance(source.term, Batched):
                 raise TypeError("a Separable reward's term must be a function (h, mu), or Batched")
-            function, table = source.term, self._read_table(source.table, source.phases)
+            function, table = source.term, self._read_table(source.table)
         elif callable(source) or isinstance(source, Batched):
             function = source
         else:
-            table = self._read_table(source, None)
+            table = self._read_table(source)
         self._function, self._table = function, table
         self._gradient = function.gradient if isinstance(function, Batched) else None
         self.constant, self.has_gradient = function is None, self._gradient is not None
@@ -141,8 +141,10 @@ class Reward(Immutable):
                 rewards, self.timeline.steps, nodes, None if self.legal is None else self.legal[nodes]
             )
             return RewardTables(rewards, np.arange(len(nodes)), self._zeros)
-        by_state = self._zeros if self.constant else self._call(nodes, densities, self.shape[:1])
-        if not np.isfinite(by_state).all():
+        if self.constant:
+            return self._table._replace(phases=self._table.phases[nodes])
+        by_state = self._call(nodes, densities, self.shape[:1])
+        if not kernels.all_finite(by_state.ravel()):
             for h, term in zip(self.timeline.steps[nodes], by_state, strict=True):
                 checks.finite(f"the reward's term at step {h}", term)
         return RewardTables(self._table.tables, self._table.phases[nodes], by_state)
@@ -195,22 +197,20 @@ class Reward(Immutable):
             rewards[i] = table
         return rewards
 
-    def _read_table(self, source: ArrayLike, given_phases: ArrayLike | None) -> RewardTables:
-        timeline, tables = self.timeline, checks.floats("reward", source)
-        by_step = (timeline.n_steps, *self.shape)
-        if given_phases is not None:
-            phases = checks.indices("a phase", given_phases, len(tables))
-            if phases.shape != by_step[:1] or tables.shape[1:] != self.shape:
+    def _read_table(self, source: ArrayLike | Scheduled[ArrayLike]) -> RewardTables:
+        timeline, legal = self.timeline, self.legal
+        if isinstance(source, Scheduled):
+            tables, phases = checks.floats("reward", source.tables), source.by_node(timeline)
+            if tables.shape[1:] != self.shape:
                 raise ValueError(
-                    f"phases must have shape {by_step[:1]} and the table K times {self.shape}, "
-                    f"got {phases.shape} and {tables.shape}"
+                    f"each scheduled reward must have shape {self.shape}, got {tables.shape[1:]}"
                 )
-        elif tables.shape in (self.shape, by_step):
-            tables = tables.reshape(-1, *self.shape)
-            phases = np.arange(timeline.n_steps) % len(tables)
         else:
-            raise ValueError(f"reward must have shape {self.shape} or {by_step}, got {tables.shape}")
-        phases, legal = phases[timeline.steps], self.legal
+            tables, by_step = checks.floats("reward", source), (timeline.n_steps, *self.shape)
+            if tables.shape not in (self.shape, by_step):
+                raise ValueError(f"reward must have shape {self.shape} or {by_step}, got {tables.shape}")
+            tables = tables.reshape(-1, *self.shape)
+            phases = timeline.steps % len(tables)
         if legal is None or legal.strides[0] == 0:
             used, examples, phases = np.unique(phases, return_index=True, return_inverse=True)
         else:
@@ -225,7 +225,7 @@ class Reward(Immutable):
         """Write -inf over the illegal actions' rewards, and refuse what no agent could act on."""
         if legal is not None:
             np.copyto(rewards, -np.inf, where=~legal)
-        elif np.isfinite(rewards).all():
+        elif kernels.all_finite(rewards.ravel()):
             return
         best = rewards.max(axis=2)
         if np.isfinite(best).all():

@@ -8,9 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
+from mf_envs.mean_field import kernels
+from mf_envs.mean_field.extrapolation import Extrapolation
 from mf_envs.mean_field.markov_chains import chain_of
 from mf_envs.mean_field.transitions import Rows
+from mf_envs.sampling import Successors
 
 RowsAt = Callable[[Floats], Rows]
 
@@ -20,6 +24,7 @@ ROUNDING = 4e-16
 FIRST_SHORTCUT, MAX_STEPS = 256, 2**16
 LARGEST_JACOBIAN = 2000
 NUDGE = 1e-7
+MAX_EXTRAPOLATIONS = 80
 
 
 class UnsettledError(ValueError):
@@ -30,15 +35,13 @@ def settle(rows_at: RowsAt, rule: Floats, initial: Floats) -> Floats:
     """The invariant density (S,) that a population reaches from `initial` under the decision rule (S, A)."""
 
     def advance(density: Floats) -> Floats:
-        arrivals = rows_at(density).push(rule, density)
-        return arrivals / arrivals.sum()
+        return _advance(*rows_at(density), rule, density)[0]
 
     density, movement = initial, np.inf
     landmark, shortcut, least_before, least = initial, FIRST_SHORTCUT, np.inf, np.inf
     for step in range(1, MAX_STEPS + 1):
-        density, before, movement_before = advance(density), density, movement
-        changes = np.abs(density - before)
-        movement = changes.sum()
+        before, movement_before = density, movement
+        density, movement = _advance(*rows_at(before), rule, before)
         least = min(least, movement)
         # A geometric approach has movement / (1 - rate) left to go. A tiny group that still grows,
         # such as the first cases of an epidemic, has not settled however little it moves.
@@ -63,6 +66,40 @@ def settle(rows_at: RowsAt, rule: Floats, initial: Floats) -> Floats:
         f"the population never settles under this policy: after {step:,} steps its density still moves "
         f"by {movement / 2:.2g} in each. A stationary game has no score there; give it a horizon."
     )
+
+
+def settle_near(rows_at: RowsAt, rule: Floats, guess: Floats) -> Floats | None:
+    """An invariant density near `guess` by Anderson acceleration, or None if that fails.
+
+    It takes few calls, but the population need not reach this density from its start.
+    """
+    density, extrapolation = guess.copy(), Extrapolation(len(guess))
+    for _ in range(MAX_EXTRAPOLATIONS):
+        arrivals, movement = _advance(*rows_at(density), rule, density)
+        if movement <= SETTLED / 10:
+            return arrivals
+        extrapolation.improve(density, arrivals)
+    return None
+
+
+def invariance_residual(rows: Rows, rule: Floats, density: Floats) -> float:
+    """How far one step moves a density, in the sum of absolute differences."""
+    return _advance(*rows, rule, density)[1]
+
+
+@compiled
+def _advance(
+    starts: Ints, successors: Successors, probabilities: Floats, rule: Floats, density: Floats
+) -> tuple[Floats, float]:
+    """The next density, and its distance from this one."""
+    arrivals = np.zeros(len(density))
+    kernels.push(starts, successors, probabilities, rule, density, arrivals, (), ())
+    total, movement = arrivals.sum(), 0.0
+    for state in range(len(density)):
+        # Where rows are linear in the density, a rounding error in its sum would double with each step.
+        arrivals[state] /= total
+        movement += abs(arrivals[state] - density[state])
+    return arrivals, movement
 
 
 def _limit_of_constant_chain(rows_at: RowsAt, rule: Floats, density: Floats) -> Floats | None:

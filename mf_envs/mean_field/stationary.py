@@ -20,7 +20,7 @@ class StationaryCrowd(Crowd):
 
     def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
         """The policy's values by a linear solve, and the optimal ones by policy iteration from there."""
-        discount, rows, rewards = self.timeline.discount, self.rows.at(0), self.rewards[0]
+        discount, rows, rewards = self.timeline.discount, self.rows.at(0), self.reward_tables.at(0)
         rule, n_states = policy[0], len(rewards)
         solved, backed_up = np.empty((2, n_states)), np.empty((3, n_states))
         q, no_term = np.empty_like(policy), np.zeros(n_states)
@@ -34,8 +34,9 @@ class StationaryCrowd(Crowd):
                 *rows, rewards, no_term, rule, ahead, optimal, q[0], backed_up, 0, n_states, *self.unrolled
             )
 
-        solved[:] = evaluate(rule if self.allowed is None else masks.restricted(rule, self.allowed[0]))
-        greedy = np.zeros_like(rule)
+        all_allowed = _mean_rewards(rule, rewards).min() > -np.inf
+        solved[:] = evaluate(rule if all_allowed else masks.restricted(rule, rewards > -np.inf))
+        greedy = np.zeros(rule.shape)
         for _ in range(n_states + 100):
             back_up(optimal=True)
             if not _improve(greedy, q[0], TIE / (1 - discount) ** 0.5):

@@ -11,6 +11,7 @@ from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.compiling import Unroll, unroll
 from mf_envs.mean_field import kernels
+from mf_envs.mean_field.schedules import Scheduled
 from mf_envs.mean_field.timeline import Timeline
 from mf_envs.sampling import DENSE, Successors
 
@@ -31,7 +32,7 @@ class SparseMatrix(Protocol):
 
 
 Matrix = ArrayLike | SparseMatrix
-TransitionSource = Matrix | Sequence[SparseMatrix] | Callable[..., Matrix]
+TransitionSource = Matrix | Sequence[SparseMatrix] | Scheduled[Matrix] | Callable[..., Matrix]
 
 
 class Rows(NamedTuple):
@@ -188,31 +189,20 @@ class Dynamics:
             steps.append(rows)
         return EpisodeRows.stack(steps, written)
 
-    def _read_fixed(self, source: Matrix | Sequence[SparseMatrix]) -> EpisodeRows:
+    def _read_fixed(self, source: Matrix | Sequence[SparseMatrix] | Scheduled[Matrix]) -> EpisodeRows:
         timeline = self._timeline
-        matrices: Sequence[Matrix] | Floats
-        if isinstance(source, SparseMatrix):
-            matrices, by_step = [source], False
-        elif isinstance(source, (list, tuple)) and any(isinstance(part, SparseMatrix) for part in source):
-            matrices, by_step = source, True
-        else:
-            array = source if isinstance(source, np.ndarray) else checks.floats("transition", source)
-            by_step = array.ndim == 4
-            matrices = array if by_step else [array]
-        if by_step and len(matrices) != timeline.n_steps:
-            raise ValueError(
-                f"a transition that varies by step must have length {timeline.n_steps} (the horizon), "
-                f"got a wrong shape with length {len(matrices)}"
-            )
+        schedule = source if isinstance(source, Scheduled) else _schedule_of(source, timeline.n_steps)
+        used, examples, matrices = np.unique(
+            schedule.by_node(timeline), return_index=True, return_inverse=True
+        )
         steps = []
-        for h, matrix in enumerate(matrices):
-            users = slice(*timeline.first_nodes[h : h + 2]) if by_step else slice(None)
-            legal = ALL_LEGAL if self._legal is None else self._legal[users].any(axis=0).flatten()
-            steps.append(self._read(matrix, h if by_step else None, len(matrices), legal))
+        for i, (phase, h) in enumerate(zip(used.tolist(), timeline.steps[examples].tolist(), strict=True)):
+            legal = ALL_LEGAL if self._legal is None else self._legal[matrices == i].any(axis=0).flatten()
+            steps.append(self._read(schedule.tables[phase], h if len(used) > 1 else None, len(used), legal))
         non_zeros = max(np.count_nonzero(step.probabilities) for step in steps)
         if non_zeros < SPARSE_SHARE * len(steps[0].probabilities):
             steps = [_without_zeros(step) for step in steps]
-        return EpisodeRows.stack(steps)._replace(matrices=timeline.steps % len(steps))
+        return EpisodeRows.stack(steps)._replace(matrices=matrices)
 
     def _read(
         self, matrix: Matrix, h: int | None, copies: int, legal: Mask, out: Floats | None = None
@@ -245,6 +235,25 @@ class Dynamics:
             raise ValueError(f"{_name(h)}, being sparse, must have shape {shape}, got {matrix.shape}")
         successors = checks.indices("a successor", matrix.indices, n_states).astype(np.int32)
         return Rows(matrix.indptr.astype(np.int64), successors, matrix.data.astype(np.float64))
+
+
+def _schedule_of(source: Matrix | Sequence[SparseMatrix], n_steps: int) -> Scheduled[Matrix]:
+    """One matrix for all steps, or one for each."""
+    by_step: Sequence[Matrix] | Floats
+    if isinstance(source, SparseMatrix):
+        return Scheduled([source], np.zeros(n_steps, dtype=np.int64))
+    if isinstance(source, (list, tuple)) and any(isinstance(part, SparseMatrix) for part in source):
+        by_step = source
+    else:
+        by_step = source if isinstance(source, np.ndarray) else checks.floats("transition", source)
+        if by_step.ndim != 4:
+            return Scheduled([by_step], np.zeros(n_steps, dtype=np.int64))
+    if len(by_step) != n_steps:
+        raise ValueError(
+            f"a transition that varies by step must have length {n_steps} (the horizon), "
+            f"got a wrong shape with length {len(by_step)}"
+        )
+    return Scheduled(by_step, np.arange(n_steps))
 
 
 def _name(h: int | None) -> str:

@@ -91,18 +91,24 @@ def test_the_gaps_close_as_one_over_the_root_of_n(random_model):
 @pytest.mark.parametrize("env_id", [env_id for env_id in MEAN_FIELD if env_id != "mf/MeanField-v0"])
 def test_many_agents_follow_the_exact_flow(env_id, random_policy):
     # LinearQuadratic's default has points exactly between two cells, where the least noise decides.
-    model = build_problem(MEAN_FIELD[env_id], {"dt": 0.13} if "Quadratic" in env_id else {}).model
+    model = build_problem(MEAN_FIELD[env_id], {"dt": 0.13} if env_id == "mf/LinearQuadratic-v0" else {}).model
     grid = model.discretize()
+    if grid.horizon is None:
+        pytest.skip("a stationary game's flow is only its limit")
     policy = mf_envs.TabularPolicy(random_policy(grid))
     population, rng, n = FinitePopulation(model, 20_000), np.random.default_rng(0), 20_000
     population.reset(rng)
-    returns = np.zeros(n)
-    for h, exact in enumerate(mf_envs.flow(model, policy)):
-        assert (np.abs(population.density()[0] - exact) < 7 * np.sqrt(exact / n) + 3 / n).all()
-        returns += population.step(policy.act(h, population.cells[0], rng)[None], rng)[1][0]
+    returns, flow = np.zeros(n), mf_envs.flow(model, policy)
+    for h in range(grid.horizon):
+        node = population.nodes[0]
+        assert (np.abs(population.density()[0] - flow[node]) < 7 * np.sqrt(flow[node] / n) + 3 / n).all()
+        returns += (
+            grid.discount**h * population.step(policy.act(node, population.cells[0], rng)[None], rng)[1][0]
+        )
     # Beside the noise there is the bias of log(density) in cells that hold few agents.
     slack = 5 * returns.std() / np.sqrt(n) + grid.horizon * grid.n_states / n
-    assert returns.mean() == pytest.approx(mf_envs.value(model, policy), abs=slack)
+    if grid.shocks is None:
+        assert returns.mean() == pytest.approx(mf_envs.value(model, policy), abs=slack)
 
 
 def test_copies_feel_only_their_own_density_also_when_the_sparse_pattern_changes():

@@ -57,7 +57,8 @@ def test_parallel_observations_lie_in_the_gymnasium_envs_space_and_frames_keep_t
         assert all(observation in space for observation in observations.values())
         observations, _, terminations, truncations, _ = env.step(dict.fromkeys(env.agents, 0))
     assert all(observation in space for observation in observations.values())
-    assert all(terminations.values()) and not any(truncations.values())
+    stationary = env.model.horizon is None
+    assert set(terminations.values()) == {not stationary} and set(truncations.values()) == {stationary}
     assert env.render().shape == first_frame.shape
 
 

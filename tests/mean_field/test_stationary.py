@@ -151,3 +151,9 @@ def test_what_a_stationary_game_cannot_have_is_refused():
         stationary([1], [[[1]]], terminal_reward=[0])
     with pytest.raises(ValueError, match="needs a horizon"):
         stationary([1], [[[1]]], shocks=mf_envs.Shocks([1], [[1]]))
+
+
+def test_a_search_near_a_guess_finds_the_same_density():
+    model, *_, rule = random_game(2, False, size=12)
+    nearby = model.crowd_of_table(rule[None].copy(), near=np.full(12, 1 / 12))
+    assert nearby.present == pytest.approx(mf_envs.flow(model, rule), abs=1e-12)

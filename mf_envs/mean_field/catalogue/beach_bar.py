@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.mean_field.catalogue import grids, parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion
 from mf_envs.mean_field.model import MeanFieldModel
 
 MOVES = np.array([-1, 0, 1])
@@ -27,14 +27,14 @@ def beach_bar(
     # As in MFGLib, distance is measured round a ring although walking stops at the two ends.
     along = np.abs(np.arange(size) - bar)
     table = -np.minimum(along, size - along)[:, None] - np.abs(MOVES) / size
-    reward = CrowdAversion.stationary(horizon, table, 1.0, checks.positive("log_offset", log_offset))
+    reward = crowd_aversion(table, 1.0, checks.positive("log_offset", log_offset))
     successors = grids.destinations((size,), np.add.outer(MOVES, MOVES)[..., None], "clip")
     return MeanFieldModel(
         horizon,
         parameters.start(initial, size),
         len(MOVES),
         np.broadcast_to([noise / 2, 1 - noise, noise / 2], successors.shape),
-        reward.batched(),
+        reward,
         successors=successors,
         coordinates=grids.cells((size,)),
     )

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.mean_field.catalogue import grids, parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion
 from mf_envs.mean_field.model import MeanFieldModel
 
 MOVES = np.array([(0, 1, 0), (0, -1, 0), (0, 0, -1), (0, 0, 1), (-1, 0, 0), (1, 0, 0)])
@@ -33,8 +33,7 @@ def building_evacuation(
     for action, stairs in ((DOWNSTAIRS, (0, 0)), (UPSTAIRS, (length - 1, width - 1))):
         elsewhere = np.flatnonzero((cells[:, 1:] != stairs).any(axis=1))
         successors[elsewhere, action] = elsewhere
-    reward = CrowdAversion.stationary(
-        horizon,
+    reward = crowd_aversion(
         checks.real_number("safety_reward", safety_reward) * (cells[:, :1] == 0).repeat(len(MOVES), axis=1),
         checks.real_number("aversion", aversion),
         offset=0.0,
@@ -45,7 +44,7 @@ def building_evacuation(
         parameters.start(initial, *shape),
         len(MOVES),
         np.ones((*successors.shape, 1)),
-        reward.batched(),
+        reward,
         successors=successors[..., None],
         coordinates=cells,
     )

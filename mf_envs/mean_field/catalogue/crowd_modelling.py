@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import grids, parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion, places_and_moves
 from mf_envs.mean_field.model import MeanFieldModel
 
 RING_MOVES = np.array([-1, 0, 1])
@@ -28,16 +28,15 @@ def crowd_modelling(
     size = checks.whole_number("size", size)
     parameters.refuse_large_game(horizon, size, len(RING_MOVES), len(RING_MOVES))
     places = 1 - np.abs(np.arange(size) - size // 2) / max(size // 2, 1)
-    reward = CrowdAversion.with_moves(
-        horizon, places, np.abs(RING_MOVES) / size, checks.real_number("aversion", aversion), LOG_OFFSET
-    )
+    table = places_and_moves(horizon, places, np.abs(RING_MOVES) / size)
+    reward = crowd_aversion(table, checks.real_number("aversion", aversion), LOG_OFFSET)
     successors = grids.destinations((size,), np.add.outer(RING_MOVES, RING_MOVES)[..., None], "wrap")
     return MeanFieldModel(
         horizon,
         parameters.start(initial, size),
         len(RING_MOVES),
         np.full(successors.shape, 1 / len(RING_MOVES)),
-        reward.batched(),
+        reward,
         successors=successors,
         coordinates=grids.cells((size,)),
     )
@@ -77,20 +76,19 @@ def crowd_modelling_2d(
     shape = np.array(blocked.shape)
     attraction = checks.real_number("attraction", weight if attraction is None else attraction)
     move_cost = checks.real_number("move_cost", weight if move_cost is None else move_cost)
-    reward = CrowdAversion.with_moves(
+    table = places_and_moves(
         horizon,
         attraction * (1 - 2 * np.abs(cells - shape // 2) / shape).sum(axis=1),
         move_cost * np.abs(TORUS_MOVES).sum(axis=1) / shape.max(),
-        checks.real_number("aversion", aversion),
-        LOG_OFFSET,
     )
-    successors, chances = _move_then_drift(blocked, checks.real_number("noise", noise, 0, 1))
+    reward = crowd_aversion(table, checks.real_number("aversion", aversion), LOG_OFFSET)
+    successors, probabilities = _move_then_drift(blocked, checks.real_number("noise", noise, 0, 1))
     return MeanFieldModel(
         horizon,
         _start(initial, blocked),
         len(TORUS_MOVES),
-        chances,
-        reward.batched(),
+        probabilities,
+        reward,
         successors=successors,
         coordinates=cells,
     )

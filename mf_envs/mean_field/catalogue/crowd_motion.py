@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Ints
 from mf_envs.mean_field.catalogue import grids, mersenne, parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.schedules import Scheduled
 
 MOVES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (0, 0)])
 
@@ -36,14 +37,14 @@ def crowd_motion(
     cells = grids.cells(shape)
     closeness = 1 - np.abs(cells - bars[:, None]).sum(axis=-1) / sum(shape)
     tables = checks.real_number("attraction", attraction) * closeness[..., None].repeat(len(MOVES), axis=-1)
-    reward = CrowdAversion(tables, phases.ravel(), 1.0, checks.positive("log_offset", log_offset))
+    reward = crowd_aversion(Scheduled(tables, phases.ravel()), 1.0, checks.positive("log_offset", log_offset))
     successors = grids.destinations(shape, MOVES[:, None] + MOVES, "clip")
     return MeanFieldModel(
         horizon,
         parameters.start(initial, *shape),
         len(MOVES),
         np.broadcast_to([noise / 4] * 4 + [1 - noise], successors.shape),
-        reward.batched(),
+        reward,
         successors=successors,
         coordinates=cells,
     )

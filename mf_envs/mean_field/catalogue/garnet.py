@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.mean_field.catalogue import parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.schedules import Scheduled
 
 LOG_OFFSET = 1e-25
 
@@ -27,31 +28,31 @@ def garnet(
     parameters.refuse_large_game(horizon, *shape)
     rng = np.random.default_rng(checks.whole_number("instance", instance, 0))
     successors = rng.integers(size, size=shape)
-    chances = rng.dirichlet(np.ones(branching), shape[:2])
+    probabilities = rng.dirichlet(np.ones(branching), shape[:2])
     rewards = rng.random(shape[:2])
     rewards *= rng.random(shape[:2]) < checks.real_number("rewarded_share", rewarded_share, 0, 1)
-    return garnet_from(horizon, successors, chances, rewards, aversion, initial)
+    return garnet_from(horizon, successors, probabilities, rewards, aversion, initial)
 
 
 def garnet_from(
     horizon: int,
     successors: ArrayLike,
-    chances: ArrayLike,
+    probabilities: ArrayLike,
     rewards: ArrayLike,
     aversion: float = 1.0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """A Garnet from given successors and chances (S, A, K), and rewards (S, A) or (H, S, A)."""
-    chances = checks.floats("chances", chances)
-    if chances.ndim != 3:
-        raise ValueError(f"chances must have shape (S, A, K), got {chances.shape}")
-    parameters.refuse_large_game(horizon, *chances.shape)
-    n_states, n_actions, _ = chances.shape
+    """A Garnet from given successors and probabilities (S, A, K), and rewards (S, A) or (H, S, A)."""
+    probabilities = checks.floats("probabilities", probabilities)
+    if probabilities.ndim != 3:
+        raise ValueError(f"probabilities must have shape (S, A, K), got {probabilities.shape}")
+    parameters.refuse_large_game(horizon, *probabilities.shape)
+    n_states, n_actions, _ = probabilities.shape
     tables = checks.finite("rewards", rewards)
     if tables.shape not in ((n_states, n_actions), (horizon, n_states, n_actions)):
         raise ValueError(f"rewards must have shape (S, A) or (H, S, A), got {tables.shape}")
     tables = tables.reshape(-1, n_states, n_actions)
     phases = np.arange(horizon) % len(tables)
-    reward = CrowdAversion(tables, phases, checks.real_number("aversion", aversion), LOG_OFFSET)
+    reward = crowd_aversion(Scheduled(tables, phases), checks.real_number("aversion", aversion), LOG_OFFSET)
     start = parameters.start(initial, n_states)
-    return MeanFieldModel(horizon, start, n_actions, chances, reward.batched(), successors=successors)
+    return MeanFieldModel(horizon, start, n_actions, probabilities, reward, successors=successors)

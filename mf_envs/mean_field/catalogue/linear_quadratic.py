@@ -70,13 +70,13 @@ def linear_quadratic(
 
 @dataclass(frozen=True, eq=False)
 class _Drift:
-    """The density moves the successors and leaves their `chances` (S*A*7,) as they are."""
+    """The density moves the successors and leaves their `probabilities` (S*A*7,) as they are."""
 
     n_actions: int
     reversion: float
     dt: float
     jumps: Floats
-    chances: Floats
+    probabilities: Floats
 
     def __call__(self, h: int, density: Floats) -> Any:
         n_states = len(density)
@@ -85,12 +85,12 @@ class _Drift:
             density, self.n_actions, self.reversion, self.dt, self.jumps, dense * n_states
         )
         if dense:
-            cells = np.bincount(successors, self.chances, n_states * self.n_actions * n_states)
+            cells = np.bincount(successors, self.probabilities, n_states * self.n_actions * n_states)
             return cells.reshape(n_states, self.n_actions, n_states)
         from scipy.sparse import csr_array
 
         starts = np.arange(0, len(successors) + 1, len(self.jumps))
-        return csr_array((self.chances, successors, starts), shape=(len(starts) - 1, n_states))
+        return csr_array((self.probabilities, successors, starts), shape=(len(starts) - 1, n_states))
 
 
 # No fast math: many points fall exactly between two cells, where the order of operations decides.

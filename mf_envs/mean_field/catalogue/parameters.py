@@ -1,12 +1,16 @@
-"""Checks on the parameters that many games have in common."""
+"""Parameters and tables that many games have in common."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mf_envs import checks
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 def one_each(name: str, values: ArrayLike, n: int) -> Floats:
@@ -35,3 +39,13 @@ def start(initial: ArrayLike | None, *shape: int) -> Floats:
     if array.shape not in (shape, (n_states,)):
         raise ValueError(f"initial must have shape {shape}, got {array.shape}")
     return checks.distributions("initial", array.ravel())
+
+
+def sparse_moves(successors: Ints, probabilities: Floats) -> "csr_array":
+    """The transition (S*A, S) to `successors` (S, A, K), whose K probabilities are the same in each row."""
+    from scipy.sparse import csr_array
+
+    n_states, n_actions, width = successors.shape
+    n_rows = n_states * n_actions
+    entries = np.tile(probabilities, n_rows), successors.ravel(), np.arange(n_rows + 1) * width
+    return csr_array(entries, shape=(n_rows, n_states))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks, simplex
 from mf_envs.mean_field.catalogue import grids, parameters
-from mf_envs.mean_field.catalogue.aversion import CrowdAversion
+from mf_envs.mean_field.catalogue.aversion import crowd_aversion, places_and_moves
 from mf_envs.mean_field.model import MeanFieldModel
 
 LOG_OFFSET = 1e-15
@@ -33,13 +33,12 @@ def periodic_aversion(
     landscape = 2 * math.pi**2 * (volatility * np.sin(angles) - np.cos(angles) ** 2)
     landscape += 2 / volatility**2 * np.sin(angles)
     # The aversion is to mass per length: log(μ/dx + ε) = log(μ + ε·dx) - log(dx).
-    reward = CrowdAversion.with_moves(
+    table = places_and_moves(
         horizon,
         dt * (landscape + aversion * math.log(dx)),
         dt * checks.real_number("move_cost", move_cost) * (moves * dx / dt) ** 2 / 2,
-        dt * aversion,
-        LOG_OFFSET * dx,
     )
+    reward = crowd_aversion(table, dt * aversion, LOG_OFFSET * dx)
     successors = grids.destinations((size,), np.add.outer(moves, moves)[..., None], "wrap")
     noise = simplex.softmax(-((moves * dx / volatility) ** 2) / (2 * dt))
     return MeanFieldModel(
@@ -47,7 +46,7 @@ def periodic_aversion(
         parameters.start(initial, size),
         len(moves),
         np.broadcast_to(noise, successors.shape),
-        reward.batched(),
+        reward,
         successors=successors,
         coordinates=grids.cells((size,)),
     )

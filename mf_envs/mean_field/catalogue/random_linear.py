@@ -60,10 +60,10 @@ def _transition(weights: Floats, biases: Floats, h: int, density: Floats) -> Flo
 def _softmax_rows(products: Floats, biases: Floats) -> Floats:
     """The softmax over the next state t of products[s * S + t, a] + biases[s, a, t]."""
     size = len(biases)
-    chances = biases.copy()
+    probabilities = biases.copy()
     for state in range(size):
         for action in range(size):
-            row = chances[state, action]
+            row = probabilities[state, action]
             highest, total = -math.inf, 0.0
             for successor in range(size):
                 row[successor] += products[state * size + successor, action]
@@ -73,4 +73,4 @@ def _softmax_rows(products: Floats, biases: Floats) -> Floats:
                 total += row[successor]
             for successor in range(size):
                 row[successor] /= total
-    return chances
+    return probabilities

@@ -63,14 +63,14 @@ def _distances(density: Floats) -> Floats:
 def _confused_moves(confusion: float, density: Floats) -> Floats:
     size = len(density)
     distances = _distances(density)
-    chances = np.empty((size, size, size))
+    probabilities = np.empty((size, size, size))
     for site in range(size):
         sure = 1 / (1 + size * confusion * distances[site])
         for action in range(size):
             for successor in range(size):
-                chances[site, action, successor] = sure * confusion * distances[site]
-            chances[site, action, action] += sure
-    return chances
+                probabilities[site, action, successor] = sure * confusion * distances[site]
+            probabilities[site, action, action] += sure
+    return probabilities
 
 
 @compiled
