@@ -1,8 +1,5 @@
-"""A tabular game seen through rich observations that determine its latent state (Def. 2.5)."""
+"""A tabular game seen through rich observations that determine its latent state (Ni et al., Def. 2.5)."""
 
-from numpy.typing import ArrayLike
-
-from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction
 from mf_envs.markov_games.tabular import TabularGame
 
 
@@ -19,20 +16,10 @@ class BlockGame(TabularGame):
         distractors: The number of meaningless, high-variance coordinates added to a built-in emission.
         reward_noise: "bernoulli" pays ±1 with `rewards` as the mean.
         reward_range: The bounds on one step's reward that learners are told; by default the tightest.
-    """
 
-    def __init__(
-        self,
-        transitions: ArrayLike,
-        rewards: ArrayLike,
-        initial: ArrayLike,
-        noise: float = DEFAULT_NOISE,
-        *,
-        emission: str | EmissionFunction = "linear",
-        distractors: int = 0,
-        reward_noise: str | None = None,
-        reward_range: tuple[float, float] | None = None,
-    ) -> None:
-        super().__init__(
-            transitions, rewards, initial, noise, emission, distractors, reward_noise, reward_range
-        )
+    Example:
+        Matching pennies, played once in a single state.
+
+        >>> first = np.array([[1, -1], [-1, 1]]).reshape(1, 1, 2, 2, 1)
+        >>> game = BlockGame(np.ones(first.shape), np.stack([first, -first], axis=-1), initial=[1])
+    """

@@ -76,7 +76,7 @@ def _normal_levels() -> Observations:
     """The normal distribution as 2^16 equally likely values, all within 4.33 standard deviations.
 
     Looking these up is several times faster than a ziggurat. It also bounds the observations, and for
-    noise up to 0.115 no two states can emit the same one, as a block game requires (Def. 2.5).
+    noise up to 0.115 no two states can emit the same one, as a block game requires.
     """
     levels = np.array(list(map(statistics.NormalDist().inv_cdf, (np.arange(2**16) + 0.5) / 2**16)))
     return (levels / levels.std()).astype(np.float32)
@@ -94,7 +94,7 @@ def normal_noise(deviation: float, size: int, rng: np.random.Generator) -> Obser
 
 @dataclass(frozen=True, eq=False)
 class HadamardEmission(Emission, Storable, tag="hadamard-emission"):
-    """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Appendix F.1).
+    """One-hot codes of the state and the step, plus noise, mixed by a ±1 Hadamard matrix (Ni et al., F.1).
 
     The nonlinear form gives the state's code a random sign, so that all states have the same mean and no
     linear decoder can tell them apart, and bends the mixed coordinates by arcsinh. Each distractor is a

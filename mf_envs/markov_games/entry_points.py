@@ -13,7 +13,11 @@ from mf_envs.multi_agent import TurnByTurnEnv
 
 
 def user_game(model: MarkovGame | None = None) -> MarkovGame:
-    """Any Markov game of your own, passed as model=."""
+    """Any Markov game of your own, passed as model=.
+
+    Args:
+        model: A `BlockGame`, `LowRankGame` or `FactoredGame`.
+    """
     if not isinstance(model, MarkovGame):
         raise ValueError(
             f"mf/MarkovGame-v0 needs model=, a BlockGame, LowRankGame or FactoredGame; got {model!r}"

@@ -1,4 +1,4 @@
-"""A game in which each player has a local state, and depends only on its neighbours (Def. 4.1)."""
+"""A game in which each player has a local state, and depends only on its neighbours (Ni et al., Def. 4.1)."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -66,8 +66,11 @@ class FactoredGame(MarkovGame):
         transitions: For each player, (H, Z, …, Z, Ai, Z), with a state axis for each member of N, in order.
         rewards: For each player, (H, Z, …, Z, A, …, A), with a state and an action axis for each member.
         initial: (M, Z) probabilities of each player's first local state.
-
-    The other arguments are those of `BlockGame`; the emission is that of one local state.
+        noise: The standard deviation of the noise in a built-in emission.
+        emission: That of one local state: "linear", "nonlinear" or a function, as for `BlockGame`.
+        distractors: The number of meaningless, high-variance coordinates in each local observation.
+        reward_noise: "bernoulli" pays ±1 with `rewards` as the mean.
+        reward_range: The bounds on one step's reward that learners are told; by default the tightest.
     """
 
     neighbourhoods: Neighbourhoods

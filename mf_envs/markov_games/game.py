@@ -36,6 +36,9 @@ def refuse_large_game(horizon: int, n_latent: int, table_entries: int, remedy: s
 class MarkovGame(Immutable, ABC):
     """A finite-horizon game in which every player sees the same rich observation of a latent state.
 
+    This is all that scorers, envs and planners use of a game. Build a `BlockGame`, a `LowRankGame` or a
+    `FactoredGame`.
+
     A latent state is one index, and so is a joint action (in C order over the players). `emit` and
     `joint_index` check their arguments; the other methods are hot paths that trust theirs.
 

@@ -1,4 +1,4 @@
-"""A game whose transitions have low rank although no latent state can be decoded (Def. 2.4)."""
+"""A game whose transitions have low rank although no latent state can be decoded (Ni et al., Def. 2.4)."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,16 @@ class LowRankGame(TabularGame):
     With the memberships b(o), the next observation comes from component k with probability
     φ_k(o, a) = Σ_j b_j(o) transitions[h, j, a, k], so P(o' | o, a) = φ(o, a)·w(o') has rank Z. A step
     draws j from b(o) and then k, and pays rewards[h, j, a, k]. The component that emitted o plays no
-    further part. The tables have the shapes of `BlockGame`'s.
+    further part.
+
+    Args:
+        transitions: (H, Z, A1, …, AM, Z) probabilities of the next component.
+        rewards: (H, Z, A1, …, AM, Z, M), each player's reward for that transition.
+        initial: (Z,) probabilities of the first component.
+        noise: The standard deviation of the linear emission's noise, which makes the components overlap.
+        distractors: The number of meaningless, high-variance coordinates added to an observation.
+        reward_noise: "bernoulli" pays ±1 with `rewards` as the mean.
+        reward_range: The bounds on one step's reward that learners are told; by default the tightest.
     """
 
     def __init__(
@@ -50,7 +59,13 @@ class LowRankGame(TabularGame):
     ) -> None:
         checks.real_number("a low-rank game's noise", noise, 1e-3)
         super().__init__(
-            transitions, rewards, initial, noise, "linear", distractors, reward_noise, reward_range
+            transitions,
+            rewards,
+            initial,
+            noise,
+            distractors=distractors,
+            reward_noise=reward_noise,
+            reward_range=reward_range,
         )
         assert isinstance(self.emission, HadamardEmission)
         self.features = Memberships(self.emission)

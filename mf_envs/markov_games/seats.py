@@ -23,7 +23,7 @@ class SeatMixin:
 
     def _take_seat(
         self, game: MarkovGame, player: int, opponents: Policies | None, render_mode: str | None
-    ) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete]:
+    ) -> tuple[gymnasium.Space[Any], gymnasium.spaces.Discrete]:
         self.model, self.player = game, checks.index("player", player, game.n_players)
         self.render_mode = render_modes.checked_mode(render_mode)
         self._n_actions, self._stride = game.action_counts[self.player], game.action_strides[self.player]

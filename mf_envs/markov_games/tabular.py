@@ -9,7 +9,7 @@ from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games import kernels
-from mf_envs.markov_games.emissions import EmissionFunction, make_emission
+from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction, make_emission
 from mf_envs.markov_games.game import MarkovGame, checked_players, refuse_large_game
 
 
@@ -28,11 +28,12 @@ class TabularGame(MarkovGame):
         transitions: ArrayLike,
         rewards: ArrayLike,
         initial: ArrayLike,
-        noise: float,
-        emission: str | EmissionFunction,
-        distractors: int,
-        reward_noise: str | None,
-        reward_range: tuple[float, float] | None,
+        noise: float = DEFAULT_NOISE,
+        *,
+        emission: str | EmissionFunction = "linear",
+        distractors: int = 0,
+        reward_noise: str | None = None,
+        reward_range: tuple[float, float] | None = None,
     ) -> None:
         if not isinstance(transitions, np.ndarray):
             transitions = checks.floats("transitions", transitions)

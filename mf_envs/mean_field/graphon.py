@@ -1,7 +1,7 @@
 """Graphon games: classes of agents who each feel their own mix of the others."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 DEFAULT_CLASSES = 101
 MAX_DENSE_CLASSES = 2**12
 
-Graphon = Callable[[float, float], float] | ArrayLike | nx.Graph
+Graphon: TypeAlias = Callable[[float, float], float] | ArrayLike | nx.Graph
+Links: TypeAlias = Floats | sparse.csr_array
 LocalSource = ArrayLike | Function | Batched
 
 
@@ -101,7 +102,7 @@ class GraphonModel(MeanFieldModel):
         self.local_state_names = tuple(names)
         if normalise:
             totals = links @ self.weights
-            links = sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ links
+            links = sparse.diags_array(1 / np.where(totals > 0, totals, 1)).tocsr() @ links
         coupler = _Coupler(links)
         cells = np.argwhere(np.ones((k, s)))
         super().__init__(
@@ -155,7 +156,7 @@ class GraphonModel(MeanFieldModel):
 class _Coupler:
     """Turns local functions of a neighbourhood into functions of the whole density."""
 
-    def __init__(self, links: "Floats | sparse.sparray") -> None:
+    def __init__(self, links: Links) -> None:
         self._n_classes = links.shape[0]
         # Classes with equal rows feel the same, so one call serves them all.
         self._links, self._row_of_class = links, np.arange(self._n_classes)
@@ -201,7 +202,7 @@ class _Coupler:
         felt = np.array([self._links @ density for density in by_class]).reshape(
             n * n_rows, -1, *densities.shape[2:]
         )
-        steps, *shocks = (column.repeat(n_rows) for column in (steps, *shocks))
+        steps, shocks = steps.repeat(n_rows), tuple(column.repeat(n_rows) for column in shocks)
         if isinstance(local, Batched):
             results = _shaped(
                 f"the batched local {name}", local.function(steps, felt, *shocks), (len(felt), *shape)
@@ -231,9 +232,7 @@ def _for_all_classes(name: str, table: np.ndarray, shape: tuple[int, ...], n_cla
     return np.concatenate([table] * n_classes, axis=-len(shape))
 
 
-def _read_graphon(
-    graphon: "Graphon", n_classes: int | None
-) -> "tuple[Floats | sparse.csr_array, tuple[object, ...]]":
+def _read_graphon(graphon: "Graphon", n_classes: int | None) -> tuple[Links, tuple[object, ...]]:
     """The matrix W, and what each class is called."""
     if callable(graphon):
         size = DEFAULT_CLASSES if n_classes is None else checks.whole_number("n_classes", n_classes)
@@ -251,7 +250,7 @@ def _read_graphon(
     return links, classes
 
 
-def _read_matrix(matrix: "ArrayLike | sparse.sparray") -> "Floats | sparse.csr_array":
+def _read_matrix(matrix: Graphon) -> Links:
     links = (
         sparse.csr_array(matrix, dtype=float, copy=True)
         if sparse.issparse(matrix)

@@ -71,7 +71,7 @@ class TransitionCounts(Storable, tag="game-counts"):
 
 def totals(indices: Ints, shape: tuple[int, ...], weights: Floats | None = None) -> Floats:
     """An array of this shape with the count, or the total weight, of each flat index."""
-    return np.bincount(indices, weights, math.prod(shape)).reshape(shape)
+    return np.bincount(indices, weights, math.prod(shape)).reshape(shape).astype(np.float64, copy=False)
 
 
 # What a ridge pulls estimates towards, (J, K), from the sums (J, K) and the visits (J,) over all cells.
@@ -109,7 +109,8 @@ def ridge_means(sums: Floats, visits: Floats, ridge: float, prior: Prior = actio
 def ridge_weights(moments: Floats, gram: Floats, ridge: float, prior: Prior = action_means) -> Floats:
     """The same on features that sum to 1: weights (J, Z, K) from `moments` (J, Z, K) and `gram` (J, Z, Z)."""
     centre = prior(moments.sum(axis=1), gram.sum(axis=(1, 2)))[:, None]
-    return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), moments + ridge * centre)
+    weights = np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), moments + ridge * centre)
+    return weights.astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The random block game of Appendix F.1."""
+"""The random block game of Ni et al., Appendix F.1."""
 
 from collections.abc import Sequence
 
@@ -19,10 +19,19 @@ def block_game(
     distractors: int = 0,
     emission: str | EmissionFunction = "linear",
 ) -> BlockGame:
-    """A random tabular game behind rich observations.
+    """A random tabular game behind rich observations, each of which determines the latent state.
 
-    There are two players unless `n_players` or `n_actions` says otherwise, and two players play a
-    zero-sum game unless `zero_sum=False`.
+    Args:
+        horizon: The number of steps.
+        n_latent: The number of latent states.
+        n_actions: The number of actions, or one number for each player.
+        n_players: By default 2, or the length of `n_actions`.
+        zero_sum: By default, whether there are two players. False draws each player's rewards apart.
+        noise: The standard deviation of the emission's noise.
+        instance: Picks the random game.
+        reward_noise: "bernoulli" pays ±1 with the same mean.
+        distractors: The number of further, high-variance coordinates that mean nothing.
+        emission: "linear", "nonlinear", or a function (h, latent states (n,), rng) -> (n, …).
     """
     return BlockGame(
         *random_tables(horizon, n_latent, n_actions, n_players, zero_sum, instance),

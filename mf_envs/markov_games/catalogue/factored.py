@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,12 @@ from mf_envs.markov_games.emissions import DEFAULT_NOISE, EmissionFunction
 from mf_envs.markov_games.factored import FactoredGame, checked_neighbourhoods, local_shapes
 from mf_envs.markov_games.game import checked_players
 
+Neighbours = Iterable[Iterable[int]] | Mapping[int, Iterable[int]]
+
 
 def factored_game(
     n_players: int | None = None,
-    graph: Any = "ring",
+    graph: str | Neighbours = "ring",
     horizon: int = 3,
     n_latent: int = 2,
     n_actions: int | Sequence[int] = 2,
@@ -30,10 +31,19 @@ def factored_game(
     distractors: int = 0,
     emission: str | EmissionFunction = "linear",
 ) -> FactoredGame:
-    """A random general-sum game with local states and local rewards; four players unless told otherwise.
+    """A random general-sum game in which each player has a local state, and depends on its neighbours.
 
-    `graph` is "ring", "grid" (the squarest that fits the players), or each player's neighbours, as a
-    list of lists or a mapping such as a NetworkX graph's `adj`. A player is always its own neighbour.
+    Args:
+        n_players: By default 4, or the size of `graph`.
+        graph: "ring", "grid", or each player's neighbours, as a list of lists or a NetworkX graph's `adj`.
+        horizon: The number of steps.
+        n_latent: The number of each player's local states.
+        n_actions: The number of actions, or one number for each player.
+        noise: The standard deviation of the emission's noise.
+        instance: Picks the random game.
+        reward_noise: "bernoulli" pays ±1 with the same mean.
+        distractors: The number of further, high-variance coordinates that mean nothing.
+        emission: "linear", "nonlinear", or a function (h, latent states (n,), rng) -> (n, …).
     """
     horizon, n_latent = checks.whole_number("horizon", horizon), checks.whole_number("n_latent", n_latent)
     neighbours = None if isinstance(graph, str) else _adjacency(graph)
@@ -60,7 +70,7 @@ def factored_game(
     )
 
 
-def _adjacency(graph: Any) -> list[list[int]]:
+def _adjacency(graph: Neighbours) -> list[list[int]]:
     if isinstance(graph, Mapping) and set(graph) == set(range(len(graph))):
         graph = [graph[player] for player in range(len(graph))]
     if not isinstance(graph, (list, tuple)) or not all(isinstance(others, Iterable) for others in graph):

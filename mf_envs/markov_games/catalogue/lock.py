@@ -30,7 +30,17 @@ def lock_game(
     distractors: int = 0,
     emission: str | EmissionFunction = "linear",
 ) -> LockGame:
-    """A lock that pays only after the right action at every step, for one player or for two rivals."""
+    """A lock that pays only after the right action at every step, for one player or for two rivals.
+
+    Args:
+        horizon: The number of steps.
+        n_actions: The number of each player's actions.
+        n_players: 1, or 2 for a zero-sum game against a guard.
+        noise: The standard deviation of the emission's noise.
+        instance: Picks the combinations.
+        distractors: The number of further, high-variance coordinates that mean nothing.
+        emission: "linear", "nonlinear", or a function (h, latent states (n,), rng) -> (n, …).
+    """
     horizon = checks.whole_number("horizon", horizon)
     n_actions = checks.whole_number("n_actions", n_actions, 2)
     if checks.whole_number("n_players", n_players) > 2:

@@ -17,9 +17,18 @@ def low_rank_game(
     reward_noise: str | None = None,
     distractors: int = 0,
 ) -> LowRankGame:
-    """A random game whose dynamics vary smoothly with the observation, with rank `n_latent`.
+    """A random game whose dynamics vary smoothly with the observation, on the block game's tables.
 
-    Its tables are those of the block game with the same settings.
+    Args:
+        horizon: The number of steps.
+        n_latent: The rank of the transitions.
+        n_actions: The number of actions, or one number for each player.
+        n_players: By default 2, or the length of `n_actions`.
+        zero_sum: By default, whether there are two players. False draws each player's rewards apart.
+        noise: The standard deviation of the emission's noise.
+        instance: Picks the random game.
+        reward_noise: "bernoulli" pays ±1 with the same mean.
+        distractors: The number of further, high-variance coordinates that mean nothing.
     """
     return LowRankGame(
         *random_tables(horizon, n_latent, n_actions, n_players, zero_sum, instance),

@@ -104,10 +104,12 @@ class PursuitImages(Emission, Storable, tag="pursuit-images"):
         # A sprite is painted by filling the window at its top left corner.
         windows, each = sliding_window_view(images, (side, side), (2, 3), writeable=True), np.arange(n)
         for _ in range(self.clutter):
-            windows[each, :, *rng.integers(windows.shape[2:4], size=(n, 2)).T] = 1
+            top, left = rng.integers(windows.shape[2:4], size=(n, 2)).T
+            windows[each, :, top, left] = 1
         for colour, cells in zip((RED, BLUE), np.divmod(latents, self.rows * self.columns), strict=True):
             corners = self.cell_pixels * np.array(np.divmod(cells, self.columns))
-            windows[each, colour, *(corners + rng.integers(self.jitter + 1, size=(2, n)))] += 1
+            top, left = corners + rng.integers(self.jitter + 1, size=(2, n))
+            windows[each, colour, top, left] += 1
         if self.light:
             gain, offset = self.light * rng.random((2, n, 1, 1, 1), dtype=np.float32)
             images *= 1 + gain - self.light / 2

@@ -1,4 +1,4 @@
-"""What the random games share: their sizes, their generator and the draws of Appendix F.1."""
+"""What the random games share: their sizes, their generator and the draws of Ni et al., Appendix F.1."""
 
 from collections.abc import Sequence
 

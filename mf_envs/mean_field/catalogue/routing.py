@@ -25,9 +25,9 @@ def braess(
         rounding: How a time becomes whole steps: "smooth" (at random, keeping the mean) or "floor".
     """
     roads = nx.DiGraph()
-    for (tail, head), (time, b) in BRAESS_LINKS.items():
-        if shortcut or (tail, head) != ("B", "C"):
-            roads.add_edge(tail, head, free_flow_time=time, capacity=BRAESS_VEHICLES, b=b, power=1)
+    for link, (time, b) in BRAESS_LINKS.items():
+        if shortcut or link != "BC":
+            roads.add_edge(link[0], link[1], free_flow_time=time, capacity=BRAESS_VEHICLES, b=b, power=1)
     nx.set_node_attributes(roads, BRAESS_POSITIONS, "pos")
     return RoutingModel(roads, [("A", "D", 0, BRAESS_VEHICLES)], horizon, time_step, rounding)
 

@@ -61,7 +61,8 @@ def _draw_map(
         arrow.set_linewidth(0.5 + 3 * peak / peaks.max())
         arrow.shrinkA = arrow.shrinkB = 9 if named else 1
         axes.add_patch(arrow)
-    axes.scatter(*np.transpose(list(positions.values())), s=220 if named else 2, color="0.9")
+    xs, ys = np.transpose(list(positions.values()))
+    axes.scatter(xs, ys, s=220 if named else 2, color="0.9")
     for node, (x, y) in positions.items() if named else ():
         axes.text(x, y, str(node), ha="center", va="center", fontsize=8, parse_math=False)
     axes.margins(0.08)

@@ -124,7 +124,8 @@ def _read(path: FilePath) -> tuple[dict[str, _Text], list[_Text]]:
     # A stray byte can only be in a comment: in a number it is refused with its line.
     raw = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
     every = (_Text(path, number, text.partition("~")[0].strip()) for number, text in enumerate(raw, 1))
-    lines, metadata = [line for line in every if line.text], {}
+    lines = [line for line in every if line.text]
+    metadata: dict[str, _Text] = {}
     for position, line in enumerate(lines):
         if not (entry := re.fullmatch(r"<([^>]*)>(.*)", line.text)):
             line.refuse(

@@ -127,7 +127,7 @@ class Traffic:
         """Links from which the destination cannot be reached get no states."""
         roads, arrived = self._roads, len(self.places) - 1
         distances = roads.distances(
-            destination, np.maximum(self._steps(roads.travel_times(0.0 * self._most)), 1)
+            destination, np.maximum(self._steps(roads.travel_times(np.zeros(self.n_links))), 1)
         )
         for link, (tail, head) in enumerate(roads.links):
             if tail != destination and head in distances and roads.may_enter(head, destination):
