@@ -8,19 +8,19 @@ import numba
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise; NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, object] = {
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
 
 
-def compiled(kernel: Kernel) -> Kernel:
+def compiled(kernel: Kernel, parallel: bool = False) -> Kernel:
     try:
-        return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(kernel))
+        return cast(Kernel, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(kernel))
     except RuntimeError:
         # Numba found no folder that it may write to, as in a read-only container.
-        return cast(Kernel, numba.njit(**_OPTIONS)(kernel))
+        return cast(Kernel, numba.njit(parallel=parallel, **_OPTIONS)(kernel))
 
 
 # A tuple's length is part of its type, so a kernel that loops over `len(unroll)` is compiled for

@@ -67,11 +67,9 @@ class Crowd:
         The regret is infinite if they reach an action that is not allowed. The policy's own Q-values
         are then those of the policy kept to the allowed actions.
         """
-        line = self.timeline
-        tree = line.parents, line.first_children, line.branching, line.weights, line.discount, line.widest
-        return kernels.backward(
-            *self.rows, *self.reward_tables, self.terminal, *tree, policy, flow, optimal, *self.unrolled
-        )
+        # NumPy gets large arrays in huge pages, which Numba's allocator does not.
+        q = np.empty(policy.shape)
+        return q, self._backward(policy, flow, optimal, q)
 
     def q_values(self, policy: Floats | None = None) -> Floats:
         """(nodes, S, A) values of an agent who goes on by `policy`, or optimally if that is None."""
@@ -104,7 +102,7 @@ class Crowd:
         return running + float(self._leaf_weights @ (flow[-len(line.leaves) :] * self.terminal).sum(axis=1))
 
     def exploitability(self) -> float:
-        return self.backward(self.policy, self.flow, True)[1]
+        return self._backward(self.policy, self.flow, True, np.empty((1, *self.policy.shape[1:])))
 
     def best_response(self) -> Floats:
         """A deterministic table; among equally good actions it takes the first."""
@@ -155,6 +153,21 @@ class Crowd:
             leaf = (node - self._first_paying_leaf) % len(self.terminal)
             reward += self.timeline.discount * self.terminal.item(leaf, arrival)
         return arrival, reward + by_state.item(state)
+
+    def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
+        line = self.timeline
+        tree = line.parents, line.first_children, line.branching, line.weights, line.discount, line.widest
+        return kernels.backward.for_size(policy.size // len(policy))(
+            *self.rows,
+            *self.reward_tables,
+            self.terminal,
+            *tree,
+            policy,
+            flow,
+            optimal,
+            q,
+            *self.unrolled,
+        )
 
     def _draw(self, node: int, rows: Ints, rng: np.random.Generator) -> Ints:
         if len(rows) >= LARGE_BATCH and self._running_sums is not None:

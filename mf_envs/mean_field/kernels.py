@@ -7,10 +7,15 @@ Indices are unsigned in the inner loops, which spares the test for negative ones
 """
 
 import numpy as np
+from numba import prange
 
 from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints, Mask
 from mf_envs.compiling import Unroll, compiled
+from mf_envs.multicore import Threaded
 from mf_envs.sampling import Successors
+
+# Threads share out the states in blocks of this many.
+BLOCK = 256
 
 
 @compiled
@@ -99,6 +104,35 @@ def forward(
         present, arrivals = flow[parents[node] + 1], flow[node + 1]
         rows = starts[pattern], successors[pattern], probabilities[matrix]
         push(*rows, policy[node], present, arrivals, actions, width)
+
+
+@Threaded
+def gather(
+    starts: Ints,
+    origins: Successors,
+    probabilities: Floats,
+    matrices: Ints,
+    parents: Ints,
+    policy: Floats,
+    flow: Floats,
+) -> None:
+    """`forward` over the transposed matrices, whose row s lists the rows that lead to state s.
+
+    No two states then write to one entry, so threads can share them out.
+    """
+    n_nodes, n_states, n_actions = policy.shape
+    occupancy = np.empty(n_states * n_actions)
+    for node in range(n_nodes):
+        matrix, present, arrivals = matrices[node], flow[parents[node] + 1], flow[node + 1]
+        rule, first, rows, weights = policy[node], starts[matrix], origins[matrix], probabilities[matrix]
+        for state in prange(n_states):
+            for action in range(n_actions):
+                occupancy[np.uint64(state * n_actions + action)] = present[state] * rule[state, action]
+        for state in prange(n_states):
+            mass = 0.0
+            for k in range(np.uint64(first[state]), np.uint64(first[state + 1])):
+                mass += weights[k] * occupancy[np.uint32(rows[k])]
+            arrivals[state] = mass
 
 
 @compiled
@@ -195,7 +229,7 @@ def look_ahead(
                 ahead[kind, state] += weight * child_values[state]
 
 
-@compiled
+@Threaded
 def backward(
     starts: Ints,
     successors: Successors,
@@ -214,16 +248,16 @@ def backward(
     policy: Floats,
     flow: Floats,
     optimal: bool,
+    q: Floats,
     actions: Unroll,
     width: Unroll,
-) -> tuple[Floats, float]:
-    """The optimal Q-values or those of `policy`, and the regret of agents who follow it along `flow`.
+) -> float:
+    """The regret of agents who follow `policy` along `flow`.
 
-    The regret is the mean disadvantage of the actions taken, so it suffers no cancellation and is
-    never negative.
+    That is the mean disadvantage of the actions taken, so it suffers no cancellation and is never
+    negative. `q` gets the optimal Q-values or the policy's own; if it has one row, those of node 0.
     """
     n_nodes, n_states = policy.shape[:2]
-    q = np.empty_like(policy)
     # Only two steps' nodes are needed at a time, so their values share a ring of slots.
     values, ahead = np.empty((2 * widest, 3, n_states)), np.empty((2, n_states))
     regret = 0.0
@@ -231,12 +265,26 @@ def backward(
         last = terminal[(node - n_nodes) % len(terminal)]
         look_ahead(values, first_children[node], first_children[node + 1], branching, last, discount, ahead)
         matrix, pattern, here = matrices[node], matrices[node] % len(starts), values[node % len(values)]
-        rows = starts[pattern], successors[pattern], probabilities[matrix]
-        rewards = tables[phases[node]], state_rewards[node % len(state_rewards)]
-        back_up(*rows, *rewards, policy[node], ahead, optimal, q[node], here, 0, n_states, actions, width)
+        for block in prange((n_states + BLOCK - 1) // BLOCK):
+            back_up(
+                starts[pattern],
+                successors[pattern],
+                probabilities[matrix],
+                tables[phases[node]],
+                state_rewards[node % len(state_rewards)],
+                policy[node],
+                ahead,
+                optimal,
+                q[node % len(q)],
+                here,
+                block * BLOCK,
+                min((block + 1) * BLOCK, n_states),
+                actions,
+                width,
+            )
         loss = mean_loss(flow[parents[node] + 1], here[2])
         regret += loss if loss == np.inf else weights[node] * loss
-    return q, regret
+    return regret
 
 
 @compiled

@@ -130,9 +130,12 @@ class FinitePopulation:
             pairs = first_pairs + masks.played(actions, tables[self._copies, self.cells] > -np.inf)
         rewards, fixed = tables.take(pairs), grid.transitions.fixed
         if fixed is not None:
-            # All copies are at the same step, which is all that fixed transitions depend on.
             rows = fixed._replace(matrices=fixed.matrices[self.nodes])
-            states = rows.at(0).draw((pairs - self._offsets * grid.n_actions).ravel(), rng)
+            own_pairs = pairs - self._offsets * grid.n_actions
+            if self._timeline.n_shocks:
+                states = np.concatenate([rows.at(copy).draw(own, rng) for copy, own in enumerate(own_pairs)])
+            else:
+                states = rows.at(0).draw(own_pairs.ravel(), rng)
         else:
             steps = [grid.transitions.at(int(self.nodes[0]), densities[0])]
             checks.refuse_oversize(

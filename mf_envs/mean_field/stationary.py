@@ -18,12 +18,12 @@ TIE = 2e-15
 class StationaryCrowd(Crowd):
     """Both rows of `flow` are the invariant density, from which an agent starts."""
 
-    def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
+    def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
         """The policy's values by a linear solve, and the optimal ones by policy iteration from there."""
         discount, rows, rewards = self.timeline.discount, self.rows.at(0), self.reward_tables.at(0)
         rule, n_states = policy[0], len(rewards)
         solved, backed_up = np.empty((2, n_states)), np.empty((3, n_states))
-        q, no_term = np.empty_like(policy), np.zeros(n_states)
+        no_term = np.zeros(n_states)
 
         def evaluate(rule: Floats) -> Floats:
             return chain_of(rows, rule).values(_mean_rewards(rule, rewards), discount)
@@ -48,7 +48,7 @@ class StationaryCrowd(Crowd):
             )
         if not optimal:
             back_up(optimal=False)
-        return q, kernels.mean_loss(flow[0], backed_up[2]) / (1 - discount)
+        return kernels.mean_loss(flow[0], backed_up[2]) / (1 - discount)
 
     def deviator_flow(self, policy: Floats) -> Floats:
         """In both rows, the discounted share of its time that a deviator spends in each state."""

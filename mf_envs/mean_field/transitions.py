@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,6 +14,7 @@ from mf_envs.compiling import Unroll, unroll
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.schedules import Scheduled
 from mf_envs.mean_field.timeline import Timeline
+from mf_envs.multicore import SMALLEST_THREADED_LOOP
 from mf_envs.sampling import DENSE, Successors
 
 if TYPE_CHECKING:
@@ -101,6 +103,7 @@ class EpisodeRows(NamedTuple):
         first, matrices = steps[0], np.arange(len(steps))
         if all(step.starts is first.starts for step in steps):
             if written is None or first.probabilities.base is not written:
+                checks.refuse_oversize("the transitions", len(steps), len(first.probabilities))
                 written = np.array([step.probabilities for step in steps])
             return cls(first.starts[None], first.successors[None], written, matrices)
         width = max(len(step.probabilities) for step in steps)
@@ -142,6 +145,7 @@ class Dynamics:
             self._shape = pattern.shape
             self._successors = checks.indices("a successor", pattern, n_states).astype(np.int32).ravel()
         self._starts = np.arange(n_states * n_actions + 1) * self._shape[2]
+        self._latest_pattern: tuple[Ints, Successors] = (self._starts[:0], DENSE)
         self._function = source if callable(source) else None
         self.fixed = None if callable(source) else self._read_fixed(source)
         width = self._shape[2] if successors is not None else 0
@@ -173,9 +177,12 @@ class Dynamics:
 
         This is Eq. 1 of Huang, Yardim and He.
         """
-        parents = self._timeline.parents
+        parents, n_rows = self._timeline.parents, len(self._starts) - 1
         if self.fixed is not None:
-            kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
+            if n_rows >= SMALLEST_THREADED_LOOP and self.fixed.successors.size:
+                kernels.gather.for_size(n_rows)(*self._transposed, parents, policy, flow)
+            else:
+                kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
             return self.fixed
         # Arrays are copied straight to their place. Past the limit, only sparse results will do.
         size = self._starts.item(-1)
@@ -188,6 +195,21 @@ class Dynamics:
             kernels.push(*rows, rule, present, flow[node + 1], *self.unrolled)
             steps.append(rows)
         return EpisodeRows.stack(steps, written)
+
+    @cached_property
+    def _transposed(self) -> EpisodeRows:
+        """The fixed sparse matrices transposed: row s lists the rows that lead to state s."""
+        assert self.fixed is not None
+        n_states, transposes = self._shape[0], []
+        for matrix, probabilities in enumerate(self.fixed.probabilities):
+            pattern = matrix % len(self.fixed.starts)
+            # Zeros sort past the last state, where nothing reads them.
+            successors = np.where(probabilities > 0, self.fixed.successors[pattern], n_states)
+            order = np.argsort(successors, kind="stable")
+            starts = np.searchsorted(successors[order], np.arange(n_states + 1))
+            origins = np.searchsorted(self.fixed.starts[pattern], order, side="right") - 1
+            transposes.append(Rows(starts, origins.astype(np.int32), probabilities[order]))
+        return EpisodeRows.stack(transposes)._replace(matrices=self.fixed.matrices)
 
     def _read_fixed(self, source: Matrix | Sequence[SparseMatrix] | Scheduled[Matrix]) -> EpisodeRows:
         timeline = self._timeline
@@ -233,8 +255,12 @@ class Dynamics:
         shape = (n_states * n_actions, n_states)
         if matrix.shape != shape:
             raise ValueError(f"{_name(h)}, being sparse, must have shape {shape}, got {matrix.shape}")
-        successors = checks.indices("a successor", matrix.indices, n_states).astype(np.int32)
-        return Rows(matrix.indptr.astype(np.int64), successors, matrix.data.astype(np.float64))
+        # Most functions keep one pattern. Sharing its arrays spares the check, and a copy for each step.
+        starts, successors = self._latest_pattern
+        if not (np.array_equal(matrix.indices, successors) and np.array_equal(matrix.indptr, starts)):
+            successors = checks.indices("a successor", matrix.indices, n_states).astype(np.int32)
+            self._latest_pattern = starts, successors = matrix.indptr.astype(np.int64), successors
+        return Rows(starts, successors, matrix.data.astype(np.float64))
 
 
 def _schedule_of(source: Matrix | Sequence[SparseMatrix], n_steps: int) -> Scheduled[Matrix]:

@@ -1,0 +1,71 @@
+"""Kernels that use all cores on large inputs. NUMBA_NUM_THREADS limits them."""
+
+import os
+import sys
+import time
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, ParamSpec, TypeVar
+
+import numba
+
+from mf_envs.compiling import compiled
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
+
+# Shorter loops end before other threads have joined in.
+SMALLEST_THREADED_LOOP = 20_000
+TRIAL_PERIOD = 32
+
+
+class Threaded(Generic[Arguments, Outcome]):
+    """A kernel with `numba.prange` loops.
+
+    Each turn of such a loop must write entries of its own, so that the result is the same on any
+    number of threads. Threads that wait for a core are several times slower than one thread, so
+    both ways are timed now and then, and the faster one is used.
+    """
+
+    # OpenMP's threads do not survive a fork, and Numba ends a child that tries to use them.
+    _forked = False
+
+    def __init__(self, kernel: Callable[Arguments, Outcome]) -> None:
+        assert isinstance(kernel, types.FunctionType)
+        # Numba's cache knows a function by its name, and would mix up two compilations of one.
+        twin = types.FunctionType(kernel.__code__, kernel.__globals__, argdefs=kernel.__defaults__)
+        twin.__qualname__ = f"{kernel.__qualname__}_threaded"
+        self._serial: Callable[Arguments, Outcome] = compiled(kernel)
+        self._parallel: Callable[Arguments, Outcome] = compiled(twin, parallel=True)
+        self._entries = self._calls = 0
+        self._seconds = {True: 0.0, False: 0.0}
+
+    def for_size(self, entries: int) -> Callable[Arguments, Outcome]:
+        """The kernel to call, if one of its `prange` loops covers this many array entries."""
+        if entries < SMALLEST_THREADED_LOOP or Threaded._forked:
+            return self._serial
+        return partial(self._timed, entries)
+
+    def _timed(self, entries: int, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        self._entries, self._calls = entries, self._calls + 1 if entries == self._entries else 0
+        # The first call may compile, so the next two are the first trials.
+        if self._calls < 3:
+            together = self._calls != 1
+        else:
+            together = (self._seconds[True] <= self._seconds[False]) != (self._calls % TRIAL_PERIOD == 0)
+        threads, started = numba.get_num_threads(), time.perf_counter()
+        numba.set_num_threads(threads if together else 1)
+        try:
+            return self._parallel(*arguments, **options)
+        finally:
+            numba.set_num_threads(threads)
+            seconds = time.perf_counter() - started
+            # One slow call is no reason to switch.
+            self._seconds[together] = (
+                seconds if self._calls < 3 else (seconds + 2 * self._seconds[together]) / 3
+            )
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: setattr(Threaded, "_forked", True))
