@@ -8,7 +8,7 @@ import numba
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise; NaN and infinity keep their meaning.
-_OPTIONS: dict[str, object] = {
+_OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,

@@ -17,8 +17,8 @@ SHORT_ROW = 16
 
 def draw(probabilities: NDArray[np.floating], rng: np.random.Generator) -> Ints:
     """One index from each row of (n, K)."""
-    n, width = probabilities.shape
-    entries = np.require(probabilities, np.float64, "CW").ravel()
+    n, width = len(probabilities), probabilities.shape[1]
+    entries = np.require(probabilities, np.float64, ["C", "W"]).ravel()
     return draw_successors(np.arange(n + 1) * width, DENSE, entries, np.arange(n), rng.random(n))
 
 

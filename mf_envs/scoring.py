@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from mf_envs import checks
 from mf_envs.mean_field import evaluation
 from mf_envs.mean_field.protocols import MeanField
-from mf_envs.policies import PolicyLike
+from mf_envs.policies import ActionDistribution, PolicyLike
 
 if TYPE_CHECKING:
     from mf_envs.markov_games.game import MarkovGame
@@ -18,7 +18,7 @@ def exploitability(
 
     Args:
         model: A mean-field model or a Markov game, such as `env.unwrapped.model`.
-        policy: What everyone plays. None is the uniform policy.
+        policy: What everyone plays. In a mean-field model, None is the uniform policy.
         concept: "nash"; in a Markov game also "cce" or "ce".
         options: In a Markov game, those of `deviation_gains`.
 
@@ -38,4 +38,6 @@ def exploitability(
         raise TypeError(
             f"expected a model or a game, such as env.unwrapped.model; got a {type(model).__name__}"
         )
+    if not isinstance(policy, ActionDistribution):
+        raise TypeError(f"a Markov game's policy needs a method probabilities; got a {type(policy).__name__}")
     return game_evaluation.exploitability(model, policy, concept, **options)

@@ -58,7 +58,7 @@ class Crowd:
         """The same moves with other rewards (nodes, S, A) and no terminal one. No new action is allowed."""
         rewards = rewards if self.allowed is None else np.where(self.allowed, rewards, -np.inf)
         zeros = np.zeros((1, self.flow.shape[1]))
-        tables = RewardTables(np.require(rewards, np.float64, "CW"), self.timeline.nodes, zeros)
+        tables = RewardTables(np.require(rewards, np.float64, ["C", "W"]), self.timeline.nodes, zeros)
         return replace(self, reward_tables=tables, terminal=zeros)
 
     def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:

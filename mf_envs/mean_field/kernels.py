@@ -163,7 +163,7 @@ def back_up(
     for state in range(np.uint64(first_state), np.uint64(stop_state)):
         best = -np.inf
         for action in range(n_actions):
-            first, length = _span(starts, np.int64(state) * n_actions + action, width)
+            first, length = _span(starts, int(np.int64(state)) * n_actions + action, width)
             best_q = own_q = 0.0
             if len(successors):
                 for k in range(length):

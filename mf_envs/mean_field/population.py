@@ -39,6 +39,8 @@ class FinitePopulation:
         checks.refuse_oversize("the rewards of all copies", copies, *self.grid.policy_shape[1:])
         self.h = NOT_STARTED
         self._timeline = self.grid.timeline
+        self._density: Floats | None = None
+        self._rewards: Floats | None = None
         self._observer = model.observer("state")
         self._limit = model.crowd(None) if isinstance(model, GaussianModel) else None
         self._copies = np.arange(copies)[:, None]
@@ -152,8 +154,7 @@ class FinitePopulation:
         # Read-only, since the compiled loops trust these indices.
         self.cells: Ints = checks.read_only(self._observer.cells(states).reshape(self.shape))
         self.states = checks.read_only(states.reshape(*self.shape, *states.shape[1:]))
-        self._density: Floats | None = None
-        self._rewards: Floats | None = None
+        self._density = self._rewards = None
 
     def _shares(self, indices: Ints, shape: tuple[int, ...]) -> Floats:
         copies, n_agents = self.shape

@@ -28,7 +28,7 @@ class Probe:
 
     def _set_up(
         self, problem: Problem, mode: str, observe_population: bool, observation: str, render_mode: str | None
-    ) -> tuple[gymnasium.Space[Observation], spaces.Discrete]:
+    ) -> tuple[gymnasium.Space[Observation], gymnasium.Space[np.int64]]:
         self.problem, self.model, self.mode = problem, problem.model, mode
         self._grid = self.model.discretize()
         self._timeline = self._grid.timeline
@@ -87,7 +87,7 @@ def require_generative(mode: str) -> None:
         raise RuntimeError(f'queries need an env made with mode="generative"; this one has mode="{mode}"')
 
 
-class ProbeEnv(Probe, gymnasium.Env[Observation, int]):
+class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
     """One agent in a crowd that follows the policy of `set_population`, at first the uniform one."""
 
     metadata = render_modes.METADATA
@@ -120,7 +120,7 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, int]):
         self._h, self._node, self._state = 0, self._path[0], self._crowd.start_one(self.np_random)
         return self._observe(), self._info()
 
-    def step(self, action: int) -> tuple[Observation, float, bool, bool, Options]:
+    def step(self, action: int | np.int64) -> tuple[Observation, float, bool, bool, Options]:
         if not 0 <= self._h < self._length:
             refuse_step(self._h)
         action = checks.index("action", action, self._grid.n_actions)

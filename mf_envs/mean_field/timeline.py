@@ -69,6 +69,12 @@ class Timeline:
         first_nodes: The nodes of step h are first_nodes[h] … first_nodes[h + 1] - 1.
     """
 
+    steps: Ints
+    parents: Ints
+    shocks: Ints
+    branching: Floats
+    probabilities: Floats
+
     def __init__(self, horizon: int | None, discount: float = 1.0, shocks: Shocks | None = None) -> None:
         self.horizon = None if horizon is None else checks.whole_number("horizon", horizon)
         self.discount = checks.real_number("discount", discount, 0, 1)
@@ -86,9 +92,9 @@ class Timeline:
         self.weights: Floats = self.probabilities * self.discount**self.steps
         if self.stationary:
             self.weights /= 1 - self.discount
-        self.first_children = np.searchsorted(self.parents, np.arange(self.n_nodes + 1))
+        self.first_children: Ints = np.searchsorted(self.parents, np.arange(self.n_nodes + 1))
         self.first_nodes = np.searchsorted(self.steps, np.arange(self.n_steps + 1))
-        self.nodes = np.arange(self.n_nodes)
+        self.nodes: Ints = np.arange(self.n_nodes)
         self.leaves = self.nodes[self.first_nodes[-2] :]
         self.widest = int(np.diff(self.first_nodes).max())
 

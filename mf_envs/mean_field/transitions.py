@@ -104,7 +104,12 @@ class EpisodeRows(NamedTuple):
         if all(step.starts is first.starts for step in steps):
             if written is None or first.probabilities.base is not written:
                 checks.refuse_oversize("the transitions", len(steps), len(first.probabilities))
-                written = np.array([step.probabilities for step in steps])
+                return cls(
+                    first.starts[None],
+                    first.successors[None],
+                    np.array([step.probabilities for step in steps]),
+                    matrices,
+                )
             return cls(first.starts[None], first.successors[None], written, matrices)
         width = max(len(step.probabilities) for step in steps)
         checks.refuse_oversize("the transitions", len(steps), width)
@@ -141,7 +146,7 @@ class Dynamics:
                     f"successors must have shape ({n_states}, {n_actions}, K), got {pattern.shape}"
                 )
             if legal is not None:
-                pattern = np.where(legal.any(axis=0)[..., None], pattern, 0)
+                pattern = np.where(np.expand_dims(legal.any(axis=0), -1), pattern, 0)
             self._shape = pattern.shape
             self._successors = checks.indices("a successor", pattern, n_states).astype(np.int32).ravel()
         self._starts = np.arange(n_states * n_actions + 1) * self._shape[2]

@@ -19,7 +19,16 @@ def beach_bar(
     log_offset: float = 1e-20,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Find a place on a beach that is near the bar and away from the crowd."""
+    """Find a place on a beach that is near the bar and away from the crowd.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of places on the beach.
+        bar: The bar's place; the middle by default.
+        noise: The probability that a random step left or right is added to a move.
+        log_offset: What is added to the density before its logarithm is taken.
+        initial: The start distribution; uniform by default.
+    """
     size = checks.whole_number("size", size)
     parameters.refuse_large_game(horizon, size, len(MOVES), len(MOVES))
     bar = size // 2 if bar is None else checks.index("bar", bar, size)

@@ -24,7 +24,18 @@ def building_evacuation(
     log_floor: float = 1e-20,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Reach the ground floor by a staircase in one corner, and keep away from the crowd."""
+    """Reach the ground floor by a staircase in one corner, and keep away from the crowd.
+
+    Args:
+        horizon: The number of decisions.
+        n_floors: The number of floors.
+        length: The rows of each floor.
+        width: The columns of each floor.
+        aversion: The weight of the crowding cost -log μ(s).
+        safety_reward: The reward for a step on the ground floor.
+        log_floor: The least density whose logarithm is taken.
+        initial: The start distribution; uniform by default.
+    """
     sizes = {"n_floors": n_floors, "length": length, "width": width}
     shape = tuple(checks.whole_number(name, size) for name, size in sizes.items())
     parameters.refuse_large_game(horizon, math.prod(shape), len(MOVES), 1)

@@ -24,7 +24,14 @@ Walls = NDArray[np.bool_]
 def crowd_modelling(
     horizon: int = 10, size: int = 10, aversion: float = 1.0, initial: ArrayLike | None = None
 ) -> MeanFieldModel:
-    """On a ring, get near the bar in the middle with few moves, and keep away from the crowd."""
+    """On a ring, get near the bar in the middle with few moves, and keep away from the crowd.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of places on the ring.
+        aversion: The weight of the crowding cost -log μ(s).
+        initial: The start distribution; uniform by default.
+    """
     size = checks.whole_number("size", size)
     parameters.refuse_large_game(horizon, size, len(RING_MOVES), len(RING_MOVES))
     places = 1 - np.abs(np.arange(size) - size // 2) / max(size // 2, 1)
@@ -57,6 +64,17 @@ def crowd_modelling_2d(
 
     `walls` is a grid of booleans, or lines of text with "#" for a wall. With preset="four_rooms"
     everyone starts in one corner and cares about the crowd alone.
+
+    Args:
+        horizon: The number of decisions; by default 10, or 40 in four rooms.
+        size: The side of the grid; by default 10, or 13 in four rooms.
+        preset: "open", or "four_rooms".
+        walls: A map of your own.
+        noise: The probability that a random open move follows each move.
+        aversion: The weight of the crowding cost -log μ(s).
+        attraction: The weight of nearness to the middle; by default 1, or 0 in four rooms.
+        move_cost: The weight of the cost of moving; by default 1, or 0 in four rooms.
+        initial: The start distribution, over the free cells or the whole grid.
     """
     usual_horizon, usual_size, weight = PRESETS[checks.one_of("preset", preset, PRESETS)]
     horizon = usual_horizon if horizon is None else horizon

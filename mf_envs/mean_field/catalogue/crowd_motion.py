@@ -25,7 +25,20 @@ def crowd_motion(
     bar_path: ArrayLike | None = None,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Follow a moving bar across a floor, and keep away from the crowd."""
+    """Follow a moving bar across a floor, and keep away from the crowd.
+
+    Args:
+        horizon: The number of decisions.
+        length: The rows of the floor.
+        width: The columns of the floor.
+        bar_period: The number of steps between two moves of the bar.
+        attraction: The weight of nearness to the bar.
+        noise: The probability that a random step is added to a move.
+        log_offset: What is added to the density before its logarithm is taken.
+        instance: The seed of the bar's random walk.
+        bar_path: The bar's (row, column) at each step, in place of that walk.
+        initial: The start distribution; uniform by default.
+    """
     shape = checks.whole_number("length", length), checks.whole_number("width", width)
     parameters.refuse_large_game(horizon, shape[0] * shape[1], len(MOVES), len(MOVES))
     noise = checks.real_number("noise", noise, 0, 1)

@@ -21,7 +21,19 @@ def equilibrium_price(
     costs: ArrayLike = 1.0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Choose output and an order of raw material, at a price that falls with the mean output."""
+    """Choose output and an order of raw material, at a price that falls with the mean output.
+
+    Args:
+        horizon: The number of decisions.
+        max_stock: The most raw material that a firm can hold.
+        max_output: The most that it can produce in a step.
+        max_order: The most that it can order in a step.
+        demand: The price is (demand / (mean output + base_supply))^(1 / elasticity).
+        base_supply: The supply that does not come from the firms.
+        elasticity: The price elasticity of demand.
+        costs: One number, or five: unit, quadratic, material, shortage and storage cost.
+        initial: The start distribution; uniform by default.
+    """
     n_states = checks.whole_number("max_stock", max_stock, 0) + 1
     n_outputs = checks.whole_number("max_output", max_output, 0) + 1
     n_orders = checks.whole_number("max_order", max_order, 0) + 1

@@ -22,7 +22,18 @@ def garnet(
     instance: int = 0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Each state and action has a random reward and a few random successors."""
+    """Each state and action has a random reward and a few random successors.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of states.
+        n_actions: The number of actions.
+        branching: The number of successors that are drawn for each state and action.
+        rewarded_share: The share of the states and actions that have a reward.
+        aversion: The weight of the crowding cost -log μ(s).
+        instance: The seed of the game.
+        initial: The start distribution; uniform by default.
+    """
     sizes = {"size": size, "n_actions": n_actions, "branching": branching}
     shape = tuple(checks.whole_number(name, number) for name, number in sizes.items())
     parameters.refuse_large_game(horizon, *shape)

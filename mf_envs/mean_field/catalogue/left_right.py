@@ -7,5 +7,10 @@ from mf_envs.mean_field.model import MeanFieldModel
 
 
 def left_right(horizon: int = 2, initial: ArrayLike = (1, 0, 0)) -> MeanFieldModel:
-    """Go left or right, and pay for the share that went the same way, twice over on the right."""
+    """Go left or right, and pay for the share that went the same way, twice over on the right.
+
+    Args:
+        horizon: The number of decisions.
+        initial: The shares in the centre, on the left and on the right.
+    """
     return choice_game(horizon, [[-1, 0], [0, -2]], initial)

@@ -31,7 +31,20 @@ def linear_quadratic(
     terminal_cost: float = 1.0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Steer towards the population's mean position, at a quadratic cost of effort."""
+    """Steer towards the population's mean position, at a quadratic cost of effort.
+
+    Args:
+        horizon: The number of decisions.
+        radius: The positions run from -radius to radius.
+        max_move: The moves run from -max_move to max_move.
+        sigma: The size of the noise.
+        dt: The length of a step.
+        reversion: The strength of the drift towards the mean position.
+        alignment: The reward for a move towards the mean.
+        running_cost: The weight of the squared distance to the mean.
+        terminal_cost: That weight at the last step.
+        initial: The start distribution; uniform by default.
+    """
     radius, max_move = checks.whole_number("radius", radius, 0), checks.whole_number("max_move", max_move, 0)
     n_states, n_actions = 2 * radius + 1, 2 * max_move + 1
     parameters.refuse_large_game(horizon, n_states, n_actions, len(SHOCKS))

@@ -53,7 +53,7 @@ def noisy_beach_bar(
     tables = by_state.reshape(-1, size - 1, 1) - np.abs(MOVES) / size
     outlooks = np.where(is_open, np.where(steps[:, None] == toss - 1, AT_RISK, OPEN), CLOSED)
     table = Scheduled(tables, len(OUTLOOKS) * places + outlooks)
-    moves = [parameters.sparse_moves(_arrivals(states, cell), NOISE_PROBABILITIES) for cell in bars]
+    moves = [parameters.sparse_moves(_arrivals(states, cell), NOISE_PROBABILITIES) for cell in bars.tolist()]
     return MeanFieldModel(
         horizon,
         parameters.start(None, size - 1),

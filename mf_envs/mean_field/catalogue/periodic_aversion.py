@@ -23,7 +23,18 @@ def periodic_aversion(
     move_cost: float = 1.0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Climb a periodic landscape at a quadratic cost of speed, and keep away from the crowd."""
+    """Climb a periodic landscape at a quadratic cost of speed, and keep away from the crowd.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of grid points from 0 to 1.
+        max_move: The most grid points that a move covers.
+        dt: The length of a step.
+        volatility: The size of the noise.
+        aversion: The weight of the crowding cost.
+        move_cost: The weight of the squared speed.
+        initial: The start distribution; uniform by default.
+    """
     size, max_move = checks.whole_number("size", size, 2), checks.whole_number("max_move", max_move, 0)
     parameters.refuse_large_game(horizon, size, 2 * max_move + 1, 2 * max_move + 1)
     dt, volatility = checks.positive("dt", dt), checks.positive("volatility", volatility)

@@ -29,6 +29,16 @@ def predator_prey(
 
     A state is (population, row, column). interactions[i, j] is what a member of population i earns
     for the share of population j that is in its cell, and `starts` has one cell for each population.
+
+    Args:
+        horizon: The number of decisions.
+        size: The side of the grid.
+        n_populations: The number of populations.
+        interactions: The payoffs between populations; by default a cycle of hunters.
+        starts: Each population's first (row, column); by default the corners.
+        geometry: "square" or "torus".
+        noise: The probability that a random step follows each move.
+        aversion: The weight of the cost of crowding by one's own kind.
     """
     size, n_populations = (
         checks.whole_number("size", size),

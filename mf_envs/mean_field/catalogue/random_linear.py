@@ -27,6 +27,14 @@ def random_linear(
 
     With tensors (R1, R2, P1, P2), the reward is R1 @ μ + R2, and the transition is the softmax of
     P1 @ μ + P2 over the first axis, which is the next state.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of states, and of actions.
+        scale: The tensors' entries are uniform between -scale and scale.
+        instance: The seed of the tensors.
+        tensors: (R1, R2, P1, P2) of your own.
+        initial: The start distribution; uniform by default.
     """
     size = checks.whole_number("size", size)
     parameters.refuse_large_game(horizon, size, size, size)

@@ -20,7 +20,15 @@ def treasure_hunting(
     confusion: ArrayLike = 1.0,
     initial: ArrayLike | None = None,
 ) -> MeanFieldModel:
-    """Gather at one site and stay: pay is higher, and moves are surer, the more agents do so."""
+    """Gather at one site and stay: pay is higher, and moves are surer, the more agents do so.
+
+    Args:
+        horizon: The number of decisions.
+        size: The number of sites.
+        treasures: The pay for staying: one number, or one for each site.
+        confusion: How much a scattered crowd misleads: one number, or one for each step after the first.
+        initial: The start distribution; uniform by default.
+    """
     size = checks.whole_number("size", size)
     parameters.refuse_large_game(horizon, size, size, size)
     checks.refuse_oversize("the transitions of all steps", horizon, size, size, size)
