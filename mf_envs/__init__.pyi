@@ -21,11 +21,15 @@ from .mean_field.evaluation import value as value
 from .mean_field.finite_gaps import FiniteGaps as FiniteGaps
 from .mean_field.finite_gaps import finite_gaps as finite_gaps
 from .mean_field.gaussian import GaussianModel as GaussianModel
+from .mean_field.graphon import GraphonModel as GraphonModel
 from .mean_field.mfglib_models import from_mfglib as from_mfglib
 from .mean_field.model import MeanFieldModel as MeanFieldModel
 from .mean_field.population import FinitePopulation as FinitePopulation
 from .mean_field.rewards import Batched as Batched
 from .mean_field.rewards import Separable as Separable
+from .mean_field.routing.model import RoutingModel as RoutingModel
+from .mean_field.routing.tntp import read_tntp_network as read_tntp_network
+from .mean_field.routing.tntp import read_tntp_trips as read_tntp_trips
 from .mean_field.schedules import Scheduled as Scheduled
 from .mean_field.timeline import Shocks as Shocks
 from .policies import Policy as Policy

@@ -14,6 +14,7 @@ from mf_envs.mean_field import evaluation
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import Batched, Function
 from mf_envs.mean_field.timeline import Shocks, count_nodes
+from mf_envs.mean_field.transitions import SparseMatrix
 from mf_envs.policies import PolicyLike
 
 if TYPE_CHECKING:
@@ -102,7 +103,8 @@ class GraphonModel(MeanFieldModel):
         self.local_state_names = tuple(names)
         if normalise:
             totals = links @ self.weights
-            links = sparse.diags_array(1 / np.where(totals > 0, totals, 1)).tocsr() @ links
+            scales = 1 / np.where(totals > 0, totals, 1)[:, None]
+            links = links * scales if isinstance(links, np.ndarray) else sparse.csr_array(links * scales)
         coupler = _Coupler(links)
         cells = np.argwhere(np.ones((k, s)))
         super().__init__(
@@ -250,12 +252,11 @@ def _read_graphon(graphon: "Graphon", n_classes: int | None) -> tuple[Links, tup
     return links, classes
 
 
-def _read_matrix(matrix: Graphon) -> Links:
-    links = (
-        sparse.csr_array(matrix, dtype=float, copy=True)
-        if sparse.issparse(matrix)
-        else checks.finite("the graphon", matrix)
-    )
+def _read_matrix(matrix: ArrayLike | SparseMatrix) -> Links:
+    if isinstance(matrix, SparseMatrix):
+        links: Links = sparse.csr_array(matrix.tocsr().astype(np.float64))
+    else:
+        links = checks.finite("the graphon", matrix)
     if links.ndim != 2 or not 0 < links.shape[0] == links.shape[1]:
         raise ValueError(
             f"the graphon must be square, with one number for each pair; got shape {links.shape}"
