@@ -78,6 +78,7 @@ class Reward(Immutable):
 
     Attributes:
         constant: Whether the running reward ignores the density.
+        is_batched: Whether one call of its function serves all nodes.
         has_gradient: Whether `gradient` is known.
         has_terminal: Whether there is a terminal reward.
         terminal_is_constant: Whether that, if any, ignores the density.
@@ -104,6 +105,7 @@ class Reward(Immutable):
         else:
             table = self._read_table(source)
         self._function, self._table = function, table
+        self.is_batched = isinstance(function, Batched)
         self._gradient = function.gradient if isinstance(function, Batched) else None
         self.constant, self.has_gradient = function is None, self._gradient is not None
 
