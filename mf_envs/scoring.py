@@ -1,24 +1,29 @@
 """The one score that both families of model share."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from mf_envs import checks
 from mf_envs.mean_field import evaluation
 from mf_envs.mean_field.protocols import MeanField
-from mf_envs.policies import ActionDistribution, PolicyLike
+from mf_envs.policies import Policy, PolicyLike
 
 if TYPE_CHECKING:
     from mf_envs.markov_games.game import MarkovGame
 
 
 def exploitability(
-    model: "MeanField | MarkovGame", policy: PolicyLike, concept: str = "nash", **options: Any
+    model: "MeanField | MarkovGame",
+    policy: PolicyLike | Sequence[Policy],
+    concept: str = "nash",
+    **options: Any,
 ) -> float:
     """The most that one agent gains by deviating from `policy`. It is zero at an equilibrium.
 
     Args:
         model: A mean-field model or a Markov game, such as `env.unwrapped.model`.
-        policy: What everyone plays. In a mean-field model, None is the uniform policy.
+        policy: What everyone plays. In a mean-field model, None is the uniform policy. In a Markov
+            game it may be a list of the players' own policies.
         concept: "nash"; in a Markov game also "cce" or "ce".
         options: In a Markov game, those of `deviation_gains`.
 
@@ -29,7 +34,7 @@ def exploitability(
     """
     if isinstance(model, MeanField):
         checks.one_of("concept for a mean-field model", concept, ["nash"])
-        return evaluation.exploitability(model, policy, **options)
+        return evaluation.exploitability(model, cast(PolicyLike, policy), **options)
     # Markov games are imported only by those who use them.
     from mf_envs.markov_games import evaluation as game_evaluation
     from mf_envs.markov_games.game import MarkovGame
@@ -38,6 +43,4 @@ def exploitability(
         raise TypeError(
             f"expected a model or a game, such as env.unwrapped.model; got a {type(model).__name__}"
         )
-    if not isinstance(policy, ActionDistribution):
-        raise TypeError(f"a Markov game's policy needs a method probabilities; got a {type(policy).__name__}")
-    return game_evaluation.exploitability(model, policy, concept, **options)
+    return game_evaluation.exploitability(model, cast(Policy | Sequence[Policy], policy), concept, **options)
