@@ -118,9 +118,13 @@ def sioux_falls():
     game = their_game("sioux_falls")
     model = same_game(game)
     ours = cpu_seconds(lambda: mf_envs.exploitability(model, None))
-    limit = 2 * TARGET * ours
+    limit = 1.1 * TARGET * ours
     theirs = seconds_up_to(limit, lambda: their_pass(game).nash_conv())
-    peer = (f"over {limit:.0f}", f"over {2 * TARGET}") if theirs is None else (theirs, round(theirs / ours))
+    peer = (
+        (f"over {limit:.0f}", f"over {limit / ours:.0f}")
+        if theirs is None
+        else (theirs, round(theirs / ours))
+    )
     header = ["states", "seconds", "OpenSpiel", "times faster", "target"]
     show("One pass on Sioux Falls, with all its trips", header, [(model.n_states, ours, *peer, TARGET)])
 

@@ -32,13 +32,12 @@ def themselves(n: int, counts: Ints) -> Ints:
 
 @compiled
 def _dominates(table: Floats, player: int, count: int, stride: int, better: int, worse: int) -> bool:
+    """Whether an action that is never worse than another leads it always, or somewhere by far."""
     least, most, low, high = np.inf, 0.0, np.inf, -np.inf
     for before in range(0, len(table), count * stride):
         for first in range(before, before + stride):
             payoff = table[first + better * stride, player]
             lead = payoff - table[first + worse * stride, player]
-            if lead < 0:
-                return False
             least, most, low, high = min(least, lead), max(most, lead), min(low, payoff), max(high, payoff)
     return least > 0 or most > PENALTY_RATIO * (high - low)
 
@@ -74,19 +73,37 @@ def take_out_illegal(payoffs: Floats, counts: Ints, legal: NDArray[np.bool_], su
 @compiled
 def take_out_dominated(payoffs: Floats, counts: Ints, substitutes: Ints) -> None:
     """Iterated elimination of the actions that another pure action dominates."""
+    n_joint = payoffs.shape[1]
+    # For each player, the joint actions in which it takes its action 0.
+    firsts, strides = np.empty((len(counts), n_joint), dtype=np.int64), n_joint // counts.cumprod()
+    for player, count in enumerate(counts):
+        for k in range(n_joint // count):
+            firsts[player, k] = k // strides[player] * count * strides[player] + k % strides[player]
+    replies = n_joint // counts
     for game in range(len(payoffs)):
-        table, changed = payoffs[game], True
+        changed = True
         while changed:
-            changed, start, stride = False, 0, len(table)
+            changed, start = False, 0
             for player in range(len(counts)):
-                count = counts[player]
-                stride //= count
-                own = substitutes[game, start : start + count]
-                for worse in range(count):
-                    for better in range(count):
-                        both_in = own[worse] == worse and own[better] == better and better != worse
-                        if both_in and _dominates(table, player, count, stride, better, worse):
-                            _substitute(table, own, stride, worse, better)
+                count, stride = counts[player], strides[player]
+                for a in range(count):
+                    for b in range(a):
+                        if substitutes[game, start + a] != a or substitutes[game, start + b] != b:
+                            continue
+                        # Most pairs fail this first test, which has no branch to mispredict.
+                        ahead = behind = False
+                        for k in range(replies[player]):
+                            first = firsts[player, k]
+                            with_a = payoffs[game, np.uint64(first + a * stride), player]
+                            with_b = payoffs[game, np.uint64(first + b * stride), player]
+                            ahead, behind = ahead | (with_a > with_b), behind | (with_a < with_b)
+                        better, worse = (a, b) if ahead else (b, a)
+                        if ahead != behind and _dominates(
+                            payoffs[game], player, count, stride, better, worse
+                        ):
+                            _substitute(
+                                payoffs[game], substitutes[game, start : start + count], stride, worse, better
+                            )
                             changed = True
                 start += count
 

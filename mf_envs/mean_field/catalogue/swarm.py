@@ -86,7 +86,13 @@ def swarm(
 ) -> Problem:
     """Agents on a ring go left, stay or go right towards food, in a wind, and are slowed by crowds.
 
-    `instance` picks the speed, the wind and how much a crowd slows. With `n_models` the class is finite.
+    Args:
+        horizon: The number of steps.
+        bins: The number of cells on which densities, policies and exact scores are defined.
+        sigma: The standard deviation of a step's noise. The ring's length is 1.
+        n_models: The size of a finite model class. By default the class is continuous.
+        class_seed: Picks the members of a finite class.
+        instance: Picks the speed, the wind and how much a crowd slows.
     """
     checks.refuse_oversize("the transitions on this grid", checks.whole_number("bins", bins), 3, bins)
     family = ParametricClass(partial(SwarmModel, horizon=horizon, bins=bins, sigma=sigma), LOW, HIGH)
