@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from mf_envs import checks
 from mf_envs.mean_field import evaluation
-from mf_envs.mean_field.protocols import MeanField
+from mf_envs.mean_field.protocols import MeanField, is_mean_field
 from mf_envs.policies import Policy, PolicyLike
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def exploitability(
         >>> exploitability(gym.make("mf/LeftRight-v0").unwrapped.model, None)
         0.25
     """
-    if isinstance(model, MeanField):
+    if is_mean_field(model):
         checks.one_of("concept for a mean-field model", concept, ["nash"])
         return evaluation.exploitability(model, cast(PolicyLike, policy), **options)
     # Markov games are imported only by those who use them.

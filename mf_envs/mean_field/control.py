@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks, masks, render_modes
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
-from mf_envs.mean_field import rendering
+from mf_envs.mean_field import kernels, rendering
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.observers import Array
 from mf_envs.mean_field.probe import require_generative
@@ -53,7 +53,7 @@ def advance(model: MeanFieldModel, nodes: Ints, densities: Floats, rules: Floats
     """The next densities (n, S) and mean rewards (n,) of n populations that follow `rules`."""
     coupled = model.coupled(densities, rules)
     rewards = model.reward.batch(nodes, coupled)
-    if rewards.min() == -np.inf:
+    if not kernels.all_finite(rewards.ravel()):
         allowed = rewards > -np.inf
         rules, rewards = masks.played_policy(rules, allowed), np.where(allowed, rewards, 0)
     arrivals = np.empty_like(densities)

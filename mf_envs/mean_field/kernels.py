@@ -87,6 +87,35 @@ def push(
 
 
 @compiled
+def push_if_valid(
+    starts: Ints,
+    successors: Successors,
+    probabilities: Floats,
+    legal: Mask,
+    policy: Floats,
+    flow: Floats,
+    node: int,
+    parent: int,
+    actions: Unroll,
+    width: Unroll,
+) -> bool:
+    """One node of `forward`, unless a row of probabilities[node] is bad."""
+    if first_bad_row(starts, probabilities[node], legal) >= 0:
+        return False
+    push(
+        starts,
+        successors,
+        probabilities[node],
+        policy[node],
+        flow[parent + 1],
+        flow[node + 1],
+        actions,
+        width,
+    )
+    return True
+
+
+@compiled
 def forward(
     starts: Ints,
     successors: Successors,

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks, masks, sampling
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.lockstep import MAX_COPIES, NOT_STARTED, refuse_step
+from mf_envs.mean_field import kernels
 from mf_envs.mean_field.gaussian import GaussianModel
 from mf_envs.mean_field.protocols import MeanField, States, require_mean_field
 from mf_envs.mean_field.transitions import EpisodeRows
@@ -39,8 +40,6 @@ class FinitePopulation:
         checks.refuse_oversize("the rewards of all copies", copies, *self.grid.policy_shape[1:])
         self.h = NOT_STARTED
         self._timeline = self.grid.timeline
-        self._density: Floats | None = None
-        self._rewards: Floats | None = None
         self._observer = model.observer("state")
         self._limit = model.crowd(None) if isinstance(model, GaussianModel) else None
         self._copies = np.arange(copies)[:, None]
@@ -91,8 +90,6 @@ class FinitePopulation:
         """The share (copies, S) of the agents in each state, or in each cell of a continuous model."""
         if self.h == NOT_STARTED:
             refuse_step(self.h)
-        if self._density is None:
-            self._density = self._shares(self.cells + self._offsets, (self.grid.n_states,))
         return self._density.copy()
 
     def allowed(self) -> Mask | None:
@@ -100,10 +97,15 @@ class FinitePopulation:
 
         With state-action coupling a reward depends on what all the agents choose, so only `legal` counts.
         """
+        return self._allowed
+
+    def _find_allowed(self) -> Mask | None:
         grid = self.grid
         known_ahead = grid.by_state and self._limit is None and self.h < self._timeline.episode_length
-        if known_ahead and self._rewards_now().min() == -np.inf:
-            return self._rewards_now()[self._copies, self.cells] > -np.inf
+        if known_ahead:
+            self._rewards = grid.reward.batch(self.nodes, self.density())
+            if not kernels.all_finite(self._rewards.ravel()):
+                return self._rewards[self._copies, self.cells] > -np.inf
         return None if grid.legal is None else grid.legal[self.nodes[:, None], self.cells]
 
     def backups(self, next_values: Floats) -> Floats:
@@ -117,17 +119,12 @@ class FinitePopulation:
         by_copy = [rows.at(copy).expect(values) for copy, values in enumerate(next_values)]
         return rewards + np.take(by_copy, played, mode="wrap")
 
-    def _rewards_now(self) -> Floats:
-        if self._rewards is None:
-            self._rewards = self.grid.reward.batch(self.nodes, self.density())
-        return self._rewards
-
     def _step_discrete(self, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
         grid = self.grid
         first_pairs = (self.cells + self._offsets) * grid.n_actions
         pairs = first_pairs + actions
         densities = self.density() if grid.by_state else self._shares(pairs, grid.density_shape)
-        tables = self._rewards_now() if grid.by_state else grid.reward.batch(self.nodes, densities)
+        tables = self._rewards if grid.by_state else grid.reward.batch(self.nodes, densities)
         if not grid.by_state and tables.min() == -np.inf:
             pairs = first_pairs + masks.played(actions, tables[self._copies, self.cells] > -np.inf)
         rewards, fixed = tables.take(pairs), grid.transitions.fixed
@@ -154,7 +151,8 @@ class FinitePopulation:
         # Read-only, since the compiled loops trust these indices.
         self.cells: Ints = checks.read_only(self._observer.cells(states).reshape(self.shape))
         self.states = checks.read_only(states.reshape(*self.shape, *states.shape[1:]))
-        self._density = self._rewards = None
+        self._density: Floats = self._shares(self.cells + self._offsets, (self.grid.n_states,))
+        self._allowed: Mask | None = self._find_allowed()
 
     def _shares(self, indices: Ints, shape: tuple[int, ...]) -> Floats:
         copies, n_agents = self.shape

@@ -1,6 +1,6 @@
 """What scorers, envs and samplers need of a mean-field model, whether its states are discrete or not."""
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -58,8 +58,13 @@ class MeanField(Protocol):
     def fingerprint(self) -> str: ...
 
 
+def is_mean_field(model: object) -> TypeGuard[MeanField]:
+    # Python caches this test. `isinstance` with a protocol takes as long as scoring a small game.
+    return issubclass(type(model), MeanField)
+
+
 def require_mean_field(model: object) -> MeanField:
-    if not isinstance(model, MeanField):
+    if not is_mean_field(model):
         raise TypeError(
             f"expected a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}"
         )

@@ -133,7 +133,10 @@ class Reward(Immutable):
         tables, phases, by_state = self.tables(nodes, densities)
         if self._table is None:
             return tables
-        return tables.take(phases, axis=0) + by_state[:, :, None]
+        rewards = tables.take(phases, axis=0)
+        if not self.constant:
+            rewards += by_state[:, :, None]
+        return rewards
 
     def tables(self, nodes: Ints, densities: Floats) -> RewardTables:
         """The rewards at n nodes and densities, in the least memory that their form allows."""

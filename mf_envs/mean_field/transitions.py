@@ -98,21 +98,14 @@ class EpisodeRows(NamedTuple):
         return Rows(starts, successors, self.probabilities.ravel())
 
     @classmethod
-    def stack(cls, steps: Sequence[Rows], written: Floats | None = None) -> "EpisodeRows":
-        """One matrix for each node. If all were copied into the rows of `written`, that array is kept."""
+    def stack(cls, steps: Sequence[Rows]) -> "EpisodeRows":
+        """One matrix for each node."""
         first, matrices = steps[0], np.arange(len(steps))
-        if all(step.starts is first.starts for step in steps):
-            if written is None or first.probabilities.base is not written:
-                checks.refuse_oversize("the transitions", len(steps), len(first.probabilities))
-                return cls(
-                    first.starts[None],
-                    first.successors[None],
-                    np.array([step.probabilities for step in steps]),
-                    matrices,
-                )
-            return cls(first.starts[None], first.successors[None], written, matrices)
         width = max(len(step.probabilities) for step in steps)
         checks.refuse_oversize("the transitions", len(steps), width)
+        if all(step.starts is first.starts for step in steps):
+            probabilities = np.array([step.probabilities for step in steps])
+            return cls(first.starts[None], first.successors[None], probabilities, matrices)
         successors = np.zeros((len(steps), width), dtype=np.int32)
         probabilities = np.zeros((len(steps), width))
         for i, step in enumerate(steps):
@@ -160,22 +153,11 @@ class Dynamics:
         entries = timeline.n_nodes * n_states * n_actions
         self.unrolled = (unroll(n_actions, entries), unroll(width, entries))
 
-    def at(self, node: int, density: Floats, out: Floats | None = None) -> Rows:
+    def at(self, node: int, density: Floats) -> Rows:
         """The checked transitions at a node. The function may keep or change `density`."""
-        if self._function is None:
-            assert self.fixed is not None
+        if self.fixed is not None:
             return self.fixed.at(node)
-        timeline = self._timeline
-        h = timeline.steps.item(node)
-        try:
-            if timeline.n_shocks:
-                matrix = self._function(h, density, timeline.shocks.item(node))
-            else:
-                matrix = self._function(h, density)
-        except MemoryError as error:
-            raise ValueError(f"the transition at step {h} does not fit in memory. {SPARSE_REMEDY}") from error
-        legal = ALL_LEGAL if self._legal is None else self._legal[node].flatten()
-        return self._read(matrix, h, timeline.n_nodes, legal, out)
+        return self._read_at(node, self._call(node, density))
 
     def forward(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
         """Fill the zeros flow[1:] with the density after each node, and return the transitions met.
@@ -189,17 +171,47 @@ class Dynamics:
             else:
                 kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
             return self.fixed
-        # Arrays are copied straight to their place. Past the limit, only sparse results will do.
-        size = self._starts.item(-1)
-        written = np.empty((len(policy), size)) if len(policy) * size <= checks.MAX_ENTRIES else None
-        steps = []
+        # Arrays, which most functions return, are copied to their place and then checked and used in one
+        # compiled call. Past the limit, only sparse results will do.
+        size, shape = self._starts.item(-1), self._shape
+        written = np.empty((len(policy) if len(policy) * size <= checks.MAX_ENTRIES else 0, size))
+        places, pattern = written.reshape(-1, *shape), (self._starts, self._successors)
+        others: dict[int, Rows] = {}
         for node, parent in enumerate(parents.tolist()):
-            rule, present = policy[node], flow[parent + 1]
-            density = present.copy() if by_state else present[:, None] * rule
-            rows = self.at(node, density, None if written is None else written[node])
-            kernels.push(*rows, rule, present, flow[node + 1], *self.unrolled)
-            steps.append(rows)
-        return EpisodeRows.stack(steps, written)
+            present = flow[parent + 1]
+            matrix = self._call(node, present.copy() if by_state else present[:, None] * policy[node])
+            if type(matrix) is np.ndarray and matrix.shape == shape and len(written):
+                places[node] = matrix
+                legal = self._legal_rows(node)
+                if kernels.push_if_valid(
+                    *pattern, written, legal, policy, flow, node, parent, *self.unrolled
+                ):
+                    continue
+            others[node] = self._read_at(node, matrix)
+            kernels.push(*others[node], policy[node], present, flow[node + 1], *self.unrolled)
+        if not others:
+            return EpisodeRows(self._starts[None], self._successors[None], written, self._timeline.nodes)
+        return EpisodeRows.stack(
+            [others.get(node) or Rows(*pattern, written[node]) for node in range(len(policy))]
+        )
+
+    def _call(self, node: int, density: Floats) -> Matrix:
+        assert self._function is not None
+        timeline = self._timeline
+        h = timeline.steps.item(node)
+        try:
+            if timeline.n_shocks:
+                return self._function(h, density, timeline.shocks.item(node))
+            return self._function(h, density)
+        except MemoryError as error:
+            raise ValueError(f"the transition at step {h} does not fit in memory. {SPARSE_REMEDY}") from error
+
+    def _legal_rows(self, node: int) -> Mask:
+        return ALL_LEGAL if self._legal is None else self._legal[node].flatten()
+
+    def _read_at(self, node: int, matrix: Matrix) -> Rows:
+        timeline = self._timeline
+        return self._read(matrix, timeline.steps.item(node), timeline.n_nodes, self._legal_rows(node))
 
     @cached_property
     def _transposed(self) -> EpisodeRows:
@@ -231,9 +243,7 @@ class Dynamics:
             steps = [_without_zeros(step) for step in steps]
         return EpisodeRows.stack(steps)._replace(matrices=matrices)
 
-    def _read(
-        self, matrix: Matrix, h: int | None, copies: int, legal: Mask, out: Floats | None = None
-    ) -> Rows:
+    def _read(self, matrix: Matrix, h: int | None, copies: int, legal: Mask) -> Rows:
         if not isinstance(matrix, np.ndarray) and isinstance(matrix, SparseMatrix):
             rows = self._read_sparse(matrix.tocsr(), h)
         else:
@@ -243,9 +253,7 @@ class Dynamics:
             if copies * array.size > checks.MAX_ENTRIES:
                 remedy = "" if len(self._successors) else SPARSE_REMEDY
                 checks.refuse_oversize("the transitions", copies, array.size, remedy=remedy)
-            out = np.empty(array.size) if out is None else out
-            out.reshape(self._shape)[...] = array
-            rows = Rows(self._starts, self._successors, out)
+            rows = Rows(self._starts, self._successors, array.astype(np.float64, order="C").ravel())
         bad_row = kernels.first_bad_row(rows.starts, rows.probabilities, legal)
         if bad_row >= 0:
             state, action = divmod(bad_row, self._shape[1])
