@@ -7,7 +7,7 @@ from scipy import optimize
 
 import mf_agents
 import mf_envs
-from mf_agents.planning.mean_field.marginal import marginal_q
+from mf_agents.planning.mean_field.marginal import Marginals
 from mf_agents.planning.mean_field.solving import METHODS
 from mf_envs.mean_field.projection import project
 from mf_envs.registration import MEAN_FIELD
@@ -17,6 +17,15 @@ CLASSIC = [method for method in METHODS if method != "auto"]
 
 def model_of(name, **settings):
     return gym.make(name, **settings).unwrapped.model
+
+
+def marginal_q(model, crowd):
+    calls = Marginals(model).q_values(crowd)
+    try:
+        while True:
+            next(calls)
+    except StopIteration as stop:
+        return stop.value
 
 
 def circling_game(seed):

@@ -6,7 +6,7 @@ from mf_agents.core.learner import Learner
 from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
 from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.planning.mean_field.driver import Search
+from mf_agents.planning.mean_field.search import Search
 from mf_agents.planning.mean_field.solving import PlannerSettings, begin
 
 

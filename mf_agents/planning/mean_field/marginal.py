@@ -1,87 +1,123 @@
 """What an action is worth to the whole population: the gradient of the social return."""
 
-from collections.abc import Callable
-
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
+from mf_agents.planning.mean_field.newton.coupling import Coupling, Effect
+from mf_agents.planning.mean_field.newton.derivatives import Calls, towards_vertices
+from mf_agents.planning.mean_field.newton.equations import over_actions
+from mf_agents.planning.mean_field.newton.operators import as_matrix, by_state, expect
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.crowd import Crowd
 from mf_envs.mean_field.model import MeanFieldModel
 
-# Finite differences are taken in batches of at most this many numbers, which stay in the cache.
-BATCH_ENTRIES = 2**17
+LARGEST_JACOBIAN = 2**25
+# A stationary population's return is its long-run average, which this discount stands in for.
+NEARLY_ONE = 1 - 1e-9
+# What a forbidden action is worth: finite, so that a probability of zero cancels it.
+FORBIDDEN = -1e100
 
 
-def marginal_q(model: MeanFieldModel, crowd: Crowd) -> Floats:
-    """Q-values that include each agent's effect on the others, less each state's largest.
+class Marginals:
+    """Takes the gradients of one model, and keeps what it learns of the model's Jacobians between them."""
 
-    The return's derivative in π(a | h, s) is flow[h, s] times this, up to a constant per state.
-    """
-    q = np.empty(model.policy_shape)
-    values = np.zeros(model.n_states)
-    for h in reversed(range(model.horizon)):
-        q[h] = crowd.rewards[h] + crowd.rows.at(h).expect(values).reshape(q.shape[1:])
-        q[h] += _externality(model, crowd, h, values).reshape(model.n_states, -1)
-        values = np.einsum("sa,sa->s", crowd.policy[h], q[h])
-    return q - q.max(axis=-1, keepdims=True)
+    def __init__(self, model: MeanFieldModel) -> None:
+        self._model, self._is_first, self._has_jacobians = model, True, True
+        self._coupling = Coupling(model, accuracy=1e-6)
+
+    def q_values(self, crowd: Crowd) -> Calls[Floats]:
+        """Q-values (nodes, S, A) that include each agent's effect on the others, less each state's largest.
+
+        The return's derivative in π(a | node, s) is the node's weight times its density at s times this,
+        up to a constant for each state.
+        """
+        model, line, coupling = self._model, crowd.timeline, self._coupling
+        if self._is_first and not model.reward.has_gradient:
+            yield from coupling.look_for_state_coupling(crowd)
+        self._is_first = False
+        coupling.move_to(crowd, np.zeros(crowd.present.shape))
+        if model.reward.has_gradient:
+            del coupling.effects["reward"]
+        self._has_jacobians = self._has_jacobians and (yield from coupling.measure(LARGEST_JACOBIAN))
+
+        occupancy = crowd.present[..., None] * crowd.policy
+        q = np.maximum(crowd.rewards, FORBIDDEN)
+        if model.reward.has_gradient:
+            for node in range(line.n_nodes):
+                gradient = model.reward.gradient(node, crowd.densities[node], occupancy[node])
+                q[node] += gradient.reshape(model.n_states, -1)
+        q += yield from self._externality("reward", slice(None), occupancy.reshape(line.n_nodes, -1))
+        if line.stationary:
+            q += yield from self._continuation(crowd, slice(1), self._long_run_values(crowd, q))
+            return q - q.max(axis=-1, keepdims=True)
+
+        last = crowd.flow[line.leaves + 1]
+        values = crowd.terminal + (yield from self._externality("terminal", slice(None), last))[..., 0]
+        for h in reversed(range(line.n_steps)):
+            step = slice(*line.first_nodes[h : h + 2])
+            q[step] += yield from self._continuation(crowd, step, line.discount * values)
+            values = line.branching[step, None] * over_actions(crowd.policy[step] * q[step])
+            if line.widest > 1 and h:
+                values = np.add.reduceat(
+                    values, line.first_children[line.first_nodes[h - 1] : step.start] - step.start
+                )
+        return q - q.max(axis=-1, keepdims=True)
+
+    def _continuation(self, crowd: Crowd, nodes: slice, ahead: Floats) -> Calls[Floats]:
+        """What an action gains through the values `ahead`: by its own move, and by swaying the others'."""
+        own = expect(crowd.rows._replace(matrices=crowd.rows.matrices[nodes]), ahead)
+        if "transition" not in self._coupling.effects:
+            return own
+        weights = np.hstack([np.zeros((len(own), own[0].size)), ahead])
+        return own + (yield from self._externality("transition", nodes, weights))
+
+    def _externality(self, name: str, rows: slice, weights: Floats) -> Calls[Floats]:
+        """The gradient (n, S, 1 or A) in the density of the sum of `weights` times an effect's results."""
+        shape = (len(weights), self._model.n_states, -1)
+        if name not in self._coupling.effects:
+            return np.zeros((*shape[:2], 1))
+        if not self._has_jacobians:
+            return (yield from _by_differences(self._coupling.effects[name], rows, weights)).reshape(shape)
+        derivative = self._coupling.derivatives[name]
+        return derivative.pattern.transposed_times(derivative.slopes[rows], weights).reshape(shape)
+
+    def _long_run_values(self, crowd: Crowd, rewards: Floats) -> Floats:
+        """The relative values (1, S) of a stationary population that earns these `rewards` on average."""
+        n_states, density = self._model.n_states, crowd.present[0]
+        means = over_actions(crowd.policy * rewards)[0]
+        means -= density @ means
+        moves = by_state(crowd.policy) @ as_matrix(crowd.rows.at(0), n_states)
+        if "transition" not in self._coupling.effects:
+            return np.asarray(spsolve((sparse.eye_array(n_states) - NEARLY_ONE * moves).tocsc(), means))[None]
+        if not self._has_jacobians:
+            raise ValueError("this stationary game has too many states for a Jacobian of its transitions")
+        derivative = self._coupling.derivatives["transition"]
+        sway = derivative.pattern.dense(derivative.slopes)[0, -n_states:]
+        if not self._coupling.by_state:
+            sway = over_actions(sway.reshape(n_states, n_states, -1) * crowd.policy)
+        return np.linalg.solve(np.eye(n_states) - NEARLY_ONE * (moves + sway.T) + density, means)[None]
 
 
-def refuse_slow_differences(model: MeanFieldModel) -> None:
-    """Finite differences evaluate the model once for each entry of the density."""
-    if _reward_needs_differences(model) or model.transitions.fixed is None:
-        checks.refuse_oversize(
-            "the finite differences for one gradient of the social return",
-            *model.policy_shape,
-            *model.density_shape,
-            remedy="Use fixed transitions and a Batched reward with gradient=.",
-        )
-
-
-def _reward_needs_differences(model: MeanFieldModel) -> bool:
-    return not (model.reward.constant or model.reward.has_gradient)
-
-
-def _externality(model: MeanFieldModel, crowd: Crowd, h: int, values: Floats) -> Floats:
-    """How the population's reward and continuation value change as mass enters each entry of the density."""
-    density, occupancy = crowd.densities[h], crowd.flow[h, :, None] * crowd.policy[h]
-    weights = occupancy.ravel()
-    slopes = np.zeros(density.shape)
-    if model.reward.has_gradient:
-        gradient = model.reward.gradient(h, density.copy(), occupancy.copy())
-        slopes += checks.finite(f"the reward's gradient at step {h}", gradient, density.shape)
-    elif _reward_needs_differences(model):
-
-        def reward_changes(nearby: Floats) -> Floats:
-            changes = model.reward.batch(np.full(len(nearby), h), nearby) - crowd.rewards[h]
-            return changes.reshape(len(nearby), -1) @ weights
-
-        slopes += _differences(reward_changes, density, len(weights))
-    if model.transitions.fixed is None and h < model.horizon - 1:
-        continuation = crowd.rows.at(h).expect(values)
-
-        def value_changes(nearby: Floats) -> Floats:
-            return (
-                np.array([model.transitions.at(h, mu).expect(values) for mu in nearby]) - continuation
-            ) @ weights
-
-        slopes += _differences(value_changes, density, len(weights))
-    return slopes
-
-
-def _differences(changes: Callable[[Floats], Floats], density: Floats, cost: int) -> Floats:
-    """Slopes towards each vertex of the simplex, since a model is defined only on it.
-
-    They differ from the partial derivatives by one constant, which no choice of action can feel.
-    """
-    flat = density.ravel()
-    # Rewards such as -log μ bend sharply where mass is small, so the step shrinks with it.
-    sizes = 1e-7 * np.sqrt(np.maximum(flat, 1e-4))
-    slopes = np.empty(len(flat))
-    batch = max(1, BATCH_ENTRIES // cost)
-    for first in range(0, len(flat), batch):
-        entries = np.arange(first, min(first + batch, len(flat)))
-        nearby = np.outer(1 - sizes[entries], flat)
-        nearby[entries - first, entries] += sizes[entries]
-        slopes[entries] = changes(nearby.reshape(-1, *density.shape)) / sizes[entries]
-    return slopes.reshape(density.shape)
+def _by_differences(effect: Effect, rows: slice, weights: Floats) -> Calls[Floats]:
+    """The same gradients for a function whose Jacobians are too large to hold: a call for every entry."""
+    n_rows, size = effect.densities.shape
+    checks.refuse_oversize(
+        "the finite differences for one gradient of the social return",
+        n_rows,
+        size,
+        effect.results.shape[1],
+        remedy="Use fixed transitions and a Batched reward with gradient=.",
+        limit=2 * checks.MAX_ENTRIES,
+    )
+    gradients, batch = np.empty((len(weights), size)), max(1, min(n_rows, 2**20 // effect.results.shape[1]))
+    for i, row in enumerate(np.arange(n_rows)[rows, None]):
+        for first in range(0, size, batch):
+            entries = np.arange(first, min(first + batch, size))
+            slopes = towards_vertices(
+                effect.function, row, effect.densities[row], effect.results[row], entries
+            )
+            gradients[i, entries] = slopes[0] @ weights[i]
+            yield len(entries)
+    return gradients

@@ -9,11 +9,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mf_envs import simplex
-from mf_envs.checks import Floats
-from mf_envs.mean_field.crowd import Crowd
+from mf_agents.planning.mean_field.points import Point
+from mf_envs import masks
+from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
+from mf_envs.mean_field.crowd import Crowd, present
 from mf_envs.mean_field.model import MeanFieldModel
 
 # A disadvantage is a penalty if it is this many times the mean of the smaller ones.
@@ -21,7 +22,7 @@ PENALTY_RATIO = 30.0
 # Leaving actions out must shrink the gap this much to be worth a departure from the uniform policy.
 MATERIAL_RATIO = 4.0
 # Leaving actions out changes the density, at which others may be penalised in turn.
-MAX_ROUNDS = 4
+MOST_ROUNDS = 4
 RESOLUTION = 1e-12
 # Values this close, as a share of their size, are equal as far as float64 can tell.
 ROUNDING = 1e-15
@@ -37,83 +38,156 @@ class Scale:
         gap: That policy's exploitability. It is always finite, and zero if the policy is an equilibrium.
         return_range: The spread of the returns that those actions can earn in that crowd.
         rounding: The error of float64 in a return of this game.
+        stake: What a typical decision can lose: the spread of one state's Q-values. It is positive.
     """
 
     crowd: Crowd
     gap: float
     return_range: float
     rounding: float
+    stake: float
 
     def target(self, share: float, resolution: float = RESOLUTION) -> float:
         """`share` of the gap, but at least `resolution` of the return's range, and the rounding error."""
         return max(share * self.gap, resolution * self.return_range, self.rounding)
 
 
-def scale_of(model: MeanFieldModel) -> Scale:
-    """The scale of a model with discrete states. It costs two or three passes.
+def scale_of(model: MeanFieldModel, uniform: Point | None = None) -> Scale:
+    """The scale of a model with discrete states, given the uniform policy's point if that is at hand.
 
-    Multiplying the rewards by a constant multiplies the scale by it. Raising a dominated action's
-    penalty, even to -inf, leaves the scale as it is.
+    It costs two or three passes. Multiplying the rewards by a constant multiplies the scale by it.
+    Raising a dominated action's penalty, even to -inf, leaves the scale as it is.
     """
-    crowd = model.crowd_of_table(model.table(None))
-    q, gap = crowd.backward(crowd.policy, crowd.flow, optimal=True)
-    for _ in range(MAX_ROUNDS):
-        kept = _ordinary_actions(crowd, q)
-        if kept is None:
+    point = uniform or Point.of(model, model.table(None))
+    for _ in range(MOST_ROUNDS):
+        if (threshold := _penalty_threshold(point)) is None:
             break
-        trimmed = model.crowd_of_table(simplex.normalise(kept.astype(np.float64)))
-        trimmed_q, trimmed_gap = trimmed.backward(trimmed.policy, trimmed.flow, optimal=True)
-        if math.isfinite(gap) and gap <= MATERIAL_RATIO * trimmed_gap < math.inf:
+        q = point.optimal_q
+        trimmed = Point.of(
+            model, masks.restricted(point.policy, q.max(axis=-1, keepdims=True) - q <= threshold)
+        )
+        if math.isfinite(point.gap) and point.gap <= MATERIAL_RATIO * trimmed.gap:
             break
-        crowd, q, gap = trimmed, trimmed_q, trimmed_gap
-    taken = (crowd.policy > 0) & (crowd.flow[:-1, :, None] > 0) & np.isfinite(q)
-    if not math.isfinite(gap):
-        gap = float((crowd.flow[:-1, :, None] * crowd.policy)[taken] @ _disadvantages(q)[taken])
-    highest = crowd.rewards.max(axis=(1, 2), where=taken, initial=-np.inf)
-    lowest = crowd.rewards.min(axis=(1, 2), where=taken, initial=np.inf)
-    return_range = float(np.maximum(highest - lowest, 0).sum())
-    size = float(np.abs(q[0]).max(where=taken[0], initial=0))
-    return Scale(crowd, gap, return_range, ROUNDING * size)
+        point = trimmed
+    crowd, weights = point.crowd, model.timeline.weights
+    _, regret, spread = _disadvantages(point.q, crowd.policy, crowd.present, weights, math.inf)
+    lowest, highest = _reward_bounds(crowd, crowd.policy, crowd.flow)
+    counts = np.append(weights, model.discount * weights[model.timeline.leaves])
+    return_range = float(counts @ (highest - lowest))
+    rounding = ROUNDING * float(counts @ np.maximum(highest, -lowest))
+    if model.timeline.stationary:
+        # Its values come from a linear solve with this condition number.
+        rounding /= 1 - model.discount
+    # Near a mixed equilibrium the Q-values tie, and only the rewards still show the scale.
+    stake = max(spread, 0.02 * return_range, 100 * rounding, 1e-200) / weights.sum()
+    return Scale(
+        crowd, point.gap if math.isfinite(point.gap) else regret, return_range, rounding, float(stake)
+    )
 
 
-def _disadvantages(q: Floats) -> Floats:
-    """How much less each action is worth than its state's best; infinite where it is not allowed."""
-    best = q.max(axis=-1, keepdims=True)
-    return np.where(np.isfinite(best), best, 0) - q
+def _penalty_threshold(point: Point) -> float | None:
+    """Take in disadvantages from the small ones up, until the next is PENALTY_RATIO times their mean.
 
-
-def _ordinary_actions(crowd: Crowd, q: Floats) -> NDArray[np.bool_] | None:
-    """The actions that carry no penalty in this crowd, or None if it takes no others."""
-    disadvantages = _disadvantages(q)
-    occupancy = crowd.flow[:-1, :, None] * crowd.policy
-    # Smaller differences are ties, broken by rounding.
-    costly = (occupancy > 0) & (disadvantages > 100 * ROUNDING * np.abs(q)) & np.isfinite(q)
-    threshold = _penalty_threshold(crowd, np.where(costly, disadvantages, np.inf), occupancy)
-    penalised = disadvantages > threshold
-    if not occupancy[penalised].any():
+    None if that takes in every action that the policy plays.
+    """
+    crowd = point.crowd
+    arguments = point.optimal_q, crowd.policy, crowd.present, crowd.timeline.weights
+    cheapest, dearest = _extreme_disadvantages(*arguments[:3])
+    if not len(cheapest):
         return None
-    kept = (crowd.policy > 0) & ~penalised
-    # A state that is left with nothing falls back on its best actions, or on those that it had.
-    kept |= (disadvantages == 0) & ~kept.any(axis=-1, keepdims=True)
-    kept |= (crowd.policy > 0) & ~kept.any(axis=-1, keepdims=True)
-    return kept
-
-
-def _penalty_threshold(crowd: Crowd, costs: Floats, occupancy: Floats) -> float:
-    """Take in `costs` from the small ones up, until the next is PENALTY_RATIO times their mean."""
-    cheapest = costs.min(axis=-1)
-    cheapest = cheapest[np.isfinite(cheapest)]
-    if not cheapest.size:
-        return float(np.finfo(float).max)
-    typical = float(np.partition(cheapest, cheapest.size // 4)[cheapest.size // 4])
+    cheapest.partition(len(cheapest) // 4)
+    typical = cheapest.item(len(cheapest) // 4)
     # Most states may offer nothing but one action and penalties, and a few near ties may pass for
-    # the typical cost. The rewards that a best response earns are a second opinion on both.
-    earned = crowd.deviator_occupancy(crowd.best_response()) > 0
-    size = float(np.abs(crowd.rewards).max(where=earned, initial=0)) or typical
+    # the typical disadvantage. The rewards that a best response earns are a second opinion on both.
+    response = point.best_response()
+    lowest, highest = _reward_bounds(crowd, response, crowd.deviator_flow(response))
+    size = float(max(highest.max(), -lowest.min())) or typical
     threshold = max(PENALTY_RATIO * min(typical, size), min(3 * size, 10 * PENALTY_RATIO * typical))
-    while (below := costs <= threshold).any():
-        raised = PENALTY_RATIO * float(np.average(costs[below], weights=occupancy[below]))
-        if raised <= threshold:
-            break
-        threshold = raised
-    return threshold
+    while threshold < dearest:
+        mass, total, _ = _disadvantages(*arguments, threshold)
+        if not PENALTY_RATIO * total > threshold * mass * (1 + 1e-9):
+            return threshold
+        threshold = PENALTY_RATIO * total / mass
+    return None
+
+
+def _reward_bounds(crowd: Crowd, policy: Floats, flow: Floats) -> tuple[Floats, Floats]:
+    """The least and most that a policy earns along its flow: at each node, and then after each leaf."""
+    leaves = crowd.timeline.leaves
+    return _bounds(
+        *crowd.reward_tables, crowd.terminal, policy, present(crowd.timeline, flow), flow[-len(leaves) :]
+    )
+
+
+@compiled
+def _bounds(
+    tables: Floats,
+    phases: Ints,
+    by_state: Floats,
+    terminal: Floats,
+    policy: Floats,
+    densities: Floats,
+    last: Floats,
+) -> tuple[Floats, Floats]:
+    n_nodes, n_states, n_actions = policy.shape
+    lowest, highest = np.zeros(n_nodes + len(last)), np.zeros(n_nodes + len(last))
+    for row in range(len(lowest)):
+        low, high = np.inf, -np.inf
+        for s in range(n_states):
+            if row >= n_nodes and last[row - n_nodes, s] > 0:
+                reward = terminal[(row - n_nodes) % len(terminal), s]
+                low, high = min(low, reward), max(high, reward)
+            elif row < n_nodes and densities[row, s] > 0:
+                for a in range(n_actions):
+                    reward = tables[phases[row], s, a] + by_state[row % len(by_state), s]
+                    if policy[row, s, a] > 0 and reward > -np.inf:
+                        low, high = min(low, reward), max(high, reward)
+        if low <= high:
+            lowest[row], highest[row] = low, high
+    return lowest, highest
+
+
+@compiled
+def _costs(q: Floats, rule: Floats, costs: Floats) -> None:
+    """One state's disadvantages. They are zero for ties, and for actions that are forbidden or not played."""
+    best = -np.inf
+    for a in range(len(q)):
+        best = max(best, q[a])
+    for a in range(len(q)):
+        is_costly = rule[a] > 0 and 100 * ROUNDING * abs(best) < best - q[a] < np.inf
+        costs[a] = best - q[a] if is_costly else 0.0
+
+
+@compiled
+def _extreme_disadvantages(q: Floats, policy: Floats, densities: Floats) -> tuple[Floats, float]:
+    """The smallest disadvantage in each occupied state that has one, and the largest of all."""
+    cheapest, found, dearest, costs = np.empty(densities.size), 0, 0.0, np.empty(q.shape[2])
+    for node in range(len(q)):
+        for s in range(q.shape[1]):
+            if densities[node, s] > 0:
+                _costs(q[node, s], policy[node, s], costs)
+                least = np.inf
+                for cost in costs:
+                    least, dearest = min(least, cost if cost > 0 else np.inf), max(dearest, cost)
+                cheapest[found] = least
+                found += least < np.inf
+    return cheapest[:found], dearest
+
+
+@compiled
+def _disadvantages(
+    q: Floats, policy: Floats, densities: Floats, weights: Floats, threshold: float
+) -> tuple[float, float, float]:
+    """Weighted sums over the disadvantages up to `threshold`: of 1, of them, and of each state's largest."""
+    mass, total, spread, costs = 0.0, 0.0, 0.0, np.empty(q.shape[2])
+    for node in range(len(q)):
+        for s in range(q.shape[1]):
+            _costs(q[node, s], policy[node, s], costs)
+            weight, largest = weights[node] * densities[node, s], 0.0
+            for a in range(len(costs)):
+                if 0 < costs[a] <= threshold:
+                    mass += weight * policy[node, s, a]
+                    total += weight * policy[node, s, a] * costs[a]
+                    largest = max(largest, costs[a])
+            spread += weight * largest
+    return mass, total, spread

@@ -3,113 +3,140 @@
 The return is not concave in the policy, so the result is a local optimum with no certificate.
 """
 
-from typing import Any
+import contextlib
+import math
 
 import numpy as np
 
 from mf_agents.core.results import Report, Status
 from mf_agents.planning.mean_field.auto import auto
-from mf_agents.planning.mean_field.driver import Point, Search, Steps
-from mf_agents.planning.mean_field.marginal import marginal_q, refuse_slow_differences
+from mf_agents.planning.mean_field.marginal import Marginals
+from mf_agents.planning.mean_field.points import Point
+from mf_agents.planning.mean_field.search import FAILURES, RELATIVE_TOLERANCE, Search, Steps
+from mf_envs import simplex
 from mf_envs.checks import Floats
-from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.projection import project
 from mf_envs.policies import TabularPolicy
 
 DRAWS_PER_RESTART = 8
 SCOUTING_STEPS = 40
 FINAL_STEPS = 3000
-# The line search compares with the worst of this many recent values (Birgin, Martínez and Raydan).
+# The line search compares with the worst of this many recent values (Birgin, Martínez and Raydan, 2000).
 LINE_SEARCH_MEMORY = 10
 
 
 class SocialSearch(Search):
-    """A search that keeps the policy with the highest return."""
+    """A search that keeps the policy with the highest return.
 
-    def __init__(self, model: MeanFieldModel, *arguments: Any) -> None:
-        refuse_slow_differences(model)
-        super().__init__(model, *arguments)
-        self.best_value = self.latest_value = self.best.crowd.value()
+    Attributes:
+        gain: What a linear approximation could still gain, where the best policy last had its gradient taken.
+    """
 
-    @staticmethod
-    def default_tolerance(uniform: Point) -> float:
-        return max(Search.default_tolerance(uniform), 1e-8 * uniform.crowd.return_range())
+    gain: float | None = None
+
+    def default_tolerance(self) -> float:
+        return self.scale.target(RELATIVE_TOLERANCE, resolution=1e-8)
 
     @property
     def finished(self) -> bool:
         return self.exhausted
 
     def consider(self, point: Point) -> None:
-        self.latest_value = point.crowd.value()
-        if self.latest_value > self.best_value:
-            self.best, self.best_value = point, self.latest_value
+        if point.value > self.best.value:
+            self.best = point
 
     def record(self) -> dict[str, float]:
-        return {"value": self.latest_value}
+        return {"value": self.latest.value}
+
+    def digits(self, first_gap: float) -> tuple[float, float]:
+        return 0.0, 0.0
 
     def report(self) -> Report:
-        gain = _first_order_gain(self.best, marginal_q(self.model, self.best.crowd))
         status, reason = Status.BUDGET, ""
-        if self.exhausted and gain <= self.tolerance:
+        if self.failure:
+            status, reason = Status.STALLED, f"The method ended early: {self.failure}"
+        elif self.exhausted and self.gain is not None and self.gain <= self.tolerance:
             status, reason = Status.ESTIMATED, "This is the best local optimum found; a better one may exist."
         elif self.exhausted:
-            status, reason = (
-                Status.STALLED,
-                "The return stopped rising before its slope vanished: a kink, or coarse rounding.",
-            )
-        return Report(TabularPolicy(self.best.policy), status, None, gain, self.details(), reason)
+            status = Status.STALLED
+            reason = "The return stopped rising before its slope vanished: a kink, or coarse rounding."
+        return Report(TabularPolicy(self.best.policy), status, None, self.gain, self.details(), reason)
 
 
-def social(search: SocialSearch, first: Point, restarts: int = 8) -> Steps[None]:
+def social(search: Search, first: Point, restarts: int = 8) -> Steps[None]:
     """Climb a little from the start, from Nash and from random policies; then finish the best."""
-    yield from _climb(search, first, SCOUTING_STEPS)
+    assert isinstance(search, SocialSearch)
+    marginals = Marginals(search.model)
+    yield from _climb(search, marginals, (yield from search.without_penalties(first)), SCOUTING_STEPS)
     # With the equilibrium among the candidates, the answer is never worse than it.
-    nash = Search(search.model, auto, None, None, search.seed)
-    while not nash.finished and (table := nash.propose()) is not None:
-        nash.accept((yield table))
-    yield from _climb(search, (yield nash.best.policy), SCOUTING_STEPS)
-    rng = search.rng()
-    horizon, n_states, n_actions = search.model.policy_shape
+    yield from _climb(search, marginals, (yield from _equilibrium(search)), SCOUTING_STEPS)
+    rng, ordinary = search.rng(), search.scale.crowd.policy > 0
     for restart in range(restarts):
         # Nearly pure and well mixed starts take turns.
-        concentration = np.full(n_actions, 1.0 if restart % 2 else 0.2)
-        chosen, chosen_value = first, -np.inf
+        concentration = np.full(search.model.n_actions, 1.0 if restart % 2 else 0.2)
+        chosen = None
         for _ in range(DRAWS_PER_RESTART if restart % 4 < 2 else 1):
-            point = yield rng.dirichlet(concentration, (horizon, n_states))
-            if search.latest_value > chosen_value:
-                chosen, chosen_value = point, search.latest_value
-        yield from _climb(search, chosen, SCOUTING_STEPS)
-    yield from _climb(search, search.best, FINAL_STEPS)
+            weights = rng.dirichlet(concentration, ordinary.shape[:2])
+            with contextlib.suppress(*FAILURES):
+                point = yield simplex.normalise((weights + 1e-200) * ordinary)
+                chosen = point if chosen is None or point.value > chosen.value else chosen
+        if chosen is not None:
+            yield from _climb(search, marginals, chosen, SCOUTING_STEPS)
+    # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
+    marginals = Marginals(search.model)
+    yield from _climb(search, marginals, search.best, FINAL_STEPS)
+    yield from _gradient(search, marginals, search.best)
 
 
-def _climb(search: SocialSearch, point: Point, steps: int) -> Steps[None]:
+def _equilibrium(search: SocialSearch) -> Steps[Point]:
+    nash = Search(search.model, auto, None, None, search.seed)
+    while not nash.finished:
+        proposal = nash.propose()
+        try:
+            point = yield proposal
+            if isinstance(proposal, np.ndarray):
+                nash.accept(point)
+        except FAILURES as error:
+            nash.reject(error)
+    return (yield nash.best.policy)
+
+
+def _climb(search: SocialSearch, marginals: Marginals, point: Point, steps: int) -> Steps[None]:
     """Spectral projected gradient ascent, in the metric that weighs each state by its mass."""
-    values = [point.crowd.value()]
-    q = marginal_q(search.model, point.crowd)
-    step = 1 / max(-float(q.min()), 1e-300)
+    values = [point.value]
+    q, gain = yield from _gradient(search, marginals, point)
+    step = 1 / max(-float(q.min(where=search.scale.crowd.policy > 0, initial=0)), 1e-200)
+    step = max(step, 1e-3 / search.scale.stake)
     for _ in range(steps):
-        if _first_order_gain(point, q) <= search.tolerance / 4:
+        if gain <= search.tolerance / 4:
             return
-        mass = point.crowd.flow[:-1, :, None]
-        target = project(point.policy + step * q)
-        slope = float((mass * q * (target - point.policy)).sum())
-        share = 1.0
+        mass, target = _mass(point), project(point.policy + step * q)
+        slope, share = float((mass * q * (target - point.policy)).sum()), 1.0
         while True:
-            trial = yield (1 - share) * point.policy + share * target
-            if search.latest_value > min(values[-LINE_SEARCH_MEMORY:]) + 1e-4 * share * slope:
-                break
+            with contextlib.suppress(*FAILURES):
+                trial = yield (1 - share) * point.policy + share * target
+                if trial.value > min(values[-LINE_SEARCH_MEMORY:]) + 1e-4 * share * slope:
+                    break
             share /= 3
             if share < 1e-9:
                 return
-        values.append(search.latest_value)
-        trial_q = marginal_q(search.model, trial.crowd)
+        values.append(trial.value)
+        trial_q, gain = yield from _gradient(search, marginals, trial)
         move = trial.policy - point.policy
         curvature = float((mass * move * (q - trial_q)).sum())
-        spectral = float((mass * move * move).sum()) / curvature if curvature > 0 else np.inf
-        step = min(spectral, 10 * step * share)
+        spectral = float((mass * move * move).sum()) / curvature if curvature > 0 else math.inf
+        step = max(min(spectral, 10 * step * share), 1e-3 * step * share)
         point, q = trial, trial_q
 
 
-def _first_order_gain(point: Point, centred_q: Floats) -> float:
-    """The most that the return's linear approximation gains: zero at a stationary policy."""
-    return abs(float(np.einsum("hs,hsa,hsa->", point.crowd.flow[:-1], point.policy, centred_q)))
+def _gradient(search: SocialSearch, marginals: Marginals, point: Point) -> Steps[tuple[Floats, float]]:
+    """The marginal Q-values, and the most that they promise to gain: zero at a local optimum."""
+    q = yield from marginals.q_values(point.crowd)
+    gain = abs(float(np.vdot(_mass(point) * point.policy, q)))
+    if point is search.best:
+        search.gain = gain
+    return q, gain
+
+
+def _mass(point: Point) -> Floats:
+    return (point.crowd.timeline.weights[:, None] * point.crowd.present)[..., None]

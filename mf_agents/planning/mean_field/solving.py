@@ -2,18 +2,22 @@
 
 import functools
 import math
+import sys
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
+from mf_agents.core.progress import progress_of
 from mf_agents.core.results import Result
 from mf_agents.planning.mean_field import classic
 from mf_agents.planning.mean_field.auto import auto
-from mf_agents.planning.mean_field.driver import Search
-from mf_agents.planning.mean_field.social import SocialSearch, social
+from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs import checks
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.policies import PolicyLike
 
-METHODS: dict[str, Any] = {
+METHODS: dict[str, Callable[..., Steps[None]]] = {
     "auto": auto,
     "fictitious-play": classic.fictitious_play,
     "fixed-point": classic.fixed_point,
@@ -21,6 +25,8 @@ METHODS: dict[str, Any] = {
     "prior-descent": classic.prior_descent,
     "proximal": classic.proximal,
 }
+# In a terminal, a progress bar appears once a solve has taken this many seconds.
+LONG_SOLVE = 3.0
 # `auto` ends by itself; the other methods would go on for ever.
 CLASSIC_ITERATIONS = 10_000
 
@@ -31,8 +37,8 @@ class PlannerSettings:
 
     Attributes:
         objective: "nash", or "social" for the population's best return (method "auto" only).
-        tolerance: The absolute gap to stop at. None is 1e-6 of the uniform policy's gap, and at
-            least 1e-12 of the return's range.
+        tolerance: The absolute gap to stop at. None is 1e-6 of the uniform policy's gap, with
+            penalised actions left out, and at least 1e-12 of the return's range.
         start: A policy to start from, in place of the uniform one.
         iterations: The most policies to evaluate. None is 10,000, or no limit for "auto".
         step_size: The one parameter of a method other than "auto".
@@ -41,7 +47,7 @@ class PlannerSettings:
 
     objective: str = "nash"
     tolerance: float | None = None
-    start: Any = None
+    start: PolicyLike = None
     iterations: int | None = None
     step_size: float | None = None
     restarts: int | None = None
@@ -65,19 +71,21 @@ class PlannerSettings:
         return math.inf if method == "auto" else CLASSIC_ITERATIONS
 
 
-def begin(model: Any, method: str, settings: PlannerSettings, seed: int) -> Search:
+def begin(model: MeanField, method: str, settings: PlannerSettings, seed: int) -> Search:
     """A search that has evaluated its first policy."""
-    if hasattr(model, "action_counts"):
-        raise TypeError("planners solve mean-field models; for a Markov game use mf_agents.solve_game")
-    if not hasattr(model, "crowd"):
+    if not isinstance(model, MeanField):
         raise TypeError(
-            f"planners take a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}"
+            f"planners take a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}. "
+            "For a Markov game use mf_agents.solve_game."
         )
     kind: type[Search] = Search
     steps = METHODS[checks.one_of("method", method, METHODS)]
     if settings.objective == "social":
         if method != "auto":
             raise ValueError(f'{method} finds Nash equilibria; for objective="social" use method="auto"')
+        # Its derivatives load SciPy, which most solves can do without.
+        from mf_agents.planning.mean_field.social import SocialSearch, social
+
         kind = SocialSearch
         steps = social if settings.restarts is None else functools.partial(social, restarts=settings.restarts)
     if settings.step_size is not None:
@@ -90,29 +98,71 @@ def begin(model: Any, method: str, settings: PlannerSettings, seed: int) -> Sear
 
 
 def solve(
-    model: Any,
+    model: MeanField,
     method: str = "auto",
     objective: str = "nash",
     tolerance: float | None = None,
     *,
+    start: PolicyLike = None,
+    iterations: int | None = None,
     seconds: float | None = None,
+    step_size: float | None = None,
+    restarts: int | None = None,
     seed: int = 0,
-    **settings: Any,
+    callback: Callable[[dict[str, float]], bool | None] | None = None,
+    progress_bar: bool | None = None,
 ) -> Result:
-    """The best policy that `method` finds, and whether it met the tolerance.
+    """Find a Nash equilibrium, or the social optimum, of a known mean-field model.
 
-    For Nash, `certificate` is that policy's exact exploitability. `details["value"]` is its return.
-    `settings` are the other fields of `PlannerSettings`: start, iterations, step_size, restarts.
+    Args:
+        model: A `MeanFieldModel`, or a continuous model, which is solved on its grid.
+        method: "auto", "fictitious-play", "fixed-point", "mirror-descent", "prior-descent" or "proximal".
+        objective: "nash", or "social" for the population's best return (method "auto" only).
+        tolerance: The absolute gap to stop at. None is 1e-6 of the uniform policy's gap, with
+            penalised actions left out.
+        start: A policy to start from, in place of the uniform one.
+        iterations: The most policies to evaluate. With no limit of either kind, "auto" ends by itself
+            and the other methods after 10,000.
+        seconds: The most time to take, to within about one pass of the model.
+        step_size: The one parameter of a method other than "auto".
+        restarts: The random starts of the social objective; None is 8.
+        seed: For the random restarts.
+        callback: Gets each record of the history as it is made, and stops the search by returning False.
+        progress_bar: Whether to show one. None shows it in a terminal, after three seconds.
+
+    Returns:
+        The best policy seen, as a table (nodes, S, A). For Nash, `certificate` is its exact exploitability,
+        or None where rounding decides that. `details` has its "value", its "exploitability" and the
+        "tolerance" that was aimed at.
+
+    Example:
+        >>> import gymnasium as gym, mf_agents
+        >>> result = mf_agents.solve(gym.make("mf/BeachBar-v0").unwrapped.model)
+        >>> result.certificate <= result.details["tolerance"]
+        True
     """
-    deadline = math.inf if seconds is None else time.monotonic() + checks.real_number("seconds", seconds, 0)
-    chosen = PlannerSettings(objective, tolerance, **settings)
-    search = begin(model, method, chosen, checks.whole_number("seed", seed, 0))
+    began = time.monotonic()
+    duration = math.inf if seconds is None else checks.real_number("seconds", seconds, 0)
+    settings = PlannerSettings(objective, tolerance, start, iterations, step_size, restarts)
+    search = begin(model, method, settings, checks.whole_number("seed", seed, 0))
     last_iteration = (
-        math.inf if seconds is not None and chosen.iterations is None else chosen.last_iteration(method)
+        math.inf if seconds is not None and iterations is None else settings.last_iteration(method)
     )
-    history: list[dict[str, Any]] = []
-    while not search.finished and search.iterations < last_iteration and time.monotonic() < deadline:
-        search.advance()
-        if not search.exhausted:
-            history.append({"iterations": search.iterations, **search.record()})
+    history: list[dict[str, float]] = []
+    first_gap, show = search.best.gap, None
+    show_after = LONG_SOLVE if progress_bar is None else 0.0 if progress_bar else math.inf
+    with ExitStack() as stack:
+        while not search.finished and search.iterations < last_iteration:
+            elapsed = time.monotonic() - began
+            if elapsed + search.next_work >= duration:
+                break
+            if search.advance():
+                history.append({"iterations": search.iterations, **search.record()})
+                if callback is not None and callback(history[-1]) is False:
+                    break
+            if elapsed >= show_after:
+                show = stack.enter_context(progress_of(method, progress_bar or sys.stdout.isatty()))
+                show_after = math.inf
+            if show is not None:
+                show((elapsed, duration), (search.iterations, last_iteration), search.digits(first_gap))
     return Result(**vars(search.report()), iterations=search.iterations, history=tuple(history))

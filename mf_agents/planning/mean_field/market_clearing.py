@@ -1,0 +1,94 @@
+"""Stationary games whose rewards read one aggregate of the density, such as a price or a capital stock.
+
+There an equilibrium is a root in one unknown: the aggregate that the best responses to it bring about.
+That supply is a step function, so the root is usually a step, at which the population mixes two pure
+policies. The search keeps one policy on each side, and tries the aggregate at which they are worth the same.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mf_agents.planning.mean_field import kernels
+from mf_agents.planning.mean_field.newton.coupling import Coupling
+from mf_agents.planning.mean_field.points import Point
+from mf_agents.planning.mean_field.search import Search, Steps
+from mf_envs import masks
+from mf_envs.checks import Floats
+from mf_envs.mean_field.stationary import StationaryCrowd
+
+MOST_TRIALS = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The best response to the density at `place` on the line of search, and the place that it supplies."""
+
+    place: float
+    q: Floats
+    response: Floats
+    occupancy: Floats
+    supply: float
+
+
+def clear_market(search: Search, start: Point) -> Steps[None]:
+    """Yield mixtures that clear the market. Ends at once where the game is not of this kind."""
+    model, crowd, response = search.model, start.crowd, start.best_response()
+    coupling = Coupling(model)
+    coupling.move_to(crowd, np.zeros(crowd.present.shape))
+    reward, origin = coupling.effects["reward"], crowd.present
+    low = Trial(0.0, start.optimal_q, response, start.population_occupancy(response), 1.0)
+    line = low.occupancy.sum(axis=-1) - origin
+    # Rewards may be singular at the edge of what is allowed, but hardly at the best actions.
+    watched = response.ravel() > 0
+    along_line = reward.along(line)[0, watched]
+    pass_calls = round(search.costs.evaluation / search.costs.call)
+
+    def respond(place: float, guess: Floats) -> Trial | None:
+        """None if the response moves the rewards in some other way than the line of search does."""
+        density = origin + place * line
+        rewards = model.reward.tables(model.timeline.nodes, density)
+        flow = np.vstack([density, density])
+        there = StationaryCrowd(
+            crowd.timeline, guess, flow, density, crowd.rows, rewards, crowd.terminal, crowd.unrolled
+        )
+        q = there.q_values()
+        response = kernels.greedy(q)
+        occupancy = start.population_occupancy(response)
+        change = reward.along(occupancy.sum(axis=-1) - origin)[0, watched]
+        supply = float(np.vdot(change, along_line) / np.vdot(along_line, along_line))
+        is_parallel = np.linalg.norm(change - supply * along_line) <= 1e-2 * np.linalg.norm(along_line)
+        return Trial(place, q, response, occupancy, supply) if is_parallel else None
+
+    yield pass_calls
+    high = respond(1.0, response)
+    if high is None or high.supply >= 1:
+        return
+    latest = high
+    for _ in range(MOST_TRIALS):
+        yield pass_calls
+        if (trial := respond(_indifference(low, high), latest.response)) is None:
+            return
+        latest, is_new = trial, all(abs(trial.supply - end.supply) > 1e-12 for end in (low, high))
+        low, high = (trial, high) if trial.supply > trial.place else (low, trial)
+        if not is_new and low.supply > high.supply:
+            share = np.clip((low.supply - _indifference(low, high)) / (low.supply - high.supply), 0, 1)
+            mixture = (1 - share) * low.occupancy + share * high.occupancy
+            yield masks.restricted(mixture + 1e-200 * trial.response, mixture + trial.response > 0)
+        if high.place - low.place < 1e-14:
+            return
+
+
+def _indifference(low: Trial, high: Trial) -> float:
+    """The place at which the two responses are worth the same, by linear interpolation."""
+    mass = (low.occupancy + high.occupancy).sum(axis=-1)
+
+    def lead(q: Floats, own: Trial, other: Trial) -> float:
+        return float((q[own.response > 0] - q[other.response > 0])[mass.ravel() > 0] @ mass[mass > 0])
+
+    leads = lead(low.q, low, high), lead(high.q, high, low)
+    share = leads[0] / sum(leads) if 0 < sum(leads) < np.inf else 0.5
+    if abs(low.supply - high.supply) > 30 * (high.place - low.place) or share in (0, 1):
+        return low.place + share * (high.place - low.place)
+    # Far apart, a penalty or a sharp bend can pin the interpolation to one end.
+    return low.place + min(max(share, 0.2), 0.8) * (high.place - low.place)

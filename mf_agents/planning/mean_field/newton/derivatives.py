@@ -1,0 +1,305 @@
+"""Jacobians of a model's function in the density, from as few calls as its structure allows.
+
+A model is defined only on the simplex, so every difference stays on it. A Jacobian is therefore
+right only along directions that sum to zero, which are the only ones in which a density can move.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from mf_envs.checks import Floats, Ints, Mask
+
+# Takes n row numbers and n flat densities (n, D), and gives n flat results (n, outputs).
+Function = Callable[[Ints, Floats], Floats]
+Outcome = TypeVar("Outcome")
+# A measurement reports the calls that it has just made, about a pass's worth, so that it can be paused.
+Calls = Generator[int, object, Outcome]
+
+EPSILON = float(np.finfo(float).eps)
+SMALLEST_BATCH = 32
+# A sample Jacobian with more entries than this costs more than its structure could save.
+LARGEST_SAMPLE = 2**23
+# A prediction that is off by more than this share has the wrong structure.
+MISFIT = 2e-3
+
+
+class Pattern(Protocol):
+    """A Jacobian's structure. It packs the Jacobians at n densities as slopes (n, outputs, width)."""
+
+    @property
+    def width(self) -> int:
+        """The calls that one Jacobian takes."""
+
+    def measure(self, function: Function, rows: Ints, densities: Floats, results: Floats) -> Calls[Floats]:
+        """The slopes at n densities (n, D), where the function has these results (n, outputs)."""
+
+    def times(self, slopes: Floats, directions: Floats) -> Floats:
+        """The changes (n, outputs) along directions (n, D)."""
+
+    def transposed_times(self, slopes: Floats, weights: Floats) -> Floats:
+        """The gradients (n, D) of the sums of `weights` (n, outputs) times the results."""
+
+    def dense(self, slopes: Floats) -> Floats:
+        """The Jacobians (n, outputs, D)."""
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """The function reads the density only through a few aggregates, such as a price or a mean.
+
+    Then every column of its Jacobian is a fixed combination of the `pivots`' columns. With all the
+    columns as pivots, and no `combinations`, this is a dense Jacobian.
+    """
+
+    pivots: Ints
+    combinations: Floats | None = None  # (pivots, D)
+
+    @property
+    def width(self) -> int:
+        return len(self.pivots)
+
+    def measure(self, function: Function, rows: Ints, densities: Floats, results: Floats) -> Calls[Floats]:
+        slopes = np.empty((len(rows), self.width, results.shape[1]))
+        batch = -(-SMALLEST_BATCH // len(rows))
+        for first in range(0, self.width, batch):
+            pivots = self.pivots[first : first + batch]
+            slopes[:, first : first + batch] = towards_vertices(function, rows, densities, results, pivots)
+            yield len(rows) * len(pivots)
+        return slopes.transpose(0, 2, 1)
+
+    def times(self, slopes: Floats, directions: Floats) -> Floats:
+        aggregates = directions if self.combinations is None else directions @ self.combinations.T
+        return (slopes @ aggregates[..., None])[..., 0]
+
+    def transposed_times(self, slopes: Floats, weights: Floats) -> Floats:
+        gradients = (weights[:, None] @ slopes)[:, 0]
+        return gradients if self.combinations is None else gradients @ self.combinations
+
+    def dense(self, slopes: Floats) -> Floats:
+        return slopes if self.combinations is None else slopes @ self.combinations
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Each output reads a few entries of the density, as where a state's reward feels its own crowd.
+
+    Entries that share no output get one colour, and are moved together (Curtis, Powell and Reid, 1974).
+    """
+
+    colours: Ints  # (D,)
+    columns: Ints  # (outputs, colours): the entry of each colour that an output reads, or -1
+
+    @property
+    def width(self) -> int:
+        return self.columns.shape[1]
+
+    def measure(self, function: Function, rows: Ints, densities: Floats, results: Floats) -> Calls[Floats]:
+        slopes = np.zeros((*results.shape, self.width))
+        for colour, columns in enumerate(self.columns.T):
+            # Only a step in proportion to a tiny mass finds the slope of -log μ there.
+            steps = np.where(densities > 0, np.minimum(step_sizes(densities), 1e-3 * densities), 1e-11)
+            steps = _balanced(steps, densities, self.colours == colour)
+            change = difference(function(rows, densities + steps), results)
+            moved = steps[:, columns]
+            np.divide(change, moved, out=slopes[..., colour], where=(moved != 0) & (columns >= 0))
+            yield len(rows)
+        return slopes
+
+    def times(self, slopes: Floats, directions: Floats) -> Floats:
+        return (slopes * directions[:, self.columns]).sum(axis=-1)
+
+    def transposed_times(self, slopes: Floats, weights: Floats) -> Floats:
+        n, size = len(weights), len(self.colours)
+        cells = size * np.arange(n)[:, None, None] + np.maximum(self.columns, 0)
+        terms = slopes * weights[..., None]
+        return np.bincount(cells.ravel(), terms.ravel(), n * size).astype(np.float64).reshape(n, size)
+
+    def dense(self, slopes: Floats) -> Floats:
+        jacobians = np.zeros((*slopes.shape[:2], len(self.colours)))
+        outputs, colours = np.nonzero(self.columns >= 0)
+        jacobians[:, outputs, self.columns[outputs, colours]] = slopes[:, outputs, colours]
+        return jacobians
+
+
+class Derivative:
+    """The Jacobians of one function at each of its rows, kept up to date as the densities move.
+
+    Args:
+        owners: (outputs,) the entry of the density that each output is likeliest to read alone.
+        is_fixed: Whether every update is about the same function. Slopes are then kept for as long as
+            they predict its results, so a linear function is measured once.
+        accuracy: The relative error in such a prediction at which they are measured again.
+    """
+
+    pattern: Pattern
+    slopes: Floats
+
+    def __init__(self, owners: Ints | None, is_fixed: bool, accuracy: float) -> None:
+        self._owners, self._is_fixed, self._accuracy = owners, is_fixed, accuracy
+        self._last: tuple[Floats, Floats] | None = None
+
+    def update(self, function: Function, densities: Floats, results: Floats, largest: float) -> Calls[bool]:
+        """Move to new densities (n, D). False if the slopes would hold over `largest` numbers."""
+        if self._last is None:
+            if not (yield from self._discover(function, densities, results, largest)):
+                return False
+        elif not self._is_fixed:
+            self.slopes = yield from self.pattern.measure(function, _rows(results), densities, results)
+        else:
+            stale = self._mispredicted(densities - self._last[0], results, self._last[1], self._accuracy)
+            yield from self._measure_again(function, densities, results, stale)
+        self._last = densities, results
+        return True
+
+    def _discover(
+        self, function: Function, densities: Floats, results: Floats, largest: float
+    ) -> Calls[bool]:
+        """Take the cheapest pattern that predicts the function's change in a random direction."""
+        rows, size = _rows(results), densities.shape[1]
+        nearby = densities * (1 + 1e-5 * np.random.default_rng(0).uniform(-1, 1, densities.shape))
+        nearby /= nearby.sum(axis=1, keepdims=True)
+        probed = function(rows, nearby)
+        yield len(rows)
+
+        def misfits() -> Mask:
+            return self._mispredicted(nearby - densities, probed, results, MISFIT)
+
+        if self._owners is not None and size > 2:
+            self.pattern = Sparse(np.zeros(size, dtype=np.int64), self._owners[:, None])
+            self.slopes = yield from self.pattern.measure(function, rows, densities, results)
+            # A crowd in one state cannot move in the probe, so it proves nothing.
+            if not misfits().any() and (np.count_nonzero(densities, axis=1) > 2).any():
+                return True
+        if size * results.shape[1] > LARGEST_SAMPLE:
+            return False
+        middle = rows[len(rows) // 2, None]
+        generic = densities[middle] if len(rows) == 1 else 0.5 * densities[middle] + 0.5 / size
+        every_column = LowRank(np.arange(size))
+        sample = yield from every_column.measure(function, middle, generic, function(middle, generic))
+        for pattern, packed in _patterns(sample[0], self._owners):
+            self.pattern = pattern
+            if results.size * self.pattern.width > largest:
+                continue
+            # Many functions are linear and the same at each step. Then the sample is all that it takes.
+            self.slopes = np.repeat(packed[None], len(rows), axis=0)
+            yield from self._measure_again(
+                function,
+                densities,
+                results,
+                self._mispredicted(nearby - densities, probed, results, self._accuracy),
+            )
+            if self.pattern.width == size or not misfits().any():
+                return True
+        return False
+
+    def _measure_again(
+        self, function: Function, densities: Floats, results: Floats, stale: Mask
+    ) -> Calls[None]:
+        if stale.any():
+            rows = np.flatnonzero(stale)
+            self.slopes[rows] = yield from self.pattern.measure(
+                function, rows, densities[rows], results[rows]
+            )
+
+    def _mispredicted(self, moves: Floats, after: Floats, before: Floats, share: float) -> Mask:
+        change = difference(after, before)
+        errors = np.abs(self.pattern.times(self.slopes, moves) - change) - 4 * _rounding(before)
+        known = np.isfinite(after) & np.isfinite(before)
+        return errors.max(axis=1, where=known, initial=0) > share * np.abs(change).max(axis=1)
+
+
+def step_sizes(densities: Floats) -> Floats:
+    """Rewards such as -log μ bend sharply where mass is small, so the step shrinks with it."""
+    return 1e-7 * np.sqrt(np.maximum(densities, 1e-6))
+
+
+def difference(after: Floats, before: Floats) -> Floats:
+    """`after - before`, but zero where that is rounding, or where either is a forbidden action's -inf."""
+    known = np.isfinite(after) & np.isfinite(before)
+    change = np.subtract(after, before, out=np.zeros(after.shape), where=known)
+    change[np.abs(change) <= _rounding(before)] = 0
+    return change
+
+
+def towards_vertices(
+    function: Function, rows: Ints, densities: Floats, results: Floats, entries: Ints
+) -> Floats:
+    """The slopes (n, entries, outputs) as mass moves to each of `entries`, from all others in proportion."""
+    steps = step_sizes(densities[:, entries])
+    nearby = (1 - steps)[..., None] * densities[:, None]
+    nearby[:, np.arange(len(entries)), entries] += steps
+    moved = function(rows.repeat(len(entries)), nearby.reshape(-1, densities.shape[1]))
+    return difference(moved.reshape(*steps.shape, -1), results[:, None]) / steps[..., None]
+
+
+def _rows(results: Floats) -> Ints:
+    return np.arange(len(results))
+
+
+def _rounding(results: Floats) -> Floats:
+    return 4 * EPSILON * np.abs(results)
+
+
+def _balanced(steps: Floats, densities: Floats, members: Mask) -> Floats:
+    """Steps for the members alone that sum to zero: the heaviest gives what the others get."""
+    rows, steps = _rows(steps), steps * members
+    heaviest = np.where(members, densities, -1).argmax(axis=1)
+    steps[rows, heaviest] = 0
+    totals = steps.sum(axis=1)
+    steps[rows, heaviest] = -totals
+    steps *= np.minimum(1, 1e-3 * densities[rows, heaviest] / np.maximum(totals, 1e-300))[:, None]
+    # What counts is the step that survives rounding.
+    return (densities + steps) - densities
+
+
+def _patterns(sample: Floats, owners: Ints | None) -> list[tuple[Pattern, Floats]]:
+    """The patterns that one Jacobian (outputs, D) suggests, cheapest first, each with its packed form."""
+    size = sample.shape[1]
+    found: list[tuple[Pattern, Floats]] = [(LowRank(np.arange(size)), sample)]
+    # All the entries that an output ignores have one slope, since the mass comes from the same places.
+    centred = sample - np.median(sample, axis=1, keepdims=True)
+    reads = np.abs(centred) > 1e-4 * np.abs(centred).max(axis=1, keepdims=True)
+    if owners is not None:
+        reads[np.arange(len(owners)), owners] = True
+    if (sparse := _coloured(reads)) is not None:
+        found.append((sparse, np.take_along_axis(centred, sparse.columns, axis=1) * (sparse.columns >= 0)))
+    if (low_rank := _interpolated(sample)) is not None:
+        found.append((low_rank, sample[:, low_rank.pivots]))
+    return sorted(found, key=lambda pair: pair[0].width)
+
+
+def _coloured(reads: Mask) -> Sparse | None:
+    """Greedy colouring, each entry taking the free colour that has the fewest members."""
+    size, most_read = reads.shape[1], int(reads.sum(axis=1).max())
+    for n_colours in range(max(most_read, 1), min(2 * most_read + 2, size // 3) + 1):
+        colours, columns = np.empty(size, dtype=np.int64), np.full((len(reads), n_colours), -1)
+        members = np.zeros(n_colours)
+        for entry in range(size):
+            free = (columns[reads[:, entry]] < 0).all(axis=0)
+            if not free.any():
+                break
+            colours[entry] = colour = np.where(free, members, np.inf).argmin()
+            columns[reads[:, entry], colour] = entry
+            members[colour] += 1
+        else:
+            # Mass can move within a colour only if it has two members.
+            return Sparse(colours, columns) if members.min() > 1 else None
+    return None
+
+
+def _interpolated(sample: Floats) -> LowRank | None:
+    """An interpolative decomposition by pivoted Gram-Schmidt, of the columns less the first."""
+    offsets = sample - sample[:, :1]
+    residual, pivots = offsets.copy(), []
+    noise = 1e-4 * np.linalg.norm(offsets, axis=0).max()
+    while (norms := np.linalg.norm(residual, axis=0)).max() > noise:
+        if len(pivots) + 2 > 0.6 * sample.shape[1]:
+            return None
+        pivots.append(int(norms.argmax()))
+        unit = residual[:, pivots[-1]] / norms.max()
+        residual -= np.outer(unit, unit @ residual)
+    weights = np.linalg.lstsq(offsets[:, pivots], offsets)[0]
+    return LowRank(np.array([0, *pivots]), np.vstack([1 - weights.sum(axis=0), weights]))

@@ -1,0 +1,89 @@
+"""The Newton equations of a regularised equilibrium, reduced to densities and values.
+
+Each action has a probability π and a slack z = V - Q, whose product is held at a small target. With the
+sensitivity d = π / z, a Newton step in each state is
+
+    dπ = drive + d (dQ - dV) - θ π dμ / μ,    Σ dπ = 0.
+
+With θ = 1 the target is on μ π z, and a monotone game is a monotone complementarity problem in the
+occupancy x = μ π. With θ = 0 it is on π z. Eliminating dπ leaves, for the weights ω = d / Σ d,
+
+    dx = α dμ + K dQ + source,       α = π + θ (ω - π),   K dQ = μ d (dQ - ω·dQ),
+    dV = ω·dQ - e dμ + offset,       e = θ / (μ Σ d).
+
+The model adds dQ = C dμ + P dV' and dμ' = Pᵀ dx + T dμ + inflow, where ' marks what follows the node, and
+C and T are the coupling's Jacobians. So each node touches only its parent and its children.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mf_agents.planning.mean_field.newton.coupling import Coupling
+from mf_agents.planning.mean_field.newton.derivatives import Calls
+from mf_agents.planning.mean_field.newton.operators import changes_before
+from mf_envs.checks import Floats
+from mf_envs.mean_field.crowd import Crowd
+
+
+class Direction(NamedTuple):
+    """A Newton step."""
+
+    policy: Floats  # (nodes, S, A)
+    slack: Floats  # (nodes, S, A) dV - dQ
+    flow: Floats  # (nodes, S), after each node
+    values: Floats  # (nodes, S)
+    growth: Floats  # (nodes, S, 1) θ dμ / μ
+
+
+class NewtonSystem(ABC):
+    """The equations at one iterate, factorised once for any number of right sides.
+
+    Args:
+        sensitivity: d, (nodes, S, A). It is zero for an action that is not allowed.
+        in_occupancy: Whether θ is 1 rather than 0. It is always 0 in a state that holds nobody.
+    """
+
+    def __init__(self, crowd: Crowd, coupling: Coupling, sensitivity: Floats, in_occupancy: bool) -> None:
+        self.crowd, self.coupling, self.timeline = crowd, coupling, crowd.timeline
+        self.sensitivity, self.density = sensitivity, crowd.present
+        self.totals = over_actions(sensitivity)
+        self.weights = sensitivity / self.totals[..., None]
+        # An invariant density's change comes from a linear solve, which loses the digits of tiny entries.
+        smallest = 1e-13 if self.timeline.stationary else 1e-200
+        self.per_mass = in_occupancy * (self.density > 0) / (self.density + smallest)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """α: how the actions share what arrives in a state."""
+        theta = (self.per_mass * self.density)[..., None]
+        return self.crowd.policy + theta * (self.weights - self.crowd.policy)
+
+    def solve(self, drive: Floats, inflow: Floats | float = 0.0) -> Calls[Direction]:
+        """The step for a `drive` (nodes, S, A), and the `inflow` (nodes, S) that the flow still lacks."""
+        surplus = over_actions(drive)
+        drive = drive - self.weights * surplus[..., None]
+        offset = surplus / self.totals
+        flow, values, q = yield from self._solve(self.density[..., None] * drive, offset, inflow)
+        growth = (self.per_mass * changes_before(self.timeline, flow))[..., None]
+        advantages = q - over_actions(self.weights * q)[..., None]
+        policy = drive + self.sensitivity * advantages + growth * (self.weights - self.crowd.policy)
+        slack = offset[..., None] - growth / self.totals[..., None] - advantages
+        return Direction(policy, slack, flow, values, growth)
+
+    def orientation(self) -> float:
+        """The sign of the determinant, which flips where a path of solutions turns back; or 0 if unknown."""
+        return 0.0
+
+    @abstractmethod
+    def _solve(
+        self, source: Floats, offset: Floats, inflow: Floats | float
+    ) -> Calls[tuple[Floats, Floats, Floats]]:
+        """dμ' (nodes, S), dV (nodes, S) and dQ (nodes, S, A)."""
+
+
+def over_actions(array: Floats) -> Floats:
+    """The sum along the last axis. NumPy's own is slow where that axis is short."""
+    return (array.reshape(-1, array.shape[-1]) @ np.ones(array.shape[-1])).reshape(array.shape[:-1])

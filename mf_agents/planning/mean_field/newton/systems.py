@@ -1,0 +1,59 @@
+"""The choice among the three ways to solve the Newton equations."""
+
+from mf_agents.planning.mean_field.costs import Costs
+from mf_agents.planning.mean_field.newton.coupling import Coupling
+from mf_agents.planning.mean_field.newton.dense import DenseSystem
+from mf_agents.planning.mean_field.newton.derivatives import Calls
+from mf_agents.planning.mean_field.newton.equations import NewtonSystem
+from mf_agents.planning.mean_field.newton.matrix_free import MatrixFreeSystem
+from mf_agents.planning.mean_field.newton.sparse import SparseSystem
+from mf_envs.checks import Floats
+from mf_envs.mean_field.crowd import Crowd
+from mf_envs.mean_field.model import MeanFieldModel
+
+# Modelled seconds. An elimination cannot be paused, and its memory grows with its time.
+QUICK_STEP, SLOWEST_DENSE, SLOWEST_SPARSE = 0.03, 1.5, 3.0
+LARGEST_JACOBIAN = 2**25
+
+
+class Systems:
+    """Builds the Newton system at each iterate. It keeps what it has learnt of the coupling."""
+
+    def __init__(self, model: MeanFieldModel, costs: Costs) -> None:
+        self.coupling, self._costs = Coupling(model), costs
+        self.kind: type[NewtonSystem] | None = None
+
+    def at(
+        self, crowd: Crowd, ahead: Floats, sensitivity: Floats, in_occupancy: bool, remeasure: bool = True
+    ) -> Calls[NewtonSystem]:
+        """The system in `crowd`. Without `remeasure`, the Jacobians of the last one stand in for its own."""
+        coupling, costs = self.coupling, self._costs
+        if self.kind is None:
+            yield from coupling.look_for_state_coupling(crowd)
+            coupling.move_to(crowd, ahead)
+            self.kind = yield from self._choose()
+        elif self.kind is MatrixFreeSystem:
+            coupling.move_to(crowd, ahead)
+        elif remeasure:
+            coupling.move_to(crowd, ahead)
+            yield from coupling.measure()
+        if self.kind is not MatrixFreeSystem:
+            is_dense = self.kind is DenseSystem
+            seconds = costs.dense_elimination(coupling.by_state) if is_dense else costs.sparse_elimination()
+            yield round(seconds / costs.call)
+        return self.kind(crowd, coupling, sensitivity, in_occupancy)
+
+    def _choose(self) -> Calls[type[NewtonSystem]]:
+        coupling, costs = self.coupling, self._costs
+        dense, sparse = costs.dense_elimination(coupling.by_state), costs.sparse_elimination()
+        if coupling.model.transitions.fixed is None:
+            # Their Jacobian has to be measured anew at each step.
+            direct = costs.dense_step(coupling.by_state) < max(QUICK_STEP, 2 * costs.matrix_free_step())
+        else:
+            direct = dense < SLOWEST_DENSE or sparse < SLOWEST_SPARSE
+        if direct and (yield from coupling.measure(LARGEST_JACOBIAN)):
+            if coupling.is_sparse and sparse < min(dense, SLOWEST_SPARSE):
+                return SparseSystem
+            if dense < SLOWEST_DENSE:
+                return DenseSystem
+        return MatrixFreeSystem

@@ -1,0 +1,195 @@
+"""The one loop behind every planner: it evaluates policies, keeps the best and decides when to stop.
+
+A method is a generator. It yields a policy table, and is sent that policy's `Point`. Or it yields the
+size of a piece of other work, in calls of the model's functions, so that it can be stopped between pieces.
+"""
+
+import math
+from collections.abc import Callable, Generator
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from mf_agents.core.results import Report, Status
+from mf_agents.planning.mean_field.costs import Costs
+from mf_agents.planning.mean_field.points import Point
+from mf_agents.planning.mean_field.scale import ROUNDING, Scale, scale_of
+from mf_envs.checks import Floats
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.settling import UnsettledError
+from mf_envs.policies import PolicyLike, TabularPolicy
+
+RELATIVE_TOLERANCE = 1e-6
+# Rounding decides a score if it moves it by this share.
+SENSITIVE = 0.002
+# What a method may meet through no fault of the model. It is raised inside the method, which may go on.
+FAILURES = (FloatingPointError, OverflowError, np.linalg.LinAlgError, UnsettledError)
+
+Outcome = TypeVar("Outcome")
+Steps = Generator[Floats | int, Point, Outcome]
+
+
+class Search:
+    """A search for a Nash equilibrium. One iteration evaluates one policy.
+
+    Attributes:
+        work: The seconds spent so far, as `costs` models them.
+        next_work: Likewise, what the method says that its next piece of work will take.
+        failure: What ended the method, if something did.
+    """
+
+    def __init__(
+        self,
+        model: MeanFieldModel,
+        method: Callable[["Search", Point], Steps[None]],
+        start: PolicyLike,
+        tolerance: float | None,
+        seed: int,
+    ) -> None:
+        self.model, self.seed, self.is_warm = model, seed, start is not None
+        self.best = self.latest = first = (
+            Point.of(model, model.table(start)) if self.is_warm else _opening(model)
+        )
+        self._uniform = None if self.is_warm else first
+        self.tolerance = self.default_tolerance() if tolerance is None else tolerance
+        self.iterations, self.work, self.next_work = 0, 0.0, 0.0
+        self.exhausted, self.failure = False, ""
+        self.costs = Costs(model, first.crowd)
+        self._steps = method(self, first)
+        self._reply: Point | Exception | None = None
+
+    @cached_property
+    def scale(self) -> Scale:
+        uniform, self._uniform = self._uniform, None
+        return scale_of(self.model, uniform or _opening(self.model))
+
+    def default_tolerance(self) -> float:
+        return self.scale.target(RELATIVE_TOLERANCE)
+
+    def without_penalties(self, first: Point) -> Steps[Point]:
+        """The start, unless none was given and the uniform policy takes penalised actions."""
+        if self.is_warm or self.scale.crowd is first.crowd:
+            return first
+        return (yield self.scale.crowd.policy)
+
+    @property
+    def finished(self) -> bool:
+        return self.exhausted or self.best.gap <= self.tolerance
+
+    def advance(self) -> bool:
+        """Do about a pass's work, and say whether that was an iteration."""
+        table = self.propose()
+        if not isinstance(table, np.ndarray):
+            return False
+        try:
+            self.accept(Point.of(self.model, table))
+        except FAILURES as error:
+            self.reject(error)
+            return False
+        return True
+
+    def propose(self) -> Floats | int:
+        """The next policy to evaluate, or the calls that the method has made without one."""
+        try:
+            # A method that overflows is found out by its results.
+            with np.errstate(all="ignore"):
+                proposal = resume(self._steps, self._reply)
+        except StopIteration:
+            proposal, self.exhausted = 0, True
+        except FAILURES as error:
+            proposal, self.exhausted, self.failure = 0, True, str(error)
+        self._reply = self.latest
+        self.next_work = proposal * self.costs.call if isinstance(proposal, int) else 0.0
+        self.work += self.next_work if isinstance(proposal, int) else self.costs.evaluation
+        return proposal
+
+    def accept(self, point: Point) -> None:
+        self.latest = self._reply = point
+        self.iterations += 1
+        self.consider(point)
+
+    def reject(self, error: Exception) -> None:
+        self._reply = error
+
+    def consider(self, point: Point) -> None:
+        if point.gap < self.best.gap:
+            self.best = point
+
+    def record(self) -> dict[str, float]:
+        return {"exploitability": self.latest.gap}
+
+    def digits(self, first_gap: float) -> tuple[float, float]:
+        """The orders of magnitude by which the gap has fallen, and those by which it has to."""
+        if not 0 < self.tolerance < first_gap < math.inf:
+            return 0.0, 0.0
+        return math.log10(first_gap / max(self.best.gap, self.tolerance)), math.log10(
+            first_gap / self.tolerance
+        )
+
+    def report(self) -> Report:
+        gap, policy = self.best.gap, TabularPolicy(self.best.policy)
+        status = Status.STALLED if self.finished else Status.BUDGET
+        if (other := self._score_by_other_rounding()) is not None:
+            reason = (
+                "No certificate: the flow is so sensitive that rounding decides the score. A change in the "
+                f"policy's last digits moves its exploitability from {gap:.3g} to {other:.3g}. The dynamics "
+                "are chaotic or discontinuous here; shorten the horizon, or smooth them."
+            )
+            return Report(policy, status, None, max(gap, other), self.details(), reason)
+        if gap <= self.tolerance:
+            reason = f"Converged: the exploitability is {gap:.3g}, within the tolerance {self.tolerance:.3g}."
+            return Report(policy, Status.CONVERGED, gap, None, self.details(), reason)
+        cause = f"The method ended early: {self.failure}" if self.failure else status.message
+        reason = f"Not converged: the exploitability is {gap:.3g}, above {self.tolerance:.3g}. {cause}"
+        return Report(policy, status, gap, None, self.details(), reason)
+
+    def details(self) -> dict[str, float]:
+        return {"value": self.best.value, "exploitability": self.best.gap, "tolerance": self.tolerance}
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def _score_by_other_rounding(self) -> float | None:
+        """The best policy's gap after a change in its last digits, if that is a different one."""
+        model, best = self.model, self.best
+        if model.transitions.fixed is not None:
+            # Fixed transitions never amplify an error in the flow.
+            if not model.reward.constant or model.reward.has_terminal:
+                model.require_repeatable(best.crowd)
+            return None
+        jitter = np.cos(np.arange(best.policy.size) ** 2.0).reshape(best.policy.shape)
+        try:
+            other = model.crowd_of_table(best.policy * (1 + ROUNDING * jitter)).exploitability()
+        except UnsettledError:
+            other = math.inf
+        change = 0.0 if other == best.gap else abs(other - best.gap)
+        if change <= SENSITIVE * max(
+            min(other, best.gap), self.tolerance
+        ) or change <= 10 * self.scale.target(0):
+            return None
+        model.require_repeatable(best.crowd)
+        return other
+
+
+def resume(steps: Steps[None], reply: Point | Exception | None) -> Floats | int:
+    """Run a method to its next proposal, from its start or from the reply to its last one."""
+    if reply is None:
+        return next(steps)
+    return steps.throw(reply) if isinstance(reply, Exception) else steps.send(reply)
+
+
+def _opening(model: MeanFieldModel) -> Point:
+    """The uniform policy or, in a stationary game where that never settles, a random one that does."""
+    table = model.table(None)
+    try:
+        return Point.of(model, table)
+    except UnsettledError:
+        rng = np.random.default_rng(0)
+        for sharpness in (1, 2, 4, 8, 16):
+            weights = table * rng.random(table.shape) ** sharpness
+            try:
+                return Point.of(model, weights / weights.sum(axis=-1, keepdims=True))
+            except UnsettledError:
+                continue
+        raise
