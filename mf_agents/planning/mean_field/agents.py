@@ -1,17 +1,47 @@
 """The planners as agents, so that they can stand beside learners in a comparison."""
 
-from typing import Any, ClassVar
+import dataclasses
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import Request
-from mf_agents.core.results import Report
+from mf_agents.core.results import Report, Status
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.planning.mean_field.search import Search
 from mf_agents.planning.mean_field.solving import PlannerSettings, begin
+from mf_envs.checks import Floats
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.policies import TabularPolicy
+from mf_envs.storage import Storable
+
+
+@dataclass(frozen=True, eq=False)
+class PlannerResult(Storable, tag="planner-result"):
+    """What a planner's checkpoint holds: its report, and how many iterations that took."""
+
+    table: Floats
+    status: str
+    certificate: float | None
+    estimate: float | None
+    details: dict[str, float]
+    reason: str
+    iterations: int
+
+    @classmethod
+    def of(cls, report: Report, iterations: int) -> "PlannerResult":
+        figures = report.certificate, report.estimate, report.details
+        return cls(report.policy.table, str(report.status), *figures, report.reason, iterations)
+
+    def report(self) -> Report:
+        figures = self.certificate, self.estimate, dict(self.details)
+        return Report(TabularPolicy(self.table), Status(self.status), *figures, self.reason)
 
 
 class Planner(Learner):
-    """Its state is only the number of iterations: a search is deterministic, so loading replays it."""
+    """A loaded planner has its saved result at once. Only going on from there takes the search again."""
 
     method: ClassVar[str]
     Settings = PlannerSettings
@@ -19,34 +49,52 @@ class Planner(Learner):
     privileged = True
     ends_alone = True
     given = "the true model"
-    state: int = 0
+    iterations: int = 0
 
-    def reveal(self, model: Any) -> None:
-        self._model = model
-        self._seed = int(self.rng.integers(2**63))
-        self._search: Search | None = begin(model, self.method, self.settings, self._seed)
+    def reveal(self, model: MeanField) -> None:
+        self.model, self.seed = model, int(self.rng.integers(2**63))
+        self._progress: Search | PlannerResult = begin(model, self.method, self.settings, self.seed)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def snapshot(self) -> PlannerResult:
+        if isinstance(self._progress, PlannerResult):
+            return self._progress
+        return PlannerResult.of(self._progress.report(), self.iterations)
+
+    def restore(self, data: PlannerResult) -> None:
+        self._progress, self.iterations = data, data.iterations
+
+    state = property(snapshot, restore)
+
+    def __getstate__(self) -> dict[str, object]:
         # A running generator cannot be copied.
-        return self.__dict__ | {"_search": None}
+        return self.__dict__ | {"_progress": self.snapshot()}
 
     def ask(self) -> Request | None:
-        finished = self._caught_up().finished or self.state >= self.settings.last_iteration(self.method)
-        return None if finished else Request()
+        progress = self._progress
+        finished = progress.finished if isinstance(progress, Search) else progress.status != Status.BUDGET
+        return None if finished or self.iterations >= self.settings.last_iteration(self.method) else Request()
 
-    def tell(self, request: Request, reply: None) -> dict[str, Any]:
-        self.state += 1
-        return self._caught_up().record()
+    def tell(self, request: Request, reply: None) -> dict[str, float] | None:
+        if isinstance(self._progress, PlannerResult):
+            self._progress = self._resumed(self._progress)
+        if not self._progress.advance():
+            return None
+        self.iterations += 1
+        return self._progress.record()
 
     def report(self) -> Report:
-        return self._caught_up().report()
+        return self._progress.report()
 
-    def _caught_up(self) -> Search:
-        if self._search is None:
-            self._search = begin(self._model, self.method, self.settings, self._seed)
-        while self._search.iterations < self.state and not self._search.exhausted:
-            self._search.advance()
-        return self._search
+    def _resumed(self, saved: PlannerResult) -> Search:
+        """The search replayed to where it was saved or, if it now takes another course, a new one."""
+        search = begin(self.model, self.method, self.settings, self.seed)
+        while search.iterations < saved.iterations and not search.finished:
+            search.advance()
+        if np.allclose(search.best.policy, saved.table, rtol=0, atol=1e-9):
+            return search
+        return begin(
+            self.model, self.method, dataclasses.replace(self.settings, start=saved.table), self.seed
+        )
 
 
 class Auto(Planner):
