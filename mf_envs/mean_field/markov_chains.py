@@ -29,24 +29,26 @@ class MarkovChain(Protocol):
 def chain_of(rows: Rows, rule: Floats) -> MarkovChain:
     """The chain of an agent who follows the decision rule (S, A)."""
     if len(rule) <= LARGEST_DENSE_CHAIN or not len(rows.successors):
-        return DenseChain(_mix_rows(*rows, rule))
+        return DenseChain(rows, rule)
     from mf_envs.mean_field.sparse_chains import SparseChain
 
     return SparseChain(rows, rule)
 
 
 class DenseChain:
-    def __init__(self, matrix: Floats) -> None:
-        self._matrix = matrix
+    """Each solve builds the matrix anew and overwrites it. A second array of that size costs more."""
+
+    def __init__(self, rows: Rows, rule: Floats) -> None:
+        self._moves = (*rows, rule)
 
     def limit(self, initial: Floats) -> Floats:
-        return _long_run(self._matrix.copy(), initial.copy())
+        return _long_run(_mix_rows(*self._moves), initial.copy())
 
     def values(self, rewards: Floats, discount: float) -> Floats:
-        return _solve_discounted(self._matrix, rewards, discount)
+        return _solve_discounted(_mix_rows(*self._moves), rewards, discount)
 
     def visits(self, initial: Floats, discount: float) -> Floats:
-        return _solve_discounted(self._matrix.T.copy(), initial, discount)
+        return _solve_discounted(_mix_rows(*self._moves).T.copy(), initial, discount)
 
 
 @compiled
@@ -76,9 +78,9 @@ def _support(row: Floats, first: int) -> tuple[np.uint64, np.uint64]:
 
 @compiled
 def _solve_discounted(matrix: Floats, right: Floats, discount: float) -> Floats:
-    """Gaussian elimination on I - discount · matrix. That is diagonally dominant, so it needs no pivots."""
+    """Gaussian elimination on I - discount · matrix, in place. It is diagonally dominant: no pivots."""
     n = len(right)
-    system, solution = np.empty((n, n)), right.copy()
+    system, solution = matrix, right.copy()
     for i in range(n):
         for j in range(n):
             system[i, j] = -discount * matrix[i, j]
@@ -109,7 +111,8 @@ def _long_run(matrix: Floats, mass: Floats) -> Floats:
     probabilities of a nearly pure policy keep their digits. Both arguments are overwritten.
     """
     n = len(mass)
-    leaving, inflows = np.zeros(n), np.zeros((n, n))
+    # Once a state is cut out, its row is free to hold what flowed into it.
+    leaving, inflows, arriving = np.zeros(n), matrix, np.empty(n)
     for k in range(n):
         row = matrix[k]
         row[k] = 0
@@ -122,11 +125,14 @@ def _long_run(matrix: Floats, mass: Floats) -> Floats:
             row[j] /= leaving[k]
             mass[j] += mass[k] * row[j]
         for i in range(k + 1, n):
-            if matrix[i, k] > 0:
-                inflow, source = matrix[i, k], matrix[i]
-                inflows[k, i], source[k] = inflow, 0.0
+            inflow, source = matrix[i, k], matrix[i]
+            arriving[i] = inflow
+            if inflow > 0:
+                source[k] = 0.0
                 for j in range(first, stop):
                     source[j] += inflow * row[j]
+        for i in range(k + 1, n):
+            inflows[k, i] = arriving[i]
 
     # Put the states back in reverse order. Each class is scaled so that its largest entry is 1.
     density, classes = np.zeros(n), np.full(n, -1)

@@ -18,8 +18,10 @@ TIE = 2e-15
 class StationaryCrowd(Crowd):
     """Both rows of `flow` are the invariant density, from which an agent starts."""
 
+    _optimal_values: Floats | None = None
+
     def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
-        """The policy's values by a linear solve, and the optimal ones by policy iteration from there."""
+        """The policy's values by a linear solve; the optimal ones, once, by policy iteration from there."""
         discount, rows, rewards = self.timeline.discount, self.rows.at(0), self.reward_tables.at(0)
         rule, n_states = policy[0], len(rewards)
         solved, backed_up = np.empty((2, n_states)), np.empty((3, n_states))
@@ -28,27 +30,39 @@ class StationaryCrowd(Crowd):
         def evaluate(rule: Floats) -> Floats:
             return chain_of(rows, rule).values(_mean_rewards(rule, rewards), discount)
 
-        def back_up(optimal: bool) -> None:
+        def back_up(rule: Floats, optimal: bool) -> None:
             ahead = discount * solved
             kernels.back_up(
                 *rows, rewards, no_term, rule, ahead, optimal, q[0], backed_up, 0, n_states, *self.unrolled
             )
 
+        def require_solved(kind: int) -> None:
+            if not _agree(solved[kind], backed_up[kind], RESIDUAL):
+                raise FloatingPointError(
+                    "the values of this stationary game overflowed, or miss Bellman's equation"
+                )
+
         all_allowed = _mean_rewards(rule, rewards).min() > -np.inf
-        solved[:] = evaluate(rule if all_allowed else masks.restricted(rule, rewards > -np.inf))
-        greedy = np.zeros(rule.shape)
-        for _ in range(n_states + 100):
-            back_up(optimal=True)
-            if not _improve(greedy, q[0], TIE / (1 - discount) ** 0.5):
-                break
-            solved[0] = evaluate(greedy)
-        if not _agree(solved, backed_up, RESIDUAL):
-            raise FloatingPointError(
-                "the values of this stationary game overflowed, or miss Bellman's equation"
-            )
+        kept = rule if all_allowed else masks.restricted(rule, rewards > -np.inf)
+        known = self._optimal_values
+        solved[:] = evaluate(kept) if known is None or not optimal else known
+        if known is None:
+            greedy = np.zeros(rule.shape)
+            for _ in range(n_states + 100):
+                back_up(rule, optimal=True)
+                if not _improve(greedy, q[0], TIE / (1 - discount) ** 0.5):
+                    break
+                solved[0] = evaluate(greedy)
+            require_solved(0)
+            self._optimal_values = solved[0].copy()
+        else:
+            solved[0] = known
+            back_up(rule, optimal=True)
+        regret = kernels.mean_loss(flow[0], backed_up[2]) / (1 - discount)
         if not optimal:
-            back_up(optimal=False)
-        return kernels.mean_loss(flow[0], backed_up[2]) / (1 - discount)
+            back_up(kept, optimal=False)
+            require_solved(1)
+        return regret
 
     def deviator_flow(self, policy: Floats) -> Floats:
         """In both rows, the discounted share of its time that a deviator spends in each state."""
@@ -81,12 +95,11 @@ def _improve(greedy: Floats, q: Floats, tie: float) -> bool:
 
 @compiled
 def _agree(solved: Floats, backed_up: Floats, tolerance: float) -> bool:
-    """Whether a Bellman backup leaves both rows of values as they were."""
-    for kind in range(2):
-        size = 0.0
-        for state in range(solved.shape[1]):
-            size = max(size, abs(solved[kind, state]))
-        for state in range(solved.shape[1]):
-            if not abs(backed_up[kind, state] - solved[kind, state]) <= tolerance * size + 1e-300:
-                return False
+    """Whether a Bellman backup leaves the values as they were."""
+    size = 0.0
+    for value in solved:
+        size = max(size, abs(value))
+    for state in range(len(solved)):  # noqa: SIM110 (Numba compiles no generators)
+        if not abs(backed_up[state] - solved[state]) <= tolerance * size + 1e-300:
+            return False
     return True
