@@ -1,7 +1,9 @@
 """An MFGLib environment as a model. This module loads torch, as MFGLib itself does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.catalogue import grids
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.transitions import SPARSE_SHARE
+from mf_envs.mean_field.schedules import Scheduled
+from mf_envs.mean_field.transitions import SPARSE_SHARE, Matrix
 
 # Below this many entries, a dense transition is read faster than a sparse one.
 SMALL = 2**14
@@ -24,17 +27,19 @@ def from_mfglib(env: Any) -> MeanFieldModel:
 
     States and actions with several axes are numbered in row-major order, so a policy converts by
     `reshape`. The env's functions are evaluated in float64, also where it was built in float32.
+    One that never looks at the density is called now, for each step, and not again.
     """
     missing = [name for name in ("T", "S", "A", "mu0", "reward", "prob") if not hasattr(env, name)]
     if missing:
         raise TypeError(f"expected an MFGLib Environment; a {type(env).__name__} has no {', '.join(missing)}")
     functions = _Functions(env)
+    rewards = functions.fixed_rewards()
     return MeanFieldModel(
         env.T + 1,
         _array(env.mu0).ravel(),
         functions.n_actions,
-        functions.transition,
-        functions.reward,
+        functions.fixed_transitions() or functions.transition,
+        functions.reward if rewards is None else rewards,
         coupling="state_action",
         coordinates=grids.cells(functions.state_shape),
     )
@@ -50,6 +55,8 @@ class _Functions:
         self.n_states, self.n_actions = math.prod(env.S), math.prod(env.A)
         n_rows = self.n_states * self.n_actions
         checks.refuse_oversize("MFGLib's dense transition", n_rows, self.n_states)
+        weights = np.random.default_rng(0).random(n_rows)
+        self.generic = weights / weights.sum()
         # Most large envs return one sparse tensor whatever the density. Comparing with it costs
         # far less than reordering it and passing over its zeros.
         self.usual: tuple[Floats, csr_array] | None = None
@@ -58,10 +65,43 @@ class _Functions:
             if np.count_nonzero(first) < SPARSE_SHARE * first.size:
                 self.usual = first.copy(), csr_array(first.T)
 
+    def fixed_rewards(self) -> Floats | None:
+        """The rewards (H, S, A), if they ignore the density."""
+        steps = range(self.last_step + 1)
+        if not all(self._ignores_density(self.env.reward, h) for h in steps):
+            return None
+        return np.array([self.reward(h, self.generic).copy() for h in steps])
+
+    def fixed_transitions(self) -> Scheduled[Matrix] | None:
+        """The distinct transitions and the steps that use each, if they ignore the density."""
+        if not all(self._ignores_density(self.env.prob, h) for h in range(max(self.last_step, 1))):
+            return None
+        tables: list[Matrix] = []
+        phases, last = [], None
+        for h in range(self.last_step + 1):
+            table = self.transition(h, self.generic)
+            if not (table is last or (isinstance(table, np.ndarray) and np.array_equal(table, last))):
+                last = table.copy() if isinstance(table, np.ndarray) else table
+                tables.append(last)
+            phases.append(len(tables) - 1)
+        return Scheduled(tables, phases)
+
+    def _ignores_density(self, function: Callable[..., torch.Tensor], h: int) -> bool:
+        """Whether the function gives its usual result when it is handed a density with no values."""
+        blank = SimpleNamespace(shape=torch.Size(self.joint_shape), dtype=torch.float64, device="cpu")
+        try:
+            with _in_float64():
+                result = _array(function(h, blank)).copy()
+            return np.array_equal(result, self._call(function, h, self.generic))
+        except Exception:
+            return False
+
     def reward(self, h: int, density: Floats) -> Floats:
         rewards = self._call(self.env.reward, h, density)
         try:
-            return np.broadcast_to(rewards, self.joint_shape).reshape(self.n_states, self.n_actions)
+            if rewards.shape != self.joint_shape:
+                rewards = np.broadcast_to(rewards, self.joint_shape)
+            return rewards.reshape(self.n_states, self.n_actions)
         except ValueError:
             raise ValueError(
                 f"the env's reward at step {h} must have shape {self.joint_shape}, got {rewards.shape}"
@@ -97,16 +137,23 @@ class _Functions:
 
     def _call(self, function: Callable[..., torch.Tensor], h: int, density: Floats) -> Floats:
         joint = density.reshape(self.joint_shape)
-        # The functions make their tensors in torch's default dtype.
-        users_dtype = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            return _array(function(h, torch.tensor(joint)))
-        except RuntimeError:
-            with _MixedPrecision():
-                return _array(function(h, torch.tensor(joint)))
-        finally:
-            torch.set_default_dtype(users_dtype)
+        with _in_float64():
+            try:
+                return _array(function(h, torch.from_numpy(joint.copy())))
+            except RuntimeError:
+                with _MixedPrecision():
+                    return _array(function(h, torch.from_numpy(joint.copy())))
+
+
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    """The env's functions make their tensors in torch's default dtype."""
+    users_dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(users_dtype)
 
 
 class _MixedPrecision(TorchFunctionMode):

@@ -199,6 +199,12 @@ class MeanFieldModel(Immutable):
             self._spot_checks.passed()
         return crowd
 
+    def with_transitions_of(self, crowd: Crowd) -> "MeanFieldModel":
+        """A copy of this model whose transitions stay as they are in `crowd`, whatever the density."""
+        frozen = object.__new__(MeanFieldModel)
+        vars(frozen).update(vars(self), transitions=self.transitions.frozen(crowd.rows))
+        return frozen
+
     def coupled(self, densities: Floats, rules: Floats) -> Floats:
         """What the model's functions see of state densities (…, S) under decision rules (…, S, A)."""
         return densities if self.by_state else densities[..., None] * rules

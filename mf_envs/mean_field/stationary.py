@@ -99,7 +99,7 @@ def _agree(solved: Floats, backed_up: Floats, tolerance: float) -> bool:
     size = 0.0
     for value in solved:
         size = max(size, abs(value))
-    for state in range(len(solved)):  # noqa: SIM110 (Numba compiles no generators)
+    for state in range(len(solved)):
         if not abs(backed_up[state] - solved[state]) <= tolerance * size + 1e-300:
             return False
     return True

@@ -1,5 +1,6 @@
 """Transitions in every form that users give them, checked and brought to compressed rows."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -146,12 +147,26 @@ class Dynamics:
         self._latest_pattern: tuple[Ints, Successors] = (self._starts[:0], DENSE)
         self._function = source if callable(source) else None
         self.fixed = None if callable(source) else self._read_fixed(source)
-        width = self._shape[2] if successors is not None else 0
+        self.unrolled = self._unrolling()
+
+    def frozen(self, rows: EpisodeRows) -> "Dynamics":
+        """A copy whose transitions are `rows` at every density."""
+        frozen = copy.copy(self)
+        if (rows.probabilities == rows.probabilities[0]).all() and len(rows.starts) == 1:
+            rows = rows._replace(probabilities=rows.probabilities[:1], matrices=np.zeros_like(rows.matrices))
+            if np.count_nonzero(rows.probabilities) < SPARSE_SHARE * rows.probabilities.size:
+                rows = EpisodeRows.stack([_without_zeros(rows.at(0))])._replace(matrices=rows.matrices)
+        frozen._function, frozen.fixed = None, rows
+        frozen.unrolled = frozen._unrolling()
+        return frozen
+
+    def _unrolling(self) -> tuple[Unroll, Unroll]:
+        width = self._shape[2] if len(self._successors) else 0
         if self.fixed is not None:
             lengths = np.diff(self.fixed.starts)
             width = int(lengths.max()) if lengths.min() == lengths.max() else 0
-        entries = timeline.n_nodes * n_states * n_actions
-        self.unrolled = (unroll(n_actions, entries), unroll(width, entries))
+        entries = self._timeline.n_nodes * self._shape[0] * self._shape[1]
+        return unroll(self._shape[1], entries), unroll(width, entries)
 
     def at(self, node: int, density: Floats) -> Rows:
         """The checked transitions at a node. The function may keep or change `density`."""
