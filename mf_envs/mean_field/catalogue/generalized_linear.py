@@ -21,7 +21,14 @@ def generalized_linear(
 ) -> Problem:
     """Transitions that are a logistic function of known features, which shift with the density.
 
-    `class_seed` draws what is known and `instance` the truth. With `n_models` the class is finite.
+    Args:
+        n_states: The number of states.
+        n_actions: The number of actions.
+        horizon: The number of steps.
+        n_features: The length of a feature vector.
+        n_models: The size of a finite model class. None makes the class continuous.
+        class_seed: Draws what is known: the features, the reward and the members of a finite class.
+        instance: Picks the true model, which in a finite class is member `instance % n_models`.
     """
     random_classes.check_sizes(n_states, n_actions, n_features=n_features)
     checks.refuse_oversize("a parameter vector", n_features, n_states // 2, limit=MAX_BOX_PARAMETERS)

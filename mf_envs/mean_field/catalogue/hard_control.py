@@ -89,7 +89,11 @@ def bump_class(d: int, epsilon: float, lipschitz: float, advantage: float, conge
 def hard_control(d: int = 3, epsilon: float = 0.05, lipschitz: float = 1.0, instance: int = 0) -> Problem:
     """Control that must search a grid of densities for a hidden bump; every policy is an equilibrium.
 
-    There are d states and actions. `instance` picks the bump; missing it costs 2 × `epsilon`.
+    Args:
+        d: The number of states, and of actions.
+        epsilon: Half the bump's height, at most min(lipschitz / 5, 1/4). Missing the bump costs twice this.
+        lipschitz: The transitions' Lipschitz constant in the density, which sets the bump's width.
+        instance: Picks the bump.
     """
     return _problem(instance, d, epsilon, lipschitz, 0.0, 0.0)
 
@@ -106,6 +110,14 @@ def separation(
 
     A hidden state θ raises the chance of the prize by `advantage` × (θ_s - θ·μ), and the second step
     pays `congestion` × (1 + ‖μ‖² - μ_s) / 2. Neither changes the population's mean return.
+
+    Args:
+        d: The number of states, and of actions.
+        epsilon: Half the bump's height, at most min(lipschitz / 5, 1/4). Missing the bump costs twice this.
+        lipschitz: The transitions' Lipschitz constant in the density, which sets the bump's width.
+        advantage: How much the hidden state raises the chance of the prize, at most 1/2 - 2 epsilon.
+        congestion: The weight of the second step's crowding reward.
+        instance: Picks the bump and the hidden state.
     """
     resolution(epsilon, lipschitz)
     checks.real_number("advantage", advantage, 0, 0.5 - 2 * epsilon)

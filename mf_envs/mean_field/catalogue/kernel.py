@@ -23,7 +23,17 @@ def kernel(
     """Transitions that vary smoothly with the state, the action and the density at the state.
 
     Those three, each scaled to [0, 1], make the point that a Gaussian kernel compares with random
-    anchors. `class_seed` draws what is known and `instance` the truth. With `n_models` the class is finite.
+    anchors.
+
+    Args:
+        n_states: The number of states.
+        n_actions: The number of actions.
+        horizon: The number of steps.
+        n_anchors: The number of anchors, each with an unknown distribution of the next state.
+        bandwidth: The Gaussian kernel's standard deviation.
+        n_models: The size of a finite model class. None makes the class continuous.
+        class_seed: Draws what is known: the anchors, the reward and the members of a finite class.
+        instance: Picks the true model, which in a finite class is member `instance % n_models`.
     """
     random_classes.check_sizes(n_states, n_actions, n_anchors=n_anchors)
     checks.real_number("bandwidth", bandwidth, 0.05)

@@ -23,8 +23,15 @@ def linear_mixture(
 ) -> Problem:
     """An unknown mixture of known random kernels, in each of which agents may follow the crowd.
 
-    With `n_features` above 1 the mixture's weights depend on the state and action. `class_seed` draws
-    what is known and `instance` the true weights. With `n_models` the class is finite.
+    Args:
+        n_states: The number of states.
+        n_actions: The number of actions.
+        horizon: The number of steps.
+        n_kernels: The number of known kernels.
+        n_features: Above 1, the mixture's weights depend on the state and action, through this many features.
+        n_models: The size of a finite model class. None makes the class continuous.
+        class_seed: Draws what is known: the kernels, the reward and the members of a finite class.
+        instance: Picks the true model, which in a finite class is member `instance % n_models`.
     """
     random_classes.check_sizes(n_states, n_actions, n_kernels=n_kernels, n_features=n_features)
     rng = random_classes.stream(class_seed, random_classes.STRUCTURE)

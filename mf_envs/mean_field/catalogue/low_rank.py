@@ -23,8 +23,14 @@ def low_rank(
 ) -> Problem:
     """Random transitions of low rank, whose known features shift with the density.
 
-    `class_seed` draws the features, the reward and a class of `n_models` members, of which number
-    `instance` (modulo `n_models`) is true. With `n_models=None` the class is continuous.
+    Args:
+        n_states: The number of states.
+        n_actions: The number of actions.
+        horizon: The number of steps.
+        rank: The number of unknown distributions that every row mixes.
+        n_models: The size of a finite model class. None makes the class continuous.
+        class_seed: Draws what is known: the features, the reward and the members of a finite class.
+        instance: Picks the true model, which in a finite class is member `instance % n_models`.
     """
     random_classes.check_sizes(n_states, n_actions, rank=rank)
     rng = random_classes.stream(class_seed, random_classes.STRUCTURE)

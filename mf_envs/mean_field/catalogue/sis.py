@@ -71,6 +71,13 @@ def sis(
 
     Its class is a grid of rates. With `continuous_class`, or with rates off that grid, it is all
     rates: a grid without the truth could certify a wrong policy.
+
+    Args:
+        horizon: The number of steps.
+        infection_rate: One who goes out falls ill with this probability times the infected share.
+        recovery_rate: The probability of recovering in a step.
+        initial: The first shares (susceptible, infected).
+        continuous_class: Whether the model class is all rates in [0, 1]², and not the grid.
     """
     rates = (
         checks.real_number("infection_rate", infection_rate, 0, 1),
