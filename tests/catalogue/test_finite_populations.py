@@ -91,7 +91,9 @@ def test_the_gaps_close_as_one_over_the_root_of_n(random_model):
 @pytest.mark.parametrize("env_id", [env_id for env_id in MEAN_FIELD if env_id != "mf/MeanField-v0"])
 def test_many_agents_follow_the_exact_flow(env_id, random_policy):
     # LinearQuadratic's default has points exactly between two cells, where the least noise decides.
-    model = build_problem(MEAN_FIELD[env_id], {"dt": 0.13} if env_id == "mf/LinearQuadratic-v0" else {}).model
+    # In Braess's, a link's time spans 20 steps, which magnifies the noise of its load as many times.
+    settings = {"mf/LinearQuadratic-v0": {"dt": 0.13}, "mf/Braess-v0": {"horizon": 8, "time_step": 1.1}}
+    model = build_problem(MEAN_FIELD[env_id], settings.get(env_id, {})).model
     grid = model.discretize()
     if grid.horizon is None:
         pytest.skip("a stationary game's flow is only its limit")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+import mf_agents
 import mf_envs
 from mf_envs.mean_field.catalogue.routing import braess, routing
 from mf_envs.mean_field.routing.model import RoutingModel
@@ -137,3 +138,9 @@ def test_the_plot_shows_each_links_load_and_keeps_names_as_text():
     figure.draw_without_rendering()
     curves = [patch.get_data().values for patch in figure.axes[1].patches]
     np.testing.assert_allclose(curves, [[1, 1, 0.3, 0, 0], [0] * 5])
+
+
+def test_solving_braess_finds_the_paradox():
+    models = [braess(horizon=20, time_step=0.25, shortcut=shortcut) for shortcut in (True, False)]
+    times = [-mf_envs.value(model, mf_agents.solve(model).policy) for model in models]
+    np.testing.assert_allclose(times, [3.75, 3.5], atol=1e-4)

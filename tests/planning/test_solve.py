@@ -14,6 +14,12 @@ from mf_envs.registration import MEAN_FIELD
 
 CLASSIC = [method for method in METHODS if method != "auto"]
 
+# The benchmarks solve these at their full size.
+SMALLER = {
+    "mf/GraphonSIS-v0": {"n_classes": 11, "horizon": 15},
+    "mf/Braess-v0": {"horizon": 20, "time_step": 0.25},
+}
+
 
 def model_of(name, **settings):
     return gym.make(name, **settings).unwrapped.model
@@ -46,8 +52,8 @@ def test_every_method_approaches_the_hand_worked_equilibrium(two_roads, method):
 
 @pytest.mark.parametrize("env_id", [name for name in MEAN_FIELD if name != "mf/MeanField-v0"])
 def test_auto_solves_every_built_in_game(env_id):
-    model = model_of(env_id).discretize()
-    uniform = mf_envs.exploitability(model, mf_envs.TabularPolicy.uniform(*model.policy_shape))
+    model = model_of(env_id, **SMALLER.get(env_id, {})).discretize()
+    uniform = mf_envs.exploitability(model, None)
     result = mf_agents.solve(model)
     assert result.status == "converged"
     assert mf_envs.exploitability(model, result.policy) <= max(1e-6 * uniform, 1e-10)

@@ -57,7 +57,7 @@ def _draw_map(
         bend = 0.12 * graph.has_edge(head, tail) + 0.2 * drawn[tail, head]
         drawn[tail, head] += 1
         arrow = FancyArrowPatch(positions[tail], positions[head], connectionstyle=f"arc3,rad={bend}")
-        arrow.set(arrowstyle="-|>", mutation_scale=9, in_layout=False, color=colours.to_rgba(peak))
+        arrow.set(arrowstyle="-|>", mutation_scale=9, color=colours.to_rgba(peak))
         arrow.set_linewidth(0.5 + 3 * peak / peaks.max())
         arrow.shrinkA = arrow.shrinkB = 9 if named else 1
         axes.add_patch(arrow)
@@ -66,5 +66,6 @@ def _draw_map(
     for node, (x, y) in positions.items() if named else ():
         axes.text(x, y, str(node), ha="center", va="center", fontsize=8, parse_math=False)
     axes.margins(0.08)
+    axes.autoscale_view()  # now, or the layout would measure the names at the old limits
     axes.set_axis_off()
     figure.colorbar(colours, ax=axes, label="peak load, in vehicles")
