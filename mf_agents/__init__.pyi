@@ -7,7 +7,7 @@ from .core.checkpoints import load as load
 from .core.contract import ContractError as ContractError
 from .core.contract import check_agent as check_agent
 from .core.learner import Learner as Learner
-from .core.registry import make as make
+from .core.making import make as make
 from .core.requests import ControlEpisodes as ControlEpisodes
 from .core.requests import ControlRequest as ControlRequest
 from .core.requests import GameEpisodes as GameEpisodes
@@ -20,9 +20,9 @@ from .core.results import Report as Report
 from .core.results import Result as Result
 from .core.results import Status as Status
 from .core.sampler import answer as answer
+from .core.sampler import spec_of as spec_of
 from .core.specs import GameSpec as GameSpec
 from .core.specs import MeanFieldSpec as MeanFieldSpec
-from .core.specs import spec_of as spec_of
 from .mean_field.eluder import eluder_dimension as eluder_dimension
 from .mean_field.lipschitz import lipschitz_estimates as lipschitz_estimates
 from .mean_field.sample_sizes import bridge_sizes as bridge_sizes

@@ -4,20 +4,23 @@ A file is a NumPy .npz archive. Its member `manifest` is UTF-8 JSON with the key
 `version`, `kind` and `content`; the other members are the arrays that `content` refers to.
 """
 
+import copy
 import dataclasses
 import importlib
 import json
 import os
 import pkgutil
+import sys
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple
+from typing import IO, Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from mf_envs import version_1
 from mf_envs.fingerprints import fingerprint
@@ -35,6 +38,15 @@ _PACKAGES = (
 )
 
 PathLike = str | os.PathLike[str]
+# A part of the manifest's JSON, or the value that it stands for.
+Node: TypeAlias = Any
+# The keys, fields and positions that lead to a value.
+Place = tuple[str | int, ...]
+
+_BIT_GENERATORS = {
+    kind.__name__: kind
+    for kind in (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+}
 
 
 class CheckpointError(ValueError):
@@ -62,13 +74,6 @@ class Storable:
         Storable._by_tag[cls._tag] = cls
 
 
-class Stored(NamedTuple):
-    """What a file holds, and the version of the format that it was written in."""
-
-    content: Any
-    version: int
-
-
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is whole."""
@@ -85,37 +90,50 @@ def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write(path: PathLike, kind: str, content: Any) -> None:
+def write(path: PathLike, kind: str, content: object) -> None:
     """Store a tree of scalars, arrays, generators, lists, tuples, dicts and Storable dataclasses.
 
-    Any other value, such as a user's function, is stored as a fingerprint under the name of its
-    field or key, and must be passed to `read` by that name.
+    Of a torch module or optimiser, the file holds the state but not the code. Any other value, such
+    as a user's function, is stored as a fingerprint. Both are passed again when the file is read,
+    under the name of their field or key.
     """
-    arrays: dict[str, Any] = {}
-    manifest = {"format": FORMAT, "version": VERSION, "kind": kind, "content": _encode(content, kind, arrays)}
-    arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)
+    encoder = _Encoder()
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": kind,
+        "content": encoder.encode(content, (kind,)),
+    }
+    arrays = encoder.arrays | {"manifest": np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)}
     with atomic_file(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read(path: PathLike, kind: str, objects: Mapping[str, Any]) -> Any:
-    """What `write` stored. `objects` are the values that it holds only as fingerprints."""
-    return read_versioned(path, kind, objects).content
+def digest(content: object) -> str:
+    """A digest of all that `write` would store."""
+    encoder = _Encoder()
+    return fingerprint(json.dumps(encoder.encode(content, ("content",))), [*encoder.arrays.values()])
 
 
-def read_versioned(path: PathLike, kind: str, objects: Mapping[str, Any]) -> Stored:
+def read(path: PathLike, kind: str, objects: Mapping[str, object]) -> Node:
+    """What `write` stored. `objects` are the user's own functions and modules in it."""
+    with opened(path, kind, objects) as reader:
+        return reader.whole()
+
+
+@contextmanager
+def opened(path: PathLike, kind: str, objects: Mapping[str, object]) -> Iterator["Reader"]:
     with Path(path).open("rb") as file:
         if file.read(2) != b"PK":
             raise CheckpointError(f"{path} is not a {FORMAT} file, or is truncated to nothing")
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                manifest = _manifest(archive, path, kind)
-                return Stored(_decode(manifest["content"], archive, objects), manifest["version"])
+            with NpzFile(file, allow_pickle=False) as archive:
+                yield Reader(archive, _manifest(archive, path, kind), objects)
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
-            raise CheckpointError(f"{path} is truncated or damaged: {error}") from None
+            raise CheckpointError(f"{path} is truncated or damaged: {error}") from error
 
 
-def _manifest(archive: Any, path: PathLike, kind: str) -> dict[str, Any]:
+def _manifest(archive: NpzFile, path: PathLike, kind: str) -> dict[str, Node]:
     try:
         manifest = json.loads(archive["manifest"].tobytes())
     except (KeyError, ValueError, AttributeError):
@@ -132,62 +150,169 @@ def _manifest(archive: Any, path: PathLike, kind: str) -> dict[str, Any]:
     return manifest
 
 
-def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, (bool, int, float, str)):
-        return value
-    if isinstance(value, list):
-        return [_encode(item, name, arrays) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": _encode(list(value), name, arrays)}
-    if isinstance(value, dict):
-        pairs = value.items()
+class _Encoder:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Node] = {}
+        self.live: dict[Place, Node] = {}  # torch's objects, which are restored in place
+        self._numbers: dict[int, int] = {}
+
+    def encode(self, value: object, place: Place) -> Node:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return value
+        if isinstance(value, list):
+            return [self.encode(item, (*place, i)) for i, item in enumerate(value)]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value), place)}
+        if isinstance(value, dict):
+            pairs = value.items()
+            return {
+                "dict": [
+                    [self.encode(key, place), self.encode(item, (*place, str(key)))] for key, item in pairs
+                ]
+            }
+        if isinstance(value, np.ndarray):
+            # An array that is held in many places is written once.
+            self.arrays[key := f"array_{self._number(value)}"] = value
+            return {"array": key}
+        if isinstance(value, np.random.Generator):
+            return {"generator": self.encode(dict(value.bit_generator.state), place)}
+        if isinstance(value, np.random.RandomState):
+            return {"random_state": self.encode(value.get_state(legacy=False), place)}
+        if isinstance(value, Storable) and dataclasses.is_dataclass(value):
+            names = [field.name for field in dataclasses.fields(value) if field.init]
+            return {
+                "tag": value._tag,
+                "fields": {name: self.encode(getattr(value, name), (*place, name)) for name in names},
+            }
+        if "torch" in sys.modules and (node := self._encode_torch(value, place)):
+            return node
+        return {"object": _name(place), "type": type(value).__name__, "fingerprint": fingerprint(value)}
+
+    def _encode_torch(self, value: Node, place: Place) -> Node:
+        from mf_envs import torch_state
+
+        if torch_state.is_data(value):
+            return {"tensor": self.encode(torch_state.as_array(value), place)}
+        if not isinstance(value, torch_state.Live):
+            return None
+        self.live[place] = value
         return {
-            "dict": [[_encode(key, name, arrays), _encode(item, str(key), arrays)] for key, item in pairs]
+            "torch": self._number(value),
+            "type": type(value).__name__,
+            "architecture": torch_state.architecture(value),
+            "state": self.encode(torch_state.state_of(value), place),
         }
-    if isinstance(value, np.ndarray):
-        # Keyed by identity, so that an array held in many places is written once.
-        key = f"array_{id(value)}"
-        arrays[key] = value
-        return {"array": key}
-    if isinstance(value, np.random.Generator):
-        return {"generator": _encode(dict(value.bit_generator.state), name, arrays)}
-    if isinstance(value, Storable) and dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.init]
-        return {
-            "tag": value._tag,
-            "fields": {field: _encode(getattr(value, field), field, arrays) for field in names},
-        }
-    return {"object": name, "type": type(value).__name__, "fingerprint": fingerprint(value)}
+
+    def _number(self, value: object) -> int:
+        return self._numbers.setdefault(id(value), len(self._numbers))
 
 
-def _decode(node: Any, archive: Any, objects: Mapping[str, Any]) -> Any:
-    match node:
-        case list():
-            return [_decode(item, archive, objects) for item in node]
-        case {"tuple": items}:
-            return tuple(_decode(items, archive, objects))
-        case {"dict": pairs}:
-            return dict(_decode(pairs, archive, objects))
-        case {"array": key}:
-            return archive[key]
-        case {"generator": state}:
-            generator = np.random.default_rng(0)
-            generator.bit_generator.state = _decode(state, archive, objects)
-            return generator
-        case {"tag": tag, "fields": fields}:
-            return _tagged(tag)(**{key: _decode(item, archive, objects) for key, item in fields.items()})
-        case {"class": path, "fields": fields}:
-            fields = {key: _decode(item, archive, objects) for key, item in fields.items()}
-            return version_1.rebuild(path, fields) if version_1.is_ours(path) else _tagged(path)(**fields)
-        case {"object": name, "type": type_name, "fingerprint": expected}:
-            if name not in objects:
-                raise CheckpointError(f"this file was saved with your own {type_name}; pass it as {name}=")
-            if fingerprint(objects[name]) != expected:
-                raise CheckpointError(f"{name}= is not the {type_name} that this file was saved with")
-            return objects[name]
-    return node
+class Reader:
+    """An open file. `version` is that of the format that it was written in."""
+
+    def __init__(self, archive: NpzFile, manifest: dict[str, Node], objects: Mapping[str, object]) -> None:
+        self.version: int = manifest["version"]
+        self._archive, self._objects = archive, objects
+        self._content, self._place = manifest["content"], (manifest["kind"],)
+        self._live: dict[Place, Node] = {}
+        self._restored: dict[int, Node] = {}
+
+    def whole(self) -> Node:
+        return self._decode(self._content, self._place)
+
+    def part(self, key: str, like: object = None) -> Node:
+        """One entry of a stored dict. Torch's objects are restored into their counterparts in `like`."""
+        encoder, place = _Encoder(), (*self._place, key)
+        if "torch" in sys.modules:
+            encoder.encode(like, place)
+        self._live |= encoder.live
+        return self._decode(dict(self._content["dict"])[key], place)
+
+    def _decode(self, node: Node, place: Place) -> Node:
+        match node:
+            case list():
+                return [self._decode(item, (*place, i)) for i, item in enumerate(node)]
+            case {"tuple": items}:
+                return tuple(self._decode(items, place))
+            case {"dict": pairs}:
+                keys = [self._decode(key, place) for key, _ in pairs]
+                return {
+                    key: self._decode(item, (*place, str(key)))
+                    for key, (_, item) in zip(keys, pairs, strict=True)
+                }
+            case {"array": key}:
+                return self._archive[key]
+            case {"generator": state}:
+                return np.random.Generator(_bit_generator(self._decode(state, place)))
+            case {"random_state": state}:
+                state = self._decode(state, place)
+                legacy = np.random.RandomState(_bit_generator(state))
+                legacy.set_state(state)
+                return legacy
+            case {"tag": tag, "fields": fields}:
+                return _tagged(tag)(**self._fields(fields, place))
+            case {"class": path, "fields": fields} if version_1.is_ours(path):
+                return version_1.rebuild(path, self._fields(fields, place))
+            case {"class": path, "fields": fields}:
+                return _tagged(path)(**self._fields(fields, place))
+            case {"tensor": values}:
+                from mf_envs import torch_state
+
+                return torch_state.as_tensor(*self._decode(values, place))
+            case {"torch": number}:
+                if number not in self._restored:
+                    self._restored[number] = self._restore_torch(node, place)
+                return self._restored[number]
+            case {"object": name, "type": type_name, "fingerprint": expected}:
+                if fingerprint(self._passed(name, type_name)) != expected:
+                    raise CheckpointError(f"{name}= is not the {type_name} that this file was saved with")
+                return self._objects[name]
+        return node
+
+    def _fields(self, fields: dict[str, Node], place: Place) -> dict[str, Node]:
+        return {name: self._decode(item, (*place, name)) for name, item in fields.items()}
+
+    def _restore_torch(self, node: Node, place: Place) -> Node:
+        from mf_envs import torch_state
+
+        def fits(thing: object) -> bool:
+            return (
+                isinstance(thing, torch_state.Live)
+                and torch_state.architecture(thing) == node["architecture"]
+            )
+
+        state, name = self._decode(node["state"], place), _name(place)
+        target = self._live[place] if fits(self._live.get(place)) else torch_state.new(state)
+        if target is None:
+            if "param_groups" in state["state"]:
+                raise CheckpointError(
+                    f"this file holds the optimiser {name!r}, but a new learner's state has none: "
+                    "build it, and its module, in the learner's __init__"
+                )
+            # A snapshot of one of the learner's modules, or else one that the user passes.
+            alike = next(filter(fits, self._live.values()), None)
+            target = copy.deepcopy(self._passed(name, node["type"]) if alike is None else alike)
+        if not fits(target):
+            raise CheckpointError(f"{name}= is not the {node['type']} that this file was saved with")
+        torch_state.restore(target, state)
+        return target
+
+    def _passed(self, name: str, type_name: str) -> Node:
+        if name not in self._objects:
+            raise CheckpointError(f"this file was saved with your own {type_name}; pass it as {name}=")
+        return self._objects[name]
+
+
+def _name(place: Place) -> str:
+    return next(part for part in reversed(place) if isinstance(part, str))
+
+
+def _bit_generator(state: Node) -> np.random.BitGenerator:
+    bits = _BIT_GENERATORS[state["bit_generator"]](0)
+    bits.state = state
+    return bits
 
 
 def _tagged(tag: str) -> "type[Storable]":

@@ -58,6 +58,7 @@ class Uniform(Fixed):
 
     Settings = ReferenceSettings
     given = "nothing"
+    private = True
 
     def report(self) -> Report:
         if isinstance(self.spec, GameSpec):

@@ -4,20 +4,25 @@ import copy
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from mf_agents.core import prediction
+from mf_agents.core import known_masks, prediction, watching
+from mf_agents.core.layouts import Observation
 from mf_agents.core.learner import Learner
+from mf_agents.core.prediction import Carried, Prediction
 from mf_agents.core.progress import progress_of
-from mf_agents.core.requests import Reply, Request
-from mf_agents.core.results import Result, Status
+from mf_agents.core.requests import GameRequest, ProbeEpisodes, ProbeRequest, Reply, Request
+from mf_agents.core.results import AnyPolicy, Record, Report, Result, Status
 from mf_agents.core.sampler import Sampler
-from mf_agents.core.specs import GameSpec
+from mf_agents.core.settings import names
+from mf_agents.core.specs import GameSpec, MeanFieldSpec
 from mf_envs import checks, storage
+from mf_envs.checks import Mask
+from mf_envs.policies import TabularPolicy
 from mf_envs.seeding import stream
 
 LEARNER_STREAM, REQUEST_STREAM, PREDICT_STREAM = range(3)
@@ -33,13 +38,25 @@ class Account(storage.Storable, tag="account"):
     requests: int = 0
     credit: int = 0  # steps that `learn` allowed, but that were too few for the next request
     pending: Request | None = None
-    parts: list[Reply] = field(default_factory=list)  # what has been sampled of `pending`
+    parts: list[Reply | None] = field(default_factory=list)  # what has been sampled of `pending`
     sampled: int = 0  # the episodes in `parts`
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Record] = field(default_factory=list)
+    allowed: Mask | None = None  # (nodes, S, A) the actions that replies have shown to be allowed
+    source: str | None = None  # the identity of the env whose replies `tell` was given
 
 
 class Agent:
-    """Built by `mf_agents.make`. Limits are kept in steps: an episode is H of them, a query one."""
+    """A learner with its env and the account of what it has spent. `mf_agents.make` builds it.
+
+    Attributes:
+        spec: All that the learner knows in advance.
+        learner: The algorithm.
+        episodes, queries, iterations: What has been spent so far.
+        policy: The present answer.
+        given: What the learner was given in advance, as tables print it.
+    """
+
+    # Limits are kept in steps: an episode is H of them, and a query one.
 
     def __init__(
         self,
@@ -47,10 +64,11 @@ class Agent:
         learner: Learner,
         sampler: Sampler | None,
         seed: int,
-        choices: dict[str, object] | None = None,
+        knowledge: str | None = None,
+        literal: bool = False,
     ) -> None:
         self.name, self.learner, self.sampler, self.seed = name, learner, sampler, seed
-        self.choices = choices or {}  # the keywords of `make` that are no settings of the learner
+        self._knowledge, self._literal = knowledge, literal
         self.spec = learner.spec
         self.account = Account(stream(seed, PREDICT_STREAM))
         self._result: Result | None = None
@@ -68,8 +86,13 @@ class Agent:
         return self.account.requests if self.learner.iterations is None else self.learner.iterations
 
     @property
-    def policy(self) -> Any:
+    def policy(self) -> AnyPolicy:
         return self.result().policy
+
+    @property
+    def given(self) -> str:
+        withheld = self._knowledge == "sizes" and isinstance(self.spec, MeanFieldSpec)
+        return "sizes only" if withheld and self.learner.given != "nothing" else self.learner.given
 
     def ask(self) -> Request | None:
         """The next request, or None when the learner or its budget is finished.
@@ -80,12 +103,15 @@ class Agent:
             self._deliver()
         return self._pending()
 
-    def tell(self, reply: Any) -> None:
+    def tell(self, reply: Reply | None) -> None:
         """Answer the last request. A malformed reply raises, and the request stays open."""
         request = self.account.pending
         if request is None or self.account.parts:
             raise RuntimeError("there is no open request: call ask() before tell()")
-        self._receive(request.checked(reply, self.spec), request.episodes, request.queries)
+        checked = request.checked(reply, self.spec)
+        if self.account.source is None and isinstance(reply, Reply) and reply.source is not None:
+            self.account.source = reply.source()
+        self._receive(checked, request.episodes, request.queries)
 
     def learn(
         self,
@@ -96,13 +122,25 @@ class Agent:
         seconds: float | None = None,
         callback: Callable[["Agent"], bool | None] | None = None,
         progress_bar: bool = False,
+        tensorboard_log: storage.PathLike | None = None,
     ) -> Result:
         """Run the ask/tell loop until the first limit. A further call adds to it.
 
-        Two calls give the same result as one call with the sum of their limits, except for
-        `seconds`. `callback(agent)` runs after each request, and stops the loop by returning False.
+        Two calls give the same result as one call with the sum of their limits, except for `seconds`.
+
+        Args:
+            episodes: The most episodes to sample. In an N-agent env, a game counts as N.
+            queries: The most generative queries. An episode counts as H of them.
+            iterations: The most iterations of the algorithm.
+            seconds: The time after which no further request is made.
+            callback: `callback(agent)` runs after each request, and stops the loop by returning False.
+            progress_bar: Whether to show one.
+            tensorboard_log: A folder for TensorBoard logs of `history` and of the exact score.
+
+        Returns:
+            The present `Result`.
         """
-        self.advance(episodes, queries, iterations, seconds, callback, progress_bar)
+        self.advance(episodes, queries, iterations, seconds, callback, progress_bar, tensorboard_log)
         return self.result()
 
     def advance(
@@ -113,6 +151,7 @@ class Agent:
         seconds: float | None = None,
         callback: Callable[["Agent"], bool | None] | None = None,
         progress_bar: bool = False,
+        tensorboard_log: storage.PathLike | None = None,
     ) -> None:
         """`learn` without the work of building a result."""
         if self.sampler is None:
@@ -127,21 +166,30 @@ class Agent:
         last_iteration = self.iterations + _limit("iterations", iterations)
         duration = math.inf if seconds is None else checks.real_number("seconds", seconds, 0)
         self.account.credit = 0
-        with progress_of(self.name, progress_bar) as show:
+        with (
+            progress_of(self.name, progress_bar) as show,
+            self._logging(tensorboard_log) as log,
+            self.learner.watch(callback, self) as watcher,
+        ):
             started, first_step, first_iteration = time.monotonic(), self._steps, self.iterations
             while self.iterations < last_iteration and time.monotonic() - started < duration:
-                if self._pending() is None:
+                if (no_limit and self.learner.target_met) or self._pending() is None:
                     break
                 if not self._sample(self.sampler, last_step - self._steps):
                     self.account.credit = int(last_step - self._steps)
                     break
+                started += log()
                 show(
                     (self._steps - first_step, min(last_step, self._last_step) - first_step),
                     (self.iterations - first_iteration, last_iteration - first_iteration),
                     (time.monotonic() - started, duration),
                 )
-                if callback is not None and callback(self) is False:
+                if watcher is not None and watcher(self) is False:
                     break
+
+    def set_logger(self, logger: object) -> None:
+        """Give a Stable-Baselines3 baseline one of that library's loggers."""
+        self.learner.set_logger(logger)
 
     def result(self) -> Result:
         """The present answer, from every sample spent so far."""
@@ -152,7 +200,7 @@ class Agent:
                 agent = Agent(self.name, copy.deepcopy(self.learner), None, self.seed)
                 agent.account = dataclasses.replace(self.account, history=list(self.account.history))
                 agent._deliver()
-            report, waiting = agent.learner.report(), self.account.pending
+            report, waiting = agent._report(), self.account.pending
             if report.status == Status.BUDGET and waiting is not None and waiting.queries:
                 reason = f"{report.message} Its next batch takes {waiting.queries:,} queries."
                 report = dataclasses.replace(report, reason=reason)
@@ -166,47 +214,94 @@ class Agent:
         return self._result
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        """Actions for one observation or a batch, and the state to pass to the next call.
+        self,
+        observation: Observation,
+        state: Carried = None,
+        episode_start: Observation = None,
+        deterministic: bool = False,
+        action_masks: Observation = None,
+    ) -> Prediction:
+        """Draw actions from the learned policy, with Stable-Baselines3's signature.
 
-        Actions are drawn from the learned policy, without exploration, whatever `deterministic`
-        says: the most likely action of an equilibrium is not an equilibrium.
+        Args:
+            observation: What the env gave, or a batch of those.
+            state: What the last call returned. It carries the step where observations do not show it.
+            episode_start: Whether this is an episode's first observation, for each in the batch.
+            deterministic: Ignored: the most likely action of an equilibrium is not an equilibrium.
+            action_masks: The env's `info["action_mask"]`, or for a PettingZoo env a dict of them by agent.
+
+        Returns:
+            The actions, and the state to pass to the next call.
         """
-        rng = self.account.predict_rng
-        return prediction.predict(self.spec, self.policy, observation, state, episode_start, rng)
+        return self._predictor().predict(observation, state, episode_start, action_masks)
 
-    def seat(self, player: int) -> prediction.Seat:
+    def seat(self, player: int) -> prediction.SeatPredictor:
         """An object whose `predict` gives one player's action in a Markov game."""
         if not isinstance(self.spec, GameSpec):
             raise ValueError("only a Markov game has seats")
-        spec = dataclasses.replace(self.spec, seat=None)
-
-        def predict_jointly(observation: Any, state: Any, starts: Any) -> tuple[Any, Any]:
-            return prediction.predict(spec, self.policy, observation, state, starts, self.account.predict_rng)
-
-        return prediction.Seat(predict_jointly, checks.index("player", player, spec.n_players))
+        return prediction.SeatPredictor(self._predictor, checks.index("player", player, self.spec.n_players))
 
     def save(self, path: storage.PathLike) -> None:
         """Write a checkpoint that `mf_agents.load` continues from."""
-        settings = self.learner.settings
-        fields = {part.name: getattr(settings, part.name) for part in dataclasses.fields(settings)}
+        learner = self.learner
+        settings = {name: getattr(learner.settings, name) for name in names(type(learner.settings))}
         content = {
             "name": self.name,
             "seed": self.seed,
-            "budget": self.learner.budget,
-            "settings": fields | self.choices,
+            "budget": learner.budget,
+            "settings": settings | ({"literal": True} if self._literal else {}),
+            "given": self._knowledge,
             "horizon": self.spec.horizon,
-            "fingerprints": self.fingerprints(),
+            "mean_field": isinstance(self.spec, MeanFieldSpec),
+            "identity": self.identity(),
+            "has_samples": self._steps > 0,
+            "state": learner.snapshot(),
             "account": self.account,
-            "rng": self.learner.rng,
-            "state": self.learner.state,
+            "rng": learner.rng,
         }
         storage.write(path, "agent", content)
 
-    def fingerprints(self) -> dict[str, str]:
-        """Digests of the spec and, where it is at hand, of the model. The learner never sees them."""
-        return {"spec": self.spec.fingerprint()} | (self.sampler.fingerprints() if self.sampler else {})
+    def identity(self) -> dict[str, str]:
+        """Digests of what the learner was given and of the env that it samples. It never sees them."""
+        if self.account.source is None and self.sampler is not None:
+            self.account.source = self.sampler.identity()
+        return self.spec.identity | ({} if self.account.source is None else {"env": self.account.source})
+
+    def _predictor(self) -> prediction.Predictor:
+        return prediction.Predictor(self.spec, self.policy, self.learner.private, self.account.predict_rng)
+
+    def _report(self) -> Report:
+        report, spec = self.learner.report(), self.spec
+        if isinstance(spec, MeanFieldSpec) and isinstance(report.policy, TabularPolicy):
+            # A certificate is for the learner's own policy, which no guess may change.
+            seen = self.account.allowed if report.certificate is None else None
+            allowed = known_masks.best_guess(seen, spec.legal)
+            return dataclasses.replace(report, policy=known_masks.restricted(report.policy, allowed, spec))
+        return report
+
+    @contextmanager
+    def _logging(self, folder: storage.PathLike | None) -> Iterator[Callable[[], float]]:
+        """A function that logs the records that are new, and returns the seconds that this took."""
+        if folder is None:
+            yield lambda: 0.0
+            return
+        model, written = self.sampler and self.sampler.model, len(self.account.history)
+
+        def log_new(history: list[Record] | tuple[Record, ...], last: bool = False) -> float:
+            nonlocal written
+            started, new, written = time.monotonic(), history[written:], len(history)
+            for record in new:
+                log.write(record, record["episodes"] + record["queries"] or record["iterations"])
+            if model and (last or new or not history):
+                step = self.episodes + self.queries or self.iterations
+                log.score(
+                    lambda: watching.exact_scores(model, self.policy, self.learner.settings), step, last
+                )
+            return time.monotonic() - started
+
+        with watching.TensorBoardLog(folder) as log:
+            yield lambda: log_new(self.account.history)
+            log_new(self.result().history, last=True)
 
     @property
     def _steps(self) -> int:
@@ -218,20 +313,39 @@ class Agent:
             self.spec.horizon if self.learner.unit == "episodes" else 1
         )
 
+    @property
+    def _game(self) -> int:
+        """The episodes that can only be sampled together."""
+        return (self.spec.n_agents or 1) if isinstance(self.spec, MeanFieldSpec) else 1
+
+    def _affordable(self, episodes: int, room: float) -> int:
+        return int(min(episodes, room / self.spec.horizon)) // self._game * self._game
+
+    def _completed(self, request: Request, room: float) -> Request:
+        """A learner's request as the env is asked it: allowed, within `room` steps, and seeded."""
+        spec = self.spec
+        if request.episodes > spec.max_episodes:
+            raise ValueError(f"a request may ask for {spec.max_episodes} episodes, not {request.episodes}")
+        if isinstance(request, GameRequest) and request.with_latents and not self.learner.privileged:
+            raise ValueError("only a learner marked as privileged may ask for latent states")
+        if isinstance(request, ProbeRequest) and isinstance(spec, MeanFieldSpec):
+            if (allowed := known_masks.best_guess(self.account.allowed, spec.legal)) is not None:
+                population, policy = (
+                    known_masks.restricted(one, allowed, spec) for one in (request.population, request.policy)
+                )
+                request = dataclasses.replace(request, population=population, policy=policy)
+            if spec.n_agents is not None:
+                request = request.in_whole_games(spec.n_agents, spec.max_episodes)
+        if 0 < (affordable := self._affordable(request.episodes, room)) < request.episodes:
+            request = request.first(affordable)
+        seed = int(stream(self.seed, REQUEST_STREAM, self.account.requests).integers(2**63))
+        return dataclasses.replace(request, seed=seed, horizon=spec.horizon)
+
     def _pending(self) -> Request | None:
         account, horizon = self.account, self.spec.horizon
         room = self._last_step - self._steps
         if account.pending is None and room > 0 and (request := self.learner.ask()) is not None:
-            if request.episodes > self.spec.max_episodes:
-                raise ValueError(
-                    f"a request may ask for {self.spec.max_episodes} episodes, not {request.episodes}"
-                )
-            if getattr(request, "with_latents", False) and not self.learner.privileged:
-                raise ValueError("only a learner marked as privileged may ask for latent states")
-            if request.episodes * horizon > room >= horizon:
-                request = request.first(int(room // horizon))
-            seed = int(stream(self.seed, REQUEST_STREAM, account.requests).integers(2**63))
-            account.pending = dataclasses.replace(request, seed=seed, horizon=horizon)
+            account.pending = self._completed(request, room)
             if request.queries:
                 self._result = None  # its message names the waiting batch
         request = account.pending
@@ -243,29 +357,47 @@ class Agent:
         """Sample as much of the open request as fits in `room` steps, and say whether any did."""
         request, start = self.account.pending, self.account.sampled
         assert request is not None
-        episodes = int(min(request.episodes - start, room / self.spec.horizon))
+        episodes = self._affordable(request.episodes - start, room)
         if request.queries > room or (request.episodes and not episodes):
             return False
-        self._receive(sampler.answer(request, start, start + episodes), episodes, request.queries)
+        reply = None if type(request) is Request else sampler.answer(request, start, start + episodes)
+        self._receive(reply, episodes, request.queries)
         return True
 
-    def _receive(self, reply: Any, episodes: int, queries: int) -> None:
+    def _receive(self, reply: Reply | None, episodes: int, queries: int) -> None:
         account = self.account
         assert account.pending is not None
-        account.parts.append(reply)
+        before = vars(account).copy()
+        account.parts = [*account.parts, reply]
         account.sampled += episodes
         account.episodes += episodes
         account.queries += queries
         self._result = None
         if account.sampled == account.pending.episodes:
-            self._deliver()
+            try:
+                self._deliver()
+            except ValueError:
+                # The learner has refused the reply, so the request stays open.
+                vars(account).update(before)
+                raise
 
     def _deliver(self) -> None:
         account = self.account
-        request, parts, sampled = account.pending, account.parts, account.sampled
+        request, parts = account.pending, [part for part in account.parts if part is not None]
         assert request is not None
-        reply = None if parts[0] is None else type(parts[0]).join(parts)
-        record = self.learner.tell(request if sampled == request.episodes else request.first(sampled), reply)
+        reply = type(parts[0]).join(parts) if parts else None
+        if account.sampled != request.episodes:
+            request = request.first(account.sampled)
+        if isinstance(request, ProbeRequest) and isinstance(reply, ProbeEpisodes):
+            assert isinstance(self.spec, MeanFieldSpec)
+            # A learner that knows the reward knows where it forbids an action.
+            if self.spec.reward is None and not (self.learner.knows_masks or self.spec.continuous):
+                account.allowed = known_masks.updated(account.allowed, reply, self.spec)
+            if request.wanted is not None:
+                probes = np.arange(request.episodes) if reply.probes is None else np.flatnonzero(reply.probes)
+                reply = ProbeEpisodes.join([reply[probes[: request.wanted]]])
+                request = request.first(len(reply.rewards))
+        record = self.learner.tell(request, reply)
         account.pending, account.parts, account.sampled = None, [], 0
         account.requests += 1
         if record is not None:
@@ -273,5 +405,5 @@ class Agent:
             account.history.append(spent | record)
 
 
-def _limit(name: str, limit: Any) -> float:
+def _limit(name: str, limit: int | None) -> float:
     return math.inf if limit is None else checks.count(name, limit)

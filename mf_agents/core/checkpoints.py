@@ -1,45 +1,87 @@
 """Continuing from what `Agent.save` wrote."""
 
 import sys
-from typing import Any
 
 from mf_agents.core import version_1
 from mf_agents.core.agent import Agent
-from mf_agents.core.registry import learner_class, make
-from mf_agents.core.specs import Spec, own_env, spec_of
+from mf_agents.core.making import make_with
+from mf_agents.core.registry import learner_class
+from mf_agents.core.sampler import sampler_for
+from mf_agents.core.samplers.stepping import UNREPEATABLE
+from mf_agents.core.specs import Spec
+from mf_agents.core.wrappers import Env
 from mf_envs import storage
+from mf_envs.storage import CheckpointError
+
+_DIFFERENCES = {
+    "sizes": "its sizes or its start differ",
+    "reward": "its rewards differ",
+    "class": "its model class differs",
+}
 
 
-def load(path: storage.PathLike, env: Any, **objects: Any) -> Agent:
-    """The saved agent, on the env (or spec) that it was saved with.
+def load(path: storage.PathLike, env: Env | Spec, **objects: object) -> Agent:
+    """The saved agent, ready to go on.
 
-    `objects` are the user's own functions, classes or modules among its settings, by the same
-    names. The file holds only their fingerprints.
+    Args:
+        path: A file that `Agent.save` wrote.
+        env: The env that the agent learned on, or its spec.
+        objects: The user's own functions, classes or modules among its settings, by the same names.
+
+    Raises:
+        CheckpointError: If the file is damaged, foreign or newer, or belongs to another env or object.
+
+    Example:
+        >>> agent = mf_agents.load("omle.npz", env, model_class=mine)
     """
-    saved, version = storage.read_versioned(path, "agent", objects)
-    name, settings = saved["name"], saved["settings"]
+    with storage.opened(path, "agent", objects) as saved:
+        agent = _new_agent(path, saved, env)
+        if saved.version == 1:
+            version_1.require_same_env(path, saved.part("fingerprints"), agent, env)
+            state = saved.part("state")
+        else:
+            _require_same_env(path, saved.part("identity"), saved.part("has_samples"), agent)
+            state = saved.part("state", like=agent.learner.snapshot())
+        agent.account = saved.part("account")
+        agent.learner.rng.bit_generator.state = saved.part("rng").bit_generator.state
+    if saved.version == 1:
+        version_1.restore(agent, state)
+    else:
+        agent.learner.restore(state)
+    return agent
+
+
+def _new_agent(path: storage.PathLike, saved: storage.Reader, env: Env | Spec) -> Agent:
+    name, settings, seed, budget = map(saved.part, ("name", "settings", "seed", "budget"))
     module = name.partition(":")[0]
     if ":" in name and module not in sys.modules:
-        raise storage.CheckpointError(f"{path} holds a {name}; import {module} before loading it")
-    horizon = None if isinstance(env, Spec) or own_env(env) else saved["horizon"]
-    another_env = f"{path} was saved for another environment"
+        raise CheckpointError(f"{path} holds a {name}; import {module} before loading it")
+    given, mean_field = (None, False) if saved.version == 1 else map(saved.part, ("given", "mean_field"))
     try:
-        if version == 1 and ":" not in name:
-            spec = env if isinstance(env, Spec) else spec_of(env, horizon)
+        if isinstance(env, Spec):
+            spec, sampler = env, None
+        else:
+            sampler = sampler_for(env, saved.part("horizon"), mean_field)
+            spec = sampler.spec
+        if saved.version == 1 and ":" not in name:
             settings = version_1.settings_for(learner_class(name, settings, spec), settings)
-        agent = make(name, env, saved["seed"], saved["budget"], horizon, **settings)
+        return make_with(name, spec, sampler, seed, budget, given, settings)
     except ValueError as error:
-        raise storage.CheckpointError(f"{another_env}: {error}") from error
-    for part, digest in agent.fingerprints().items():
-        if saved["fingerprints"].get(part, digest) != digest:
-            difference = (
-                "its sizes or its start differ" if part == "spec" else "its dynamics or rewards differ"
-            )
-            raise storage.CheckpointError(f"{another_env}: {difference}")
-    agent.account = saved["account"]
-    agent.learner.rng.bit_generator.state = saved["rng"].bit_generator.state
-    if version == 1:
-        version_1.restore(agent, saved["state"])
-    else:
-        agent.learner.state = saved["state"]
-    return agent
+        raise CheckpointError(f"{path} was saved for another environment: {error}") from error
+
+
+def _require_same_env(path: storage.PathLike, saved: dict[str, str], has_samples: bool, agent: Agent) -> None:
+    another_env = f"{path} was saved for another environment"
+    found = agent.identity()
+    for part, difference in _DIFFERENCES.items():
+        if saved.get(part) != found.get(part):
+            raise CheckpointError(f"{another_env}: {difference}")
+    if agent.sampler is None or ("env" not in saved and not has_samples):
+        return
+    if "env" not in saved:
+        raise CheckpointError(
+            f"{path} learned from replies that were built by hand, so nothing shows that they came from this "
+            "env. Load it with a spec, such as mf_agents.spec_of(env), and go on with ask() and tell()."
+        )
+    if saved["env"] != found["env"] and UNREPEATABLE not in (saved["env"], found["env"]):
+        raise CheckpointError(f"{another_env}: its dynamics, rewards or observations differ")

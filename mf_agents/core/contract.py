@@ -8,21 +8,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mf_agents.core.agent import Agent
 from mf_agents.core.checkpoints import load
 from mf_agents.core.learner import Learner
-from mf_agents.core.registry import learner_class, make
-from mf_agents.core.requests import GameRequest
+from mf_agents.core.making import make
+from mf_agents.core.registry import learner_class
+from mf_agents.core.requests import GameEpisodes, GameRequest
 from mf_agents.core.results import Result, Status
-from mf_agents.core.sampler import answer
-from mf_agents.core.specs import GameSpec, spec_of
-from mf_envs import checks
+from mf_agents.core.sampler import answer, spec_of
+from mf_agents.core.specs import GameSpec, Spec
+from mf_agents.core.wrappers import Env
+from mf_envs import checks, storage
 from mf_envs.fingerprints import fingerprint
-from mf_envs.policies import UniformPolicy
+from mf_envs.policies import ActionDistribution, TabularPolicy, UniformPolicy
 
 PROBE_EPISODES = 16
 
@@ -33,16 +34,22 @@ class ContractError(AssertionError):
 
 def check_agent(
     agent: str | type[Learner],
-    env: Any,
+    env: Env,
     episodes: int = 101,
     seed: int = 0,
     horizon: int | None = None,
-    **settings: Any,
+    *,
+    given: str | None = None,
+    mean_field: bool = False,
+    **settings: object,
 ) -> None:
     """Raise a `ContractError` unless the agent keeps the contract of `Learner` on this env.
 
     It makes seven runs of `episodes` each, so use a small env, and enough episodes for the agent
     to update its policy a few times. The other arguments are those of `make`.
+
+    Example:
+        >>> mf_agents.check_agent("q-md", gym.make("mf/SIS-v0", horizon=3))
     """
     kind = learner_class(agent, settings) if isinstance(agent, str) else agent
     if not (isinstance(kind, type) and issubclass(kind, Learner)):
@@ -51,7 +58,17 @@ def check_agent(
         raise ContractError("define the class at the top level of a module, where checkpoints can find it")
     if not dataclasses.is_dataclass(kind.Settings):
         raise ContractError("Settings must be a dataclass")
-    trial = _Trial(agent, kind, env, checks.whole_number("episodes", episodes, 3), seed, horizon, settings)
+    trial = _Trial(
+        agent,
+        kind,
+        env,
+        checks.whole_number("episodes", episodes, 3),
+        seed,
+        horizon,
+        given,
+        mean_field,
+        settings,
+    )
     untouched = _global_generators()
     trial.before_any_data()
     expected = trial.whole_run()
@@ -69,14 +86,16 @@ def check_agent(
 class _Trial:
     agent: str | type[Learner]
     kind: type[Learner]
-    env: Any
+    env: Env
     episodes: int
     seed: int
     horizon: int | None
-    settings: dict[str, Any]
+    given: str | None
+    mean_field: bool
+    settings: dict[str, object]
 
     def __post_init__(self) -> None:
-        self.spec = spec = spec_of(self.env, self.horizon)
+        self.spec = spec = spec_of(self.env, self.horizon, self.mean_field)
         self.budget = self.episodes * (spec.horizon if self.kind.unit == "queries" else 1)
         # Policies are compared, step by step, on these inputs.
         if isinstance(spec, GameSpec):
@@ -86,15 +105,30 @@ class _Trial:
                 action_counts=counts,
                 episodes=PROBE_EPISODES,
                 horizon=spec.horizon,
+                private=self.kind.private or spec.shared is None,
             )
-            self.inputs = list(answer(self.env, request).observations.swapaxes(0, 1)[:-1])
+            reply = answer(self.env, request)
+            assert isinstance(reply, GameEpisodes)
+            shape = (-1,) if request.private and spec.views else spec.observation_space.shape
+            self.inputs = [
+                reply.observations[:, h].reshape(PROBE_EPISODES, *shape) for h in range(spec.horizon)
+            ]
         else:
             self.action_counts = (spec.n_actions,)
-            self.inputs = [np.arange(spec.n_states)] * spec.horizon
+            self.inputs = [np.arange(spec.n_states)] * spec.timeline.n_nodes
 
-    def make(self, budget: int | None, source: Any = None) -> Agent:
+    def make(self, budget: int | None, source: Spec | None = None) -> Agent:
         source = self.env if source is None else source
-        return make(self.agent, source, self.seed, budget, self.horizon, **self.settings)
+        return make(
+            self.agent,
+            source,
+            self.seed,
+            budget,
+            self.horizon,
+            given=self.given,
+            mean_field=self.mean_field,
+            **self.settings,
+        )
 
     def before_any_data(self) -> None:
         agent = self.make(self.budget)
@@ -127,9 +161,8 @@ class _Trial:
         with _rule(rule), tempfile.TemporaryDirectory() as folder:
             agent, path = self.make(self.budget), Path(folder, "agent.npz")
             # After a request, within one, and at the end.
-            stops: list[dict[str, Any]] = [{"iterations": 1}, {"episodes": self.episodes // 3}, {}]
-            for stop in stops:
-                agent.advance(**stop)
+            for episodes, iterations in ((None, 1), (self.episodes // 3, None), (None, None)):
+                agent.advance(episodes, iterations=iterations)
                 agent.save(path)
                 agent = load(path, self.env, **self.settings)
             self._same(agent.result(), expected)
@@ -143,9 +176,9 @@ class _Trial:
 
     def _pure_report(self, agent: Agent) -> None:
         learner = agent.learner
-        before = fingerprint(learner.state, learner.rng.bit_generator.state)
+        before = storage.digest([learner.snapshot(), learner.rng])
         report = learner.report()
-        if fingerprint(learner.state, learner.rng.bit_generator.state) != before:
+        if storage.digest([learner.snapshot(), learner.rng]) != before:
             raise ValueError("report() changed self.state or drew from self.rng")
         if not isinstance(report.status, Status):
             raise ValueError(f"status must be a Status, got {report.status!r}")
@@ -154,10 +187,14 @@ class _Trial:
                 checks.real_number(name, getattr(report, name))
         self._probabilities(report.policy)
 
-    def _probabilities(self, policy: Any) -> list[checks.Floats]:
-        if not hasattr(policy, "probabilities"):
+    def _probabilities(self, policy: object) -> list[checks.Floats]:
+        if not isinstance(policy, ActionDistribution):
             raise ValueError(f"the policy must be a Policy, such as a TabularPolicy; got {type(policy)}")
         steps = []
+        if isinstance(policy, TabularPolicy) and not isinstance(self.spec, GameSpec):
+            timeline = self.spec.timeline
+            ignores_shocks = len(policy.table) == timeline.n_steps
+            policy = TabularPolicy(policy.table[timeline.steps]) if ignores_shocks else policy
         for h, inputs in enumerate(self.inputs):
             shape = (len(inputs), *self.action_counts)
             joint = checks.finite(f"the policy at step {h}", policy.probabilities(h, inputs), shape)
@@ -181,7 +218,7 @@ def _rule(rule: str) -> Iterator[None]:
 
 
 def _global_generators() -> dict[str, str]:
-    states: dict[str, Any] = {"random": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002
+    states: dict[str, object] = {"random": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002
     if "torch" in sys.modules:
         states["torch"] = sys.modules["torch"].get_rng_state().numpy()
     return {name: fingerprint(state) for name, state in states.items()}

@@ -1,13 +1,15 @@
 """The interface that every algorithm implements. The loop, the budget and the env are outside it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mf_agents.core.requests import Request
-from mf_agents.core.results import Report
+from mf_agents.core.results import Record, Report
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,12 @@ class Learner(ABC):
 
     All that changes lives in `state` (see `mf_envs.storage.write` for what it may hold) and all
     chance comes from `rng`; a checkpoint stores those two. A learner must survive `copy.deepcopy`.
+
+    Args:
+        spec: All that it knows in advance: a `MeanFieldSpec` or a `GameSpec`.
+        settings: An instance of its `Settings`.
+        rng: Its generator.
+        budget: All that it will be allowed to spend, in its `unit`, if the user has said.
     """
 
     Settings: ClassVar[type] = NoSettings  # a dataclass; its fields are the keywords of `make`
@@ -27,6 +35,9 @@ class Learner(ABC):
     unit: ClassVar[str] = "episodes"  # what `budget` counts: "episodes" or "queries"
     privileged: ClassVar[bool] = False  # a planner or reference policy, which is shown the truth
     ends_alone: ClassVar[bool] = False  # whether `learn()` needs no limit
+    needs_horizon: ClassVar[bool] = False  # whether it cannot learn a stationary game
+    knows_masks: ClassVar[bool] = False  # whether its tables need no renormalising on the masks seen so far
+    private: ClassVar[bool] = False  # whether its players act on their own views, where a game has those
     given: str = "sizes only"  # what it knows in advance, as tables print it
     iterations: int | None = None  # its own count, if an iteration is not one request
     state: Any = None
@@ -42,7 +53,7 @@ class Learner(ABC):
         """The next request, or None when finished. It is not called again before `tell`."""
 
     @abstractmethod
-    def tell(self, request: Any, reply: Any) -> dict[str, Any] | None:
+    def tell(self, request: Any, reply: Any) -> Record | None:
         """Learn from a reply, and return a record for the history if there is one.
 
         Where a budget ends, `request` has fewer episodes than were asked for.
@@ -51,3 +62,26 @@ class Learner(ABC):
     @abstractmethod
     def report(self) -> Report:
         """The present answer, at any time. It must change neither `state` nor `rng`."""
+
+    @property
+    def target_met(self) -> bool:
+        """Whether a `learn()` with no limit should stop, though the learner could go on improving."""
+        return False
+
+    def snapshot(self) -> object:
+        """What a checkpoint stores. A learner with objects that a file cannot hold gives their data here."""
+        return self.state
+
+    def restore(self, snapshot: Any) -> None:
+        """Take what `snapshot` gave, in a new learner."""
+        self.state = snapshot
+
+    def watch(
+        self, callback: Any, agent: object
+    ) -> AbstractContextManager[Callable[..., bool | None] | None]:
+        """What `learn` calls with the agent after each request, made from the user's `callback`."""
+        return nullcontext(callback)
+
+    def set_logger(self, logger: Any) -> None:
+        """Take a Stable-Baselines3 logger."""
+        raise TypeError("only the Stable-Baselines3 baselines take a logger; use learn(tensorboard_log=...)")

@@ -1,90 +1,240 @@
 """Acting on observations with Stable-Baselines3's `predict` signature."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from mf_agents.core import acting
+from mf_agents.core.layouts import MASK, OWN_PARTS, Array, Observation, checked_mask, mask_in
+from mf_agents.core.results import AnyPolicy
 from mf_agents.core.specs import GameSpec, MeanFieldSpec, Spec
 from mf_envs import checks
+from mf_envs.checks import Ints, Mask
+from mf_envs.masks import booleans
+from mf_envs.policies import TabularPolicy
+
+# What one call hands the next: each episode's step, or its node, where observations do not show it.
+Carried: TypeAlias = tuple[Ints] | None
+# One action, an array of them or a dict of them by agent; and what to carry.
+Prediction: TypeAlias = tuple[Observation, Carried]
 
 
 @dataclass(frozen=True)
-class Seat:
+class Predictor:
+    """A policy that reads an env's observations and gives its actions. `private` is the learner's."""
+
+    spec: Spec
+    policy: AnyPolicy
+    private: bool
+    rng: np.random.Generator
+
+    def predict(
+        self, observation: Observation, state: Carried, starts: Observation, masks: Observation
+    ) -> Prediction:
+        spec = self.spec
+        if isinstance(spec, GameSpec):
+            return self._in_game(spec, observation, state, starts, masks)
+        if spec.mode == "control":
+            return self._in_control(spec, observation, state)
+        if not isinstance(observation, dict) or any(part in observation for part in OWN_PARTS):
+            return self._in_crowd(spec, observation, state, starts, masks)
+        # An N-agent env gives a dict by agent, and takes one.
+        seen = list(observation.values())
+        batch = (
+            {part: np.array([one[part] for one in seen]) for part in seen[0]}
+            if isinstance(seen[0], dict)
+            else np.array(seen)
+        )
+        stacked = None if masks is None else np.array([masks[agent] for agent in observation])
+        step = None if state is None else (np.full(len(seen), state[0][0]),)
+        actions, state = self._in_crowd(spec, batch, step, starts, stacked)
+        return dict(zip(observation, actions.tolist(), strict=True)), state
+
+    def _in_crowd(
+        self,
+        spec: MeanFieldSpec,
+        observation: Observation,
+        state: Carried,
+        starts: Observation,
+        masks: Observation,
+    ) -> Prediction:
+        layout, timeline = spec.layout, spec.timeline
+        if isinstance(observation, dict):
+            masks = observation.get(MASK, masks)
+            observation = observation[next(part for part in OWN_PARTS if part in observation)]
+        if layout is None:
+            own, shape = np.asarray(observation), spec.observer.space.shape or ()
+            if spec.n_agents is not None and own.shape[-1:] == (shape[0] + 1,):
+                own = own[..., :-1]  # the steps left
+            batch, single = _as_batch(own, shape)
+            rows, states = spec.observer.decode(batch)
+            cells, state = spec.observer.cells(states), None
+        else:
+            steps, cells = layout.decode(observation)
+            single = np.ndim(observation) == (steps is not None)
+            rows = (
+                _carried(state, starts, len(cells), spec.horizon, "this simulator's")
+                if steps is None
+                else steps
+            )
+            state = (rows + 1,) if steps is None else None
+        if not timeline.n_shocks:
+            rows = _deciding(rows, timeline.n_nodes)
+        elif not isinstance(self.policy, TabularPolicy) or len(self.policy.table) != timeline.n_nodes:
+            rows = timeline.steps[rows]
+        actions = self._act(rows, cells, (spec.n_actions,), _as_masks(masks, len(cells), spec.n_actions))[
+            :, 0
+        ]
+        actions += 0 if layout is None else layout.first_action
+        return actions[0] if single else actions, state
+
+    def _in_control(self, spec: MeanFieldSpec, observation: Observation, state: Carried) -> Prediction:
+        timeline, table = spec.timeline, self.policy.table
+        batch, single = _as_batch(observation, (1 + spec.n_states + timeline.n_shocks,))
+        rows = _deciding(np.rint(batch[:, 0] * spec.horizon).astype(int), timeline.n_steps)
+        if timeline.n_shocks and len(table) == timeline.n_nodes:
+            if state is None and rows.any():
+                raise ValueError(
+                    "the control env shows only the latest shock: pass the state that the last call returned"
+                )
+            before = np.where(rows == 0, -1, 0 if state is None else state[0])
+            shocks = batch[:, 1 + spec.n_states :].argmax(axis=1)
+            # Nodes are in the order of their parents, and then of their shocks.
+            order = timeline.parents * timeline.n_shocks + timeline.shocks
+            rows = np.minimum(order.searchsorted(before * timeline.n_shocks + shocks), timeline.n_nodes - 1)
+        actions = table[rows].reshape(len(batch), -1).astype(np.float32)
+        return actions[0] if single else actions, (rows,) if timeline.n_shocks else None
+
+    def _in_game(
+        self,
+        spec: GameSpec,
+        observation: Observation,
+        state: Carried,
+        starts: Observation,
+        masks: Observation,
+    ) -> Prediction:
+        private = self.private and spec.views is not None
+        if spec.players is not None and isinstance(masks, dict | None):
+            masks = _joined_masks(spec, observation if isinstance(observation, dict) else {}, masks or {})
+        if isinstance(observation, dict):
+            observation = _one_array(spec, observation, masks, private)
+        batch, single = _as_batch(
+            observation, (spec.n_private_features,) if private else spec.observation_space.shape
+        )
+        steps = _carried(state, starts, len(batch), spec.horizon, "a rich")
+        allowed = _as_masks(masks, len(batch), sum(spec.action_counts))
+        actions = self._act(_deciding(steps, spec.horizon), batch, spec.action_counts, allowed)
+        if spec.players is not None:
+            actions = actions + [player.first_action for player in spec.players]
+        if spec.seat is not None:
+            actions = actions[:, spec.seat]
+        return actions[0] if single else actions, (steps + 1,)
+
+    def _act(self, rows: Ints, inputs: Array, counts: tuple[int, ...], masks: Mask | None) -> Ints:
+        """Actions (n, M), each by the policy's rule for its own row."""
+        if (rows == rows[0]).all():
+            return acting.act(self.policy, int(rows[0]), inputs, counts, masks, self.rng)
+        actions = np.empty((len(rows), len(counts)), dtype=np.int64)
+        for row in np.unique(rows).tolist():
+            here = rows == row
+            allowed = None if masks is None else masks[here]
+            actions[here] = acting.act(self.policy, row, inputs[here], counts, allowed, self.rng)
+        return actions
+
+
+@dataclass(frozen=True)
+class SeatPredictor:
     """One player of an agent that plays them all, for a one-seat env."""
 
-    predict_jointly: Callable[..., tuple[Any, Any]]
+    predictor: Callable[[], Predictor]
     player: int
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        actions, state = self.predict_jointly(observation, state, episode_start)
-        return actions.T[self.player], state
+        self,
+        observation: Observation,
+        state: Carried = None,
+        episode_start: Observation = None,
+        deterministic: bool = False,
+        action_masks: Observation = None,
+    ) -> Prediction:
+        """As `Agent.predict`, with this player's actions alone."""
+        joint = self.predictor()
+        assert isinstance(joint.spec, GameSpec)
+        own = dataclasses.replace(joint, spec=dataclasses.replace(joint.spec, seat=self.player))
+        return own.predict(observation, state, episode_start, action_masks)
 
 
-def predict(
-    spec: Spec, policy: Any, observation: Any, state: Any, episode_start: Any, rng: np.random.Generator
-) -> tuple[Any, Any]:
-    if isinstance(spec, GameSpec):
-        return _in_game(spec, policy, observation, state, episode_start, rng)
-    return _in_mean_field(spec, policy, observation, rng), None
+def _joined_masks(
+    spec: GameSpec, seen: dict[Hashable, Observation], given: dict[Hashable, Observation]
+) -> Mask | None:
+    assert spec.players is not None
+    parts = []
+    for k, player in enumerate(spec.players):
+        mask = mask_in(seen.get(player.name), {MASK: given.get(player.name)})
+        playing = player.name in seen or not (seen or given)
+        if mask is None and playing and spec.views is not None and spec.views[k].mask_columns:
+            raise ValueError(
+                f"this env masks {player.name}'s actions: pass action_masks=, a dict of masks by agent"
+            )
+        parts.append(
+            np.ones(player.n_actions, bool)
+            if mask is None
+            else checked_mask(mask, player.n_actions, f"of {player.name}")
+        )
+    masks = np.concatenate(parts)
+    return None if masks.all() else masks
 
 
-def _in_mean_field(spec: MeanFieldSpec, policy: Any, observation: Any, rng: np.random.Generator) -> Any:
-    if isinstance(observation, dict):
-        observation = observation["agent"]
-    if spec.mode == "control":
-        batch, single = _as_batch(observation, (1 + spec.n_states,))
-        steps = _deciding(np.rint(batch[:, 0] * spec.horizon).astype(int), spec.horizon)
-        actions = policy.table[steps].reshape(len(batch), -1).astype(np.float32)
-    else:
-        batch, single = _as_batch(observation, spec.observer.space.shape)
-        steps, states = spec.observer.decode(batch)
-        actions = _act(policy, _deciding(steps, spec.horizon), spec.observer.cells(states), rng)
-    return actions[0] if single else actions
+def _one_array(spec: GameSpec, seen: dict[Hashable, Observation], masks: Observation, private: bool) -> Array:
+    """What the policy takes, from a PettingZoo env's observations."""
+    if spec.players is None:
+        return next(iter(seen.values()))  # all players have the same one
+    if private:
+        views = np.zeros(spec.n_private_features)
+        acting.fill_views(
+            spec, seen, np.ones(sum(spec.action_counts), bool) if masks is None else masks, views
+        )
+        return views
+    if spec.shared == "state":
+        raise ValueError("this agent learned from the env's state: pass env.state() as the observation")
+    player = next(player for player in spec.players if player.name in seen)
+    return player.features(seen[player.name]).reshape(spec.observation_space.shape)
 
 
-def _in_game(
-    spec: GameSpec, policy: Any, observation: Any, state: Any, episode_start: Any, rng: np.random.Generator
-) -> tuple[Any, Any]:
-    if isinstance(observation, dict):
-        observation = next(iter(observation.values()))  # a PettingZoo env gives all players the same one
-    batch, single = _as_batch(observation, spec.observation_space.shape)
-    starts = np.broadcast_to(np.asarray(False if episode_start is None else episode_start, bool), len(batch))
+def _carried(state: Carried, episode_start: Observation, n: int, horizon: int, whose: str) -> Ints:
+    """The steps of n episodes whose observations do not show them."""
+    starts = np.broadcast_to(np.asarray(False if episode_start is None else episode_start, bool), n)
     if state is None and not starts.all():
         raise ValueError(
-            "a rich observation does not show the step: pass episode_start=True on an episode's "
+            f"{whose} observation does not show the step: pass episode_start=True on an episode's "
             "first call, and after that the state that the previous call returned"
         )
-    carried = 0 if state is None else np.reshape(state[0], len(batch))
-    steps = np.where(starts, 0, carried)
-    if steps.max() > spec.horizon:
+    steps = np.where(starts, 0, 0 if state is None else np.reshape(state[0], n))
+    if steps.max() > horizon:
         raise ValueError("state has run past the horizon: pass episode_start=True when an episode begins")
-    actions = _act(policy, _deciding(steps, spec.horizon), batch.reshape(len(batch), -1), rng)
-    actions = actions.reshape(len(batch), -1)
-    if spec.seat is not None:
-        actions = actions[:, spec.seat]
-    return actions[0] if single else actions, (steps + 1,)
+    return steps
 
 
-def _deciding(steps: Any, horizon: int) -> Any:
+def _deciding(steps: Ints, horizon: int) -> Ints:
     """The step whose rule applies. A vector env wants an action after the last step too, to ignore."""
     return np.minimum(checks.indices("step", steps, horizon + 1), horizon - 1)
 
 
-def _as_batch(observation: Any, shape: Any) -> tuple[Any, bool]:
+def _as_batch(observation: Observation, shape: tuple[int, ...]) -> tuple[Array, bool]:
     array = np.asarray(observation)
     if shape not in (array.shape, array.shape[1:]):
         raise ValueError(f"an observation must have shape {shape}, or be a batch of those; got {array.shape}")
     return (array[None], True) if array.shape == shape else (array, False)
 
 
-def _act(policy: Any, steps: Any, inputs: Any, rng: np.random.Generator) -> Any:
-    if (steps == steps[0]).all():
-        return policy.act(int(steps[0]), inputs, rng)
-    by_step = np.concatenate([policy.act(int(h), inputs[steps == h], rng) for h in np.unique(steps)])
-    actions = np.empty_like(by_step)
-    actions[np.argsort(steps, kind="stable")] = by_step
-    return actions
+def _as_masks(masks: Observation, n: int, width: int) -> Mask | None:
+    if masks is None:
+        return None
+    allowed = booleans("action_masks", masks)
+    if allowed.shape not in ((width,), (n, width)):
+        raise ValueError(f"action_masks must have shape {(width,)} or {(n, width)}, got {allowed.shape}")
+    # After an episode's last step an env may allow nothing, and the action is ignored.
+    return np.broadcast_to(allowed | ~allowed.any(axis=-1, keepdims=True), (n, width))

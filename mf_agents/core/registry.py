@@ -1,15 +1,13 @@
 """Agents by name."""
 
-import dataclasses
 import pkgutil
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mf_envs import checks
 
 if TYPE_CHECKING:
-    from mf_agents.core.agent import Agent
     from mf_agents.core.learner import Learner
     from mf_agents.core.specs import Spec
 
@@ -102,60 +100,7 @@ def learner_class(
     return found
 
 
-def make(
-    agent: "str | type[Learner]",
-    env: Any,
-    seed: int = 0,
-    budget: int | None = None,
-    horizon: int | None = None,
-    **settings: Any,
-) -> "Agent":
-    """Make an agent.
-
-    Args:
-        agent: A built-in name, "module:Class", or a subclass of `Learner`.
-        env: An environment, or only its spec if you will answer the requests yourself.
-        seed: Fixes every sample and every choice.
-        budget: The episodes (for `bridge`, queries) after which `ask` ends.
-        horizon: The episode length of a third party's PettingZoo env.
-        settings: The fields of the learner's `Settings`.
-    """
-    from mf_agents.core.agent import LEARNER_STREAM, Agent
-    from mf_agents.core.sampler import Sampler
-    from mf_agents.core.specs import Spec, spec_of
-    from mf_envs.seeding import stream
-
-    name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
-    seed = checks.whole_number("seed", seed, 0)
-    budget = None if budget is None else checks.count("budget", budget)
-    spec, sampler = (env, None) if isinstance(env, Spec) else (spec_of(env, horizon), Sampler(env))
-    kind = learner_class(agent, settings, spec) if isinstance(agent, str) else agent
-    choices = {}
-    if name in AGENTS and AGENTS[name].literal and "literal" not in _names(kind):
-        choices["literal"] = settings.pop("literal", False)
-    _refuse_unknown(name, kind, settings)
-    if kind.accepts and not isinstance(spec, kind.accepts):
-        family = "Markov games" if hasattr(spec, "action_counts") else "mean-field environments"
-        raise ValueError(f"{name} does not apply to {family}")
-    learner = kind(spec, kind.Settings(**settings), stream(seed, LEARNER_STREAM), budget)
-    if kind.privileged:
-        if sampler is None or sampler.model is None:
-            raise ValueError(f"{name} reads the true model, so it needs an mf_envs environment")
-        learner.reveal(sampler.model)
-    return Agent(name, learner, sampler, seed, choices)
-
-
-def _names(kind: "type[Learner]") -> list[str]:
-    return [part.name for part in dataclasses.fields(kind.Settings)]
-
-
-def _refuse_unknown(name: str, kind: "type[Learner]", settings: Mapping[str, object]) -> None:
-    names = _names(kind)
-    for setting in settings:
-        if setting not in names and name in AGENTS and AGENTS[name].literal:
-            literal = learner_class(name, {"literal": True})
-            if setting in _names(literal):
-                raise ValueError(f"{setting}= applies only with literal=True")
-            if kind is literal and setting in _names(learner_class(name)):
-                raise ValueError(f"{setting}= does not apply with literal=True")
-        checks.one_of(f"setting of {name}", setting, names)
+def __getattr__(name: str) -> object:
+    if name != "make":
+        raise AttributeError(name)
+    return pkgutil.resolve_name("mf_agents.core.making:make")

@@ -1,63 +1,115 @@
 """What a learner may ask for, and the replies that it is told. All fields are public."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mf_agents.core.specs import GameSpec, MeanFieldSpec
+from mf_agents.core import acting
+from mf_agents.core.layouts import Array
+from mf_agents.core.specs import GameSpec, MeanFieldSpec, Spec
 from mf_envs import checks
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.masks import booleans
 from mf_envs.policies import Policy, TabularPolicy, UniformPolicy
 from mf_envs.storage import Storable
 
 
 @dataclass(frozen=True, eq=False)
-class Reply(Storable):
+class Reply(Storable, tag="reply"):
     """Arrays with one entry per episode, or per query point, along their first axis."""
 
-    def __getitem__(self, span: slice) -> Self:
-        return type(self)(**{name: array[span] for name, array in vars(self).items() if array is not None})
+    source: ClassVar[Callable[[], str] | None] = None  # see `signed`
+
+    def __getitem__(self, episodes: slice | Ints) -> Self:
+        return type(self)(**{name: array[episodes] for name, array in self._arrays().items()})
+
+    def signed(self, identity: Callable[[], str]) -> Self:
+        """Note which env gave it, for the agent's checkpoints. A learner is never shown this."""
+        object.__setattr__(self, "source", identity)
+        return self
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        names = [name for name, array in vars(parts[0]).items() if array is not None]
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+        """The parts as one reply, with None for each optional array that says nothing."""
+        arrays = [part._arrays() for part in parts]
+        joined = arrays[0]
+        if len(parts) > 1:
+            joined = {name: np.concatenate([part[name] for part in arrays]) for name in joined}
+        if "lengths" in joined and (joined["lengths"] == joined["actions"].shape[1]).all():
+            del joined["lengths"]
+        return cls(**{name: array for name, array in joined.items() if name not in _FLAGS or not array.all()})
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+
+_FLAGS = ("masks", "probes", "acting")
+AnyReply = TypeVar("AnyReply", bound=Reply)
 
 
 @dataclass(frozen=True, eq=False)
 class ProbeEpisodes(Reply, tag="probe-episodes"):
-    """`states` (n, H + 1), or (n, H + 1, d) if continuous; `actions` (n, H); `rewards` (n, H)."""
+    """n episodes of single agents in a crowd. An optional array is None where it would say nothing.
 
-    states: Any
+    Attributes:
+        states: (n, H + 1), or (n, H + 1, d) if states are continuous.
+        actions: (n, H) those that were really played.
+        rewards: (n, H), not discounted. The last includes any terminal reward.
+        masks: (n, H, A) the actions that were allowed.
+        nodes: (n, H) under common noise, the row of a policy's table that applied at each step.
+        densities: (n, H + 1, S) the crowd's state densities, where the env shows them.
+        lengths: (n,) the steps played, where episodes end early. After them the last state is
+            repeated, with reward 0.
+        probes: (n,) in an N-agent env, who played the request's `policy` and not its `population`.
+    """
+
+    states: Array
     actions: Ints
     rewards: Floats
+    masks: Mask | None = None
+    nodes: Ints | None = None
+    densities: Floats | None = None
+    lengths: Ints | None = None
+    probes: Mask | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class ControlEpisodes(Reply, tag="control-episodes"):
     """The control env's `observations` (n, H + 1, 1 + S), `actions` (n, H, S*A) and `rewards` (n, H)."""
 
-    observations: Any
+    observations: Array
     actions: Floats
     rewards: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class GameEpisodes(Reply, tag="game-episodes"):
-    """`observations` (n, H + 1, D); `actions` and `rewards` (n, H, M).
+    """n episodes of a Markov game. An optional array is None where it would say nothing.
 
-    `latents` (n, H + 1) is there only for a reference policy that is labelled as seeing them.
+    Attributes:
+        observations: (n, H + 1, D), flattened. With `private=True`, the players' views side by side.
+        actions: (n, H, M) those that were really played.
+        rewards: (n, H, M).
+        latents: (n, H + 1), only for a reference policy that is labelled as seeing them.
+        masks: (n, H, A_1 + … + A_M) each player's allowed actions, side by side.
+        lengths: (n,) the steps played, where episodes end early. After them the last observation is
+            repeated, with action 0 and reward 0.
+        acting: (n, H, M) who took part in each step. The others have action 0 and reward 0.
     """
 
-    observations: Any
+    observations: Array
     actions: Ints
     rewards: Floats
     latents: Ints | None = None
+    masks: Mask | None = None
+    lengths: Ints | None = None
+    acting: Mask | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,28 +138,88 @@ class Request(Storable, tag="request"):
         """The same request for fewer episodes."""
         return dataclasses.replace(self, episodes=episodes)
 
-    def checked(self, reply: Any, spec: Any) -> Any:
+    def checked(self, reply: object, spec: Spec) -> Reply | None:
         """The reply with its arrays converted, or an error that says what is wrong with it."""
         return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProbeRequest(Request, tag="probe-request"):
-    """Episodes of one agent who plays `policy` while the crowd plays `population`."""
+    """Episodes of one agent, the probe, who plays `policy` while the crowd plays `population`.
+
+    In an N-agent env some agents of each game are probes, and the game costs N episodes. The agent
+    handle turns `episodes` into that cost, and tells the learner what the last three fields ask for.
+
+    Attributes:
+        population: What the crowd plays.
+        policy: What a probe plays. Both are renormalised where an action is not allowed.
+        probe_share: The share of a game's agents who are probes. There is always one, and where the
+            two policies are equal all are.
+        with_crowd: Whether the learner is told all N episodes of each game. The request is then
+            rounded up to whole games.
+        wanted: Without the crowd, the most probes that the learner is told. The handle fills it in.
+    """
 
     population: TabularPolicy
     policy: TabularPolicy
+    probe_share: float = 0.1
+    with_crowd: bool = False
+    wanted: int | None = None
 
-    def checked(self, reply: Any, spec: MeanFieldSpec) -> ProbeEpisodes:
-        _expect(reply, ProbeEpisodes)
-        steps = (self.episodes, spec.horizon)
-        shape = (self.episodes, spec.horizon + 1, *spec.observer.representatives.shape[1:])
-        if spec.continuous:
-            states: Any = _numbers("states", reply.states, shape)
-        else:
-            states = _indices("state", reply.states, shape, spec.n_states)
-        actions = _indices("action", reply.actions, steps, spec.n_actions)
-        return ProbeEpisodes(states, actions, _numbers("rewards", reply.rewards, steps))
+    def n_probes(self, n_agents: int) -> int:
+        """The number of probes in a game of N agents."""
+        if np.array_equal(self.population.table, self.policy.table):
+            return n_agents
+        return max(1, round(checks.real_number("probe_share", self.probe_share, 0, 1) * n_agents))
+
+    def probes(self, n_agents: int) -> Mask:
+        """(games, N) which agents of each game are the probes."""
+        if self.episodes % n_agents:
+            raise ValueError(
+                f"a game of {n_agents} agents is {n_agents} episodes, so none make {self.episodes}"
+            )
+        first = np.arange(n_agents) < self.n_probes(n_agents)
+        rng = np.random.default_rng([self.seed, 2])
+        return rng.permuted(np.tile(first, (self.episodes // n_agents, 1)), axis=1)
+
+    def in_whole_games(self, n_agents: int, most: int) -> Self:
+        """The request for the games that give a learner its episodes, up to `most` episodes in all."""
+        games = math.ceil(self.episodes / (n_agents if self.with_crowd else self.n_probes(n_agents)))
+        wanted = None if self.with_crowd else self.episodes
+        return dataclasses.replace(self, episodes=min(games * n_agents, most), wanted=wanted)
+
+    def checked(self, reply: object, spec: Spec) -> ProbeEpisodes:
+        assert isinstance(spec, MeanFieldSpec)
+        reply, n, horizon = _expect(reply, ProbeEpisodes), self.episodes, spec.horizon
+        shape = (n, horizon + 1, *spec.observer.representatives.shape[1:])
+        states: Array = (
+            _numbers("states", reply.states, shape)
+            if spec.continuous
+            else _indices("state", reply.states, shape, spec.n_states)
+        )
+        actions = _indices("action", reply.actions, (n, horizon), spec.n_actions)
+        extras = _lengths_and_masks(reply, actions[..., None], (spec.n_actions,))
+        if spec.shocks is not None:
+            extras["nodes"] = nodes = _indices("node", reply.nodes, (n, horizon), spec.timeline.n_nodes)
+            if (
+                spec.timeline.parents[nodes] != np.pad(nodes[:, :-1], ((0, 0), (1, 0)), constant_values=-1)
+            ).any():
+                raise ValueError(
+                    "each of the reply's nodes must follow the one before it, from a first shock on"
+                )
+        if reply.densities is not None or spec.shows_density:
+            extras["densities"] = _numbers("densities", reply.densities, (n, horizon + 1, spec.n_states))
+        if spec.n_agents is not None:
+            played = self.probes(spec.n_agents).ravel() if reply.probes is None else reply.probes
+            extras["probes"] = _flags("probes", played, (n,))
+        return ProbeEpisodes(states, actions, _numbers("rewards", reply.rewards, (n, horizon)), **extras)
+
+
+class Controller(Protocol):
+    """What acts in the control env."""
+
+    def act(self, h: int, observations: Array, rng: np.random.Generator, /) -> Floats:
+        """Actions (n, S*A) for n observations."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,13 +229,14 @@ class ControlRequest(Request, tag="control-request"):
     The env is given those actions clipped to [-1, 1]; the reply holds them as they were drawn.
     """
 
-    policy: Any
+    policy: Controller
 
-    def checked(self, reply: Any, spec: MeanFieldSpec) -> ControlEpisodes:
-        _expect(reply, ControlEpisodes)
-        n, horizon = self.episodes, spec.horizon
+    def checked(self, reply: object, spec: Spec) -> ControlEpisodes:
+        assert isinstance(spec, MeanFieldSpec)
+        reply, n, horizon = _expect(reply, ControlEpisodes), self.episodes, spec.horizon
+        width = 1 + spec.n_states + spec.timeline.n_shocks
         return ControlEpisodes(
-            _numbers("observations", reply.observations, (n, horizon + 1, 1 + spec.n_states)),
+            _numbers("observations", reply.observations, (n, horizon + 1, width)),
             _numbers("actions", reply.actions, (n, horizon, spec.n_states * spec.n_actions)),
             _numbers("rewards", reply.rewards, (n, horizon)),
         )
@@ -131,45 +244,65 @@ class ControlRequest(Request, tag="control-request"):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GameRequest(Request, tag="game-request"):
-    """Episodes of a Markov game under a joint `policy`. `act` gives the actions to play.
+    """Episodes of a Markov game. `act` gives the actions to play.
 
-    Episode i plays uniformly from step `uniform_from[i]` on, if that is given.
+    Attributes:
+        policy: The joint policy. It is renormalised where an action is not allowed.
+        action_counts: Each player's number of actions.
+        uniform_from: (n,) the step from which each episode plays uniformly, if any.
+        with_latents: Whether the reply holds the latent states. Only a privileged learner may ask.
+        private: Whether the policy and the reply have the players' views side by side, as the spec's
+            `views` lays them out. It changes nothing where that is None.
     """
 
     policy: Policy
     action_counts: tuple[int, ...]
     uniform_from: Ints | None = None
     with_latents: bool = False
+    private: bool = False
 
-    def act(self, h: int, observations: Any, rng: np.random.Generator, start: int = 0) -> Ints:
-        """Joint actions (n, M) at step h for the n episodes that begin with number `start`."""
-        n, n_players = len(observations), len(self.action_counts)
+    def act(
+        self, h: int, observations: Array, rng: np.random.Generator, start: int = 0, masks: Mask | None = None
+    ) -> Ints:
+        """Joint actions (n, M) at step h for the n episodes that begin with number `start`.
+
+        `masks` (n, A_1 + … + A_M) are the players' allowed actions, side by side.
+        """
+        counts, masks = self.action_counts, None if masks is None else booleans("masks", masks)
         if self.uniform_from is None:
-            return self.policy.act(h, observations, rng).reshape(n, n_players)
-        actions = UniformPolicy(self.action_counts).act(h, observations, rng).reshape(n, n_players)
-        following = np.flatnonzero(h < self.uniform_from[start : start + n])
+            return acting.act(self.policy, h, observations, counts, masks, rng)
+        actions = acting.act(UniformPolicy(counts), h, observations, counts, masks, rng)
+        following = np.flatnonzero(h < self.uniform_from[start : start + len(observations)])
         if len(following):
-            actions[following] = self.policy.act(h, observations[following], rng).reshape(-1, n_players)
+            allowed = None if masks is None else masks[following]
+            actions[following] = acting.act(self.policy, h, observations[following], counts, allowed, rng)
         return actions
 
     def first(self, episodes: int) -> Self:
         switches = None if self.uniform_from is None else self.uniform_from[:episodes]
         return dataclasses.replace(self, episodes=episodes, uniform_from=switches)
 
-    def checked(self, reply: Any, spec: GameSpec) -> GameEpisodes:
-        _expect(reply, GameEpisodes)
-        n, horizon = self.episodes, spec.horizon
+    def checked(self, reply: object, spec: Spec) -> GameEpisodes:
+        assert isinstance(spec, GameSpec)
+        reply, n, horizon = _expect(reply, GameEpisodes), self.episodes, spec.horizon
         actions = _indices("action", reply.actions, (n, horizon, spec.n_players), max(spec.action_counts))
         for player, count in enumerate(spec.action_counts):
             if count < max(spec.action_counts):
                 checks.indices(f"player {player}'s action", actions[..., player], count)
+        extras = _lengths_and_masks(reply, actions, spec.action_counts)
+        if self.with_latents:
+            extras["latents"] = _indices("latent", reply.latents, (n, horizon + 1), checks.MAX_ENTRIES)
+        if reply.acting is not None:
+            extras["acting"] = _flags("acting", reply.acting, actions.shape)
+        observations = np.asarray(reply.observations)
+        if observations.shape[2:] == spec.observation_space.shape and not self.private:
+            observations = observations.reshape(*observations.shape[:2], spec.n_features)
+        width = spec.n_private_features if self.private else spec.n_features
         return GameEpisodes(
-            _numbers("observations", reply.observations, (n, horizon + 1, spec.n_features)),
+            _numbers("observations", observations, (n, horizon + 1, width)),
             actions,
             _numbers("rewards", reply.rewards, actions.shape),
-            _indices("latent", reply.latents, (n, horizon + 1), checks.MAX_ENTRIES)
-            if self.with_latents
-            else None,
+            **extras,
         )
 
 
@@ -187,20 +320,46 @@ class QueryRequest(Request, tag="query-request"):
     def queries(self) -> int:
         return int(self.samples.sum())
 
-    def checked(self, reply: Any, spec: MeanFieldSpec) -> QueryCounts:
-        _expect(reply, QueryCounts)
+    def checked(self, reply: object, spec: Spec) -> QueryCounts:
+        assert isinstance(spec, MeanFieldSpec)
+        reply = _expect(reply, QueryCounts)
         counts = _indices("count", reply.counts, (len(self.samples), spec.n_states), self.queries + 1)
         if not np.array_equal(counts.sum(axis=1), self.samples):
             raise ValueError("each row of a reply's counts must sum to the samples that were asked for")
         return QueryCounts(counts)
 
 
-def _expect(reply: Any, kind: type) -> None:
+def _expect(reply: object, kind: type[AnyReply]) -> AnyReply:
     if not isinstance(reply, kind):
         raise TypeError(f"this request needs a {kind.__name__} as its reply, got a {type(reply).__name__}")
+    return reply
 
 
-def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
+def _lengths_and_masks(
+    reply: ProbeEpisodes | GameEpisodes, actions: Ints, counts: tuple[int, ...]
+) -> dict[str, Array]:
+    n, horizon, _ = actions.shape
+    extras: dict[str, Array] = {}
+    if reply.lengths is not None:
+        extras["lengths"] = _indices("length", reply.lengths, (n,), horizon + 1)
+    if reply.masks is not None:
+        extras["masks"] = masks = _flags("masks", reply.masks, (n, horizon, sum(counts)))
+        allowed = np.take_along_axis(masks, actions + np.cumsum((0, *counts[:-1])), axis=2).all(axis=2)
+        played = np.arange(horizon) < extras.get("lengths", np.array([horizon]))[:, None]
+        if (played & ~allowed).any():
+            episode, h = np.argwhere(played & ~allowed)[0]
+            raise ValueError(f"the reply's mask rules out the action of episode {episode} at step {h}")
+    return extras
+
+
+def _flags(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Mask:
+    array = _shaped(name, values, shape)
+    return array if array.dtype == bool else booleans(f"the reply's {name}", array)
+
+
+def _shaped(name: str, values: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+    if values is None:
+        raise ValueError(f"on this env a reply needs {name}, of shape {shape}")
     # A copy, since a user's simulator may fill the same buffer again.
     array = np.array(values)
     if array.shape != shape:
@@ -208,7 +367,7 @@ def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> Any:
+def _numbers(name: str, values: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     array = _shaped(name, values, shape)
     if array.dtype.kind != "f":
         array = checks.floats(f"the reply's {name}", array)
@@ -217,5 +376,5 @@ def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def _indices(name: str, values: Any, shape: tuple[int, ...], size: int) -> Ints:
+def _indices(name: str, values: ArrayLike | None, shape: tuple[int, ...], size: int) -> Ints:
     return checks.indices(f"the reply's {name}", _shaped(f"{name}s", values, shape), size)

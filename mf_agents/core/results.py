@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeAlias
+
+# A `Policy`. Which subclass depends on the agent, and callers use its own attributes, such as `table`.
+AnyPolicy: TypeAlias = Any
+# Named figures, each documented by the agent that gives it.
+Record: TypeAlias = dict[str, Any]
 
 
 class Status(StrEnum):
+    """Why an agent stands where it does. Each compares equal to its text, and has a `message`."""
+
     CONVERGED = "converged"
     ESTIMATED = "estimated"
     BUDGET = "budget"
@@ -40,11 +47,11 @@ class Report:
         reason: What to tell the user in place of the status's own message.
     """
 
-    policy: Any
+    policy: AnyPolicy
     status: Status = Status.BUDGET
     certificate: float | None = None
     estimate: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Record = field(default_factory=dict)
     reason: str = ""
 
     @property
@@ -54,9 +61,14 @@ class Report:
 
 @dataclass(frozen=True, eq=False)
 class Result(Report):
-    """A report with what it cost. `history` has a record for each iteration that logged one."""
+    """A `Report` with what it cost.
+
+    Attributes:
+        episodes, queries, iterations: What has been spent in all.
+        history: A record for each iteration that logged one.
+    """
 
     episodes: int = 0
     queries: int = 0
     iterations: int = 0
-    history: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+    history: tuple[Record, ...] = field(default=(), repr=False)

@@ -1,122 +1,108 @@
 """The one place where requests meet an env. A reply depends on the request's seed alone."""
 
-from typing import Any
+from typing import Protocol
 
-import numpy as np
+import gymnasium
 
-from mf_agents.core.requests import (
-    ControlEpisodes,
-    ControlRequest,
-    GameEpisodes,
-    GameRequest,
-    ProbeEpisodes,
-    ProbeRequest,
-    QueryCounts,
-    QueryRequest,
-    Request,
-)
-from mf_agents.core.specs import own_env
-from mf_envs.mean_field.control import ControlVectorEnv
-from mf_envs.mean_field.probe import require_generative
+from mf_agents.core import wrappers
+from mf_agents.core.requests import ProbeRequest, Reply, Request
+from mf_agents.core.samplers.games import PettingZooSampler
+from mf_agents.core.samplers.models import GameSampler, MeanFieldSampler, PopulationSampler
+from mf_agents.core.samplers.simulators import ManyAgentsSampler, SimulatorSampler
+from mf_agents.core.specs import Spec
+from mf_agents.core.wrappers import Env
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.mean_field.protocols import MeanField
 
 
-def answer(env: Any, request: Request) -> Any:
-    """The reply to a request. The state and the generator of an `mf_envs` env are left alone."""
-    return Sampler(env).answer(request, 0, request.episodes)
-
-
-class Sampler:
-    def __init__(self, env: Any) -> None:
-        self._env = env
-        self._inner = own_env(env)
-        self._last: tuple[Request, Any] | None = None
+class Sampler(Protocol):
+    """Answers the requests of learners on one env."""
 
     @property
-    def model(self) -> Any:
-        """The true model, or None for a third party's env."""
-        return None if self._inner is None else self._inner.model
+    def spec(self) -> Spec:
+        """All that a learner may know of the env."""
 
-    def fingerprints(self) -> dict[str, str]:
-        """What tells this env's model from others of its size."""
-        digests = {} if self.model is None else {"model": self.model.fingerprint()}
-        problem = getattr(self._inner, "problem", None)
-        if problem is not None and problem.member is not None:
-            digests["member"] = str(problem.member)
-        return digests
+    @property
+    def model(self) -> MeanField | MarkovGame | None:
+        """The true model, or None for an env that is played through `reset` and `step`."""
 
-    def answer(self, request: Request, start: int, stop: int) -> Any:
+    def answer(self, request: Request, start: int, stop: int) -> Reply:
         """Episodes start … stop-1 of the reply, the same however the request is divided."""
-        if self._inner is None:
-            from mf_agents.core.third_party import play_third_party
 
-            return play_third_party(self._env, request, start, stop)
-        reply = self._last[1] if self._last and self._last[0] is request else self._draw(request)
-        self._last = (request, reply) if stop < request.episodes else None
-        return reply if stop - start == request.episodes else reply[start:stop]
-
-    def _draw(self, request: Request) -> Any:
-        rng = np.random.default_rng(request.seed)
-        is_game = hasattr(self.model, "action_counts")
-        match request:
-            case GameRequest() if getattr(self._inner, "has_opponents", False):
-                raise ValueError(
-                    "agents play every seat, so they would ignore this env's opponents. Learn on an env "
-                    "without them, or use mf_agents.train_best_response to learn against them."
-                )
-            case GameRequest() if is_game:
-                return _play_game(self.model, request, rng)
-            case ProbeRequest() if not is_game:
-                return _probe(self.model, request, rng)
-            case ControlRequest() if not is_game:
-                return _control(self._inner, request, rng)
-            case QueryRequest() if not is_game:
-                return _query(self._inner, request, rng)
-        if type(request) is Request:
-            return None
-        raise TypeError(f"a {type(self._inner).__name__} cannot answer a {type(request).__name__}")
+    def identity(self) -> str:
+        """A digest of how the env behaves, which tells it from others of its size."""
 
 
-def _play_game(game: Any, request: GameRequest, rng: np.random.Generator) -> GameEpisodes:
-    from mf_envs.markov_games.rollouts import play
+def spec_of(env: Env, horizon: int | None = None, mean_field: bool = False) -> Spec:
+    """What a learner may know about an env.
 
-    observations, actions, rewards, latents = play(game, request.act, request.episodes, rng)
-    return GameEpisodes(observations, actions, rewards, latents if request.with_latents else None)
+    Args:
+        env: One of ours, a Gymnasium env with `set_population`, or a PettingZoo env.
+        horizon: The most steps in an episode, for an env that is not ours.
+        mean_field: Whether a PettingZoo env is a game of many like agents.
 
-
-def _probe(model: Any, request: ProbeRequest, rng: np.random.Generator) -> ProbeEpisodes:
-    crowd, observer = model.crowd(request.population), model.observer("state")
-    states, actions, rewards = [crowd.start(request.episodes, rng)], [], []
-    for h in range(model.horizon):
-        actions.append(request.policy.act(h, observer.cells(states[h]), rng))
-        next_states, step_rewards = crowd.step(h, states[h], actions[h], rng)
-        states.append(next_states)
-        rewards.append(step_rewards)
-    return ProbeEpisodes(*map(_by_episode, (states, actions, rewards)))
+    Returns:
+        A `MeanFieldSpec` or a `GameSpec`.
+    """
+    return sampler_for(env, horizon, mean_field).spec
 
 
-def _control(env: Any, request: ControlRequest, rng: np.random.Generator) -> ControlEpisodes:
-    copies = ControlVectorEnv(env.problem, request.episodes)
-    observations, actions, rewards = [copies.reset()[0]], [], []
-    for h in range(copies.horizon):
-        actions.append(request.policy.act(h, observations[h], rng))
-        next_observations, step_rewards, *_ = copies.step(np.clip(actions[h], -1, 1))
-        observations.append(next_observations)
-        rewards.append(step_rewards)
-    return ControlEpisodes(*map(_by_episode, (observations, actions, rewards)))
+def answer(env: Env, request: Request) -> Reply | None:
+    """The reply to a request. The state and the generator of an `mf_envs` env are left alone.
+
+    Args:
+        env: Any env that `make` takes.
+        request: What `agent.ask()` returned.
+
+    Returns:
+        What to pass to `agent.tell`. That is None for a planner's bare request.
+    """
+    if type(request) is Request:
+        return None
+    sampler = sampler_for(env, request.horizon or None, isinstance(request, ProbeRequest))
+    return sampler.answer(request, 0, request.episodes).signed(sampler.identity)
 
 
-def _query(env: Any, request: QueryRequest, rng: np.random.Generator) -> QueryCounts:
-    require_generative(env.mode)
-    model, rows, where = env.model.discretize(), None, None
-    chances = np.empty((len(request.samples), model.n_states))
-    for i, (h, density) in enumerate(zip(request.steps.tolist(), request.densities, strict=True)):
-        # Neighbouring points mostly share a step and a density, and so one call of the model.
-        if rows is None or where != (h, density.tobytes()):
-            rows, where = model.rows(h, density), (h, density.tobytes())
-        row = np.ravel_multi_index((request.states[i], request.actions[i]), model.policy_shape[1:])
-        chances[i] = rows.row(int(row), model.n_states)
-    return QueryCounts(rng.multinomial(request.samples, chances / chances.sum(axis=1, keepdims=True)))
+def sampler_for(env: Env, horizon: int | None = None, mean_field: bool = False) -> Sampler:
+    """The sampler that suits an env, or an error that says why none does."""
+    inner = wrappers.innermost(env)
+    single_agent = isinstance(env, gymnasium.Env)
+    if single_agent and (inner is None or (horizon is not None and _is_wrapped_simulator(env, inner))):
+        return SimulatorSampler(env, horizon)
+    if wrappers.own_env(env) is None:
+        parallel = _as_parallel(env)
+        return ManyAgentsSampler(parallel, horizon) if mean_field else PettingZooSampler(parallel, horizon)
+    assert inner is not None
+    if isinstance(inner.model, MarkovGame):
+        if mean_field:
+            raise ValueError("this env is a Markov game, and not a mean-field game of many like agents")
+        return GameSampler(env, inner, horizon)
+    return (PopulationSampler if wrappers.is_parallel(inner) else MeanFieldSampler)(env, inner, horizon)
 
 
-def _by_episode(steps: list[Any]) -> Any:
-    return np.array(steps).swapaxes(0, 1)
+def _is_wrapped_simulator(env: Env, inner: Env) -> bool:
+    probes = not isinstance(inner.model, MarkovGame) and inner.mode != "control"
+    return probes and wrappers.active_wrapper(env) is not None
+
+
+def _as_parallel(env: Env) -> Env:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError("a simulator must be one Gymnasium env, and not a batch of them")
+    if not all(hasattr(env, name) for name in ("possible_agents", "reset", "step", "action_space")):
+        raise TypeError(
+            "expected an environment from mf_envs (see gym.make and pettingzoo.make), a Gymnasium env with "
+            f"set_population, a PettingZoo env with possible_agents, or a spec; got a {type(env).__name__}"
+        )
+    if not env.possible_agents:
+        raise ValueError("this env has no possible_agents")
+    if wrappers.is_parallel(env):
+        return env
+    from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec_wrapper
+
+    converted = any(isinstance(layer, parallel_to_aec_wrapper) for layer in wrappers.layers(env))
+    if not converted and not env.metadata.get("is_parallelizable"):
+        raise ValueError(
+            "agents need all players to move at once, but this AEC env is played in turns: its metadata "
+            'does not say "is_parallelizable"'
+        )
+    return aec_to_parallel(env)

@@ -2,13 +2,12 @@
 
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _pools = cache(ThreadpoolController)
 
 
-def one_thread() -> AbstractContextManager[Any]:
+def one_thread() -> AbstractContextManager[object]:
     """Keep NumPy's matrix products on one thread."""
     return _pools().limit(limits=1, user_api="blas")

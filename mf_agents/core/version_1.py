@@ -10,6 +10,10 @@ import importlib
 from mf_agents.core import requests
 from mf_agents.core.agent import Account, Agent
 from mf_agents.core.learner import Learner
+from mf_agents.core.specs import GameSpec, Spec
+from mf_agents.core.wrappers import Env, innermost
+from mf_envs.fingerprints import fingerprint
+from mf_envs.storage import CheckpointError, PathLike
 from mf_envs.version_1 import has_migration
 
 CLASSES = {
@@ -44,6 +48,25 @@ def settings_for(learner: type[Learner], saved: dict[str, object]) -> dict[str, 
     """The saved settings without those of the agent's other forms, which then shared one class."""
     names = {"literal"} | {field.name for field in dataclasses.fields(learner.Settings)}
     return {name: setting for name, setting in saved.items() if name in names}
+
+
+def require_same_env(path: PathLike, saved: dict[str, str], agent: Agent, env: Env | Spec) -> None:
+    """Compare the digests that version 1 kept. An agent that was made from a spec had only the first."""
+    another_env, spec = f"{path} was saved for another environment", agent.spec
+    if isinstance(spec, GameSpec):
+        sizes = fingerprint(spec.horizon, spec.action_counts, spec.n_features, spec.neighbourhoods)
+    else:
+        shown = spec.mode == "control", spec.observer.space.shape
+        sizes = fingerprint(spec.policy_shape, spec.initial, spec.coupling, *shown)
+    if saved["spec"] != sizes:
+        raise CheckpointError(f"{another_env}: its sizes or its start differ")
+    if "model" in saved and agent.sampler is not None:
+        model = agent.sampler.model
+        same = model is not None and model.fingerprint() == saved["model"]
+        if not same or (
+            "member" in saved and innermost(env).problem.member not in (None, int(saved["member"]))
+        ):  # type: ignore[union-attr]
+            raise CheckpointError(f"{another_env}: its dynamics or rewards differ")
 
 
 def restore(agent: Agent, state: object) -> None:

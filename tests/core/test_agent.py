@@ -174,7 +174,7 @@ def test_unfit_checkpoints_say_why(env, tmp_path):
 
     refused("pass it as weigh=")
     refused("weigh= is not the", weigh=round)
-    refused("another environment: its sizes", gym.make("mf/SIS-v0"), weigh=abs)
+    refused("another environment: horizon=6", gym.make("mf/SIS-v0"), weigh=abs)
     refused(
         "another environment: its dynamics", gym.make("mf/SIS-v0", horizon=6, recovery_rate=0.2), weigh=abs
     )

@@ -41,8 +41,11 @@ def test_an_agent_and_its_policy_open_whole_and_go_on(folder, case, tmp_path):
     env, objects = SAMPLES[case].env(), SAMPLES[case].objects()
     expected = json.loads((folder / "results.json").read_text())[case]
     policy = mf_envs.load_policy(folder / f"{case}.policy.npz", **objects)
-    # Policies on mixtures of states are scored from samples.
-    assert score(env, policy) == pytest.approx(expected["score"], abs=0.05 if "low-rank" in case else 1e-4)
+    # Networks, and policies on mixtures of states, are scored from samples.
+    sampled = SAMPLES[case].problem[0].endswith("Game-v0") and case.startswith(("dqn", "ppo"))
+    assert score(env, policy) == pytest.approx(
+        expected["score"], abs=0.05 if "low-rank" in case else 0.005 if sampled else 1e-4
+    )
 
     agent = mf_agents.load(folder / f"{case}.npz", env, **objects)
     found = expectations(env, agent)

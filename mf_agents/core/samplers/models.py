@@ -1,0 +1,266 @@
+"""Samplers of our own envs. They draw whole requests from the model, and leave the env's state alone."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from mf_agents.core.layouts import Array
+from mf_agents.core.requests import (
+    ControlEpisodes,
+    ControlRequest,
+    GameEpisodes,
+    GameRequest,
+    ProbeEpisodes,
+    ProbeRequest,
+    QueryCounts,
+    QueryRequest,
+    Reply,
+    Request,
+)
+from mf_agents.core.specs import GameSpec, MeanFieldSpec
+from mf_agents.core.wrappers import Env, record_episodes
+from mf_envs import identity, masks, sampling
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.fingerprints import fingerprint
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.markov_games.rollouts import play
+from mf_envs.mean_field.control import ControlVectorEnv
+from mf_envs.mean_field.crowd import Crowd
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.population import FinitePopulation
+from mf_envs.mean_field.probe import require_generative
+from mf_envs.mean_field.protocols import MeanField
+
+
+class _ModelSampler(ABC):
+    model: MeanField | MarkovGame
+
+    def __init__(self, env: Env, inner: Env, horizon: int | None) -> None:
+        self._env, self._inner, self.model = env, inner, inner.model
+        self._last: tuple[Request, Reply] | None = None
+        if horizon not in (None, self._horizon):
+            raise ValueError(f"horizon={horizon} was given, but this env's horizon is {self._horizon}")
+
+    def answer(self, request: Request, start: int, stop: int) -> Reply:
+        if self._last and self._last[0] is request:
+            reply = self._last[1]
+        else:
+            reply = self._draw(request, np.random.default_rng(request.seed))
+        self._last = (request, reply) if stop < request.episodes else None
+        part = reply if stop - start == request.episodes else reply[start:stop]
+        if isinstance(part, ProbeEpisodes | ControlEpisodes):
+            record_episodes(self._env, part.rewards)
+        elif isinstance(part, GameEpisodes):
+            record_episodes(self._env, part.rewards[..., getattr(self._inner, "player", None) or 0])
+        return part
+
+    def identity(self) -> str:
+        member = None if isinstance(self.model, MarkovGame) else self._inner.problem.member
+        return fingerprint(identity.digest(self.model), member)
+
+    @property
+    @abstractmethod
+    def _horizon(self) -> int: ...
+
+    @abstractmethod
+    def _draw(self, request: Request, rng: np.random.Generator) -> Reply: ...
+
+    def _refusal(self, request: Request) -> TypeError:
+        return TypeError(f"a {type(self._inner).__name__} cannot answer a {type(request).__name__}")
+
+
+class GameSampler(_ModelSampler):
+    model: MarkovGame
+
+    @cached_property
+    def spec(self) -> GameSpec:
+        game = self.model
+        declared = game.n_latent, game.zero_sum, game.reward_range, game.neighbourhoods
+        seat = getattr(self._inner, "player", None)
+        return GameSpec(game.horizon, game.action_counts, game.observation_space, *declared, seat)
+
+    @property
+    def _horizon(self) -> int:
+        return self.model.horizon
+
+    def _draw(self, request: Request, rng: np.random.Generator) -> GameEpisodes:
+        if not isinstance(request, GameRequest):
+            raise self._refusal(request)
+        if getattr(self._inner, "has_opponents", False):
+            raise ValueError(
+                "agents play every seat, so they would ignore this env's opponents. Learn on an env "
+                "without them, or use mf_agents.train_best_response to learn against them."
+            )
+        observations, actions, rewards, latents = play(self.model, request.act, request.episodes, rng)
+        return GameEpisodes(observations, actions, rewards, latents if request.with_latents else None)
+
+
+class MeanFieldSampler(_ModelSampler):
+    """Probe agents in an infinite crowd, queries, and episodes of the control env."""
+
+    model: MeanField
+
+    @cached_property
+    def spec(self) -> MeanFieldSpec:
+        grid, inner = self._grid, self._inner
+        controls = inner.mode == "control"
+        return MeanFieldSpec(
+            grid.horizon,
+            grid.n_states,
+            grid.n_actions,
+            grid.initial,
+            grid.reward,
+            grid.coupling,
+            inner.mode,
+            self.model.observer("state") if controls else inner.observer,
+            inner.problem.model_class,
+            legal=legal_by_step(grid),
+            discount=grid.discount,
+            shocks=grid.shocks,
+            shows_density=not controls and inner.observe_population,
+        )
+
+    @property
+    def _grid(self) -> MeanFieldModel:
+        return self.model.discretize()
+
+    @property
+    def _horizon(self) -> int:
+        return self._grid.timeline.episode_length
+
+    def _draw(self, request: Request, rng: np.random.Generator) -> Reply:
+        match request:
+            case ProbeRequest():
+                return self._probe(request, rng)
+            case ControlRequest():
+                return self._control(request, rng)
+            case QueryRequest():
+                return self._query(request, rng)
+        raise self._refusal(request)
+
+    def _probe(self, request: ProbeRequest, rng: np.random.Generator) -> ProbeEpisodes:
+        grid, observer = self._grid, self.model.observer("state")
+        crowd, table = self.model.crowd(request.population), grid.table(request.policy)
+        allowed = crowd.allowed if isinstance(crowd, Crowd) else grid.legal
+        if allowed is not None:
+            table = masks.restricted(table, allowed)
+        paths, branches = grid.timeline.draw_paths(request.episodes, rng), grid.timeline.n_shocks > 0
+        states, actions, rewards, shown = [crowd.start(request.episodes, rng)], [], [], []
+        for h, path in enumerate(paths):
+            nodes, cells = path if branches else h % len(table), observer.cells(states[h])
+            actions.append(sampling.draw(_rules(table, nodes, cells), rng))
+            if allowed is not None:
+                shown.append(allowed[nodes, cells])
+            next_states, step_rewards = crowd.step(nodes, states[h], actions[h], rng)
+            states.append(next_states)
+            rewards.append(step_rewards)
+        densities = None
+        if self._inner.mode != "control" and self._inner.observe_population:
+            # Row 0 of the flow is the start, and row n + 1 follows node n.
+            densities = crowd.flow[np.pad(paths.T + 1, ((0, 0), (1, 0)))]
+        return ProbeEpisodes(
+            *map(_by_episode, (states, actions, rewards)),
+            masks=_by_episode(shown) if shown else None,
+            nodes=paths.T if branches else None,
+            densities=densities,
+        )
+
+    def _control(self, request: ControlRequest, rng: np.random.Generator) -> ControlEpisodes:
+        copies = ControlVectorEnv(self._inner.problem, request.episodes)
+        if self._grid.shocks is not None:
+            copies.np_random = rng
+        observations, actions, rewards = [copies.reset()[0]], [], []
+        for h in range(self._horizon):
+            actions.append(request.policy.act(h, observations[h], rng))
+            next_observations, step_rewards, *_ = copies.step(np.clip(actions[h], -1, 1))
+            observations.append(next_observations)
+            rewards.append(step_rewards)
+        return ControlEpisodes(*map(_by_episode, (observations, actions, rewards)))
+
+    def _query(self, request: QueryRequest, rng: np.random.Generator) -> QueryCounts:
+        require_generative(self._inner.mode)
+        model, rows, where = self._grid, None, None
+        probabilities = np.empty((len(request.samples), model.n_states))
+        for i, (h, density) in enumerate(zip(request.steps.tolist(), request.densities, strict=True)):
+            # Neighbouring points mostly share a step and a density, and so one call of the model.
+            if rows is None or where != (h, density.tobytes()):
+                rows, where = model.rows(h, density), (h, density.tobytes())
+            state, action = request.states[i], request.actions[i]
+            row = np.ravel_multi_index((state, action), model.policy_shape[1:])
+            if model.legal is not None and not model.legal[h, state, action]:
+                raise ValueError(f"a query asks for action {action} in state {state}, where it is not legal")
+            probabilities[i] = rows.row(int(row), model.n_states)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return QueryCounts(rng.multinomial(request.samples, probabilities))
+
+
+class PopulationSampler(MeanFieldSampler):
+    """Games of N agents. Their crowd is finite, so the model's reward and class do not describe it."""
+
+    @cached_property
+    def spec(self) -> MeanFieldSpec:
+        grid = self._grid
+        return MeanFieldSpec(
+            grid.horizon,
+            grid.n_states,
+            grid.n_actions,
+            observer=self._inner.observer,
+            legal=legal_by_step(grid),
+            discount=grid.discount,
+            shocks=grid.shocks,
+            n_agents=len(self._inner.possible_agents),
+            shows_density=True,
+        )
+
+    def _draw(self, request: Request, rng: np.random.Generator) -> ProbeEpisodes:
+        if not isinstance(request, ProbeRequest):
+            raise self._refusal(request)
+        grid, n_agents = self._grid, len(self._inner.possible_agents)
+        probes = request.probes(n_agents)
+        games = FinitePopulation(self.model, n_agents, len(probes))
+        tables = np.stack([grid.table(request.population), grid.table(request.policy)])
+        states, actions, rewards, shown, paths = [games.reset(rng)], [], [], [], []
+        densities = [games.density()]
+        for _ in range(self._horizon):
+            paths.append(np.broadcast_to(np.reshape(games.nodes, (-1, 1)), probes.shape))
+            rules = tables[probes.astype(np.int64), paths[-1], games.cells]
+            if (allowed := games.allowed()) is not None:
+                rules = masks.restricted(rules, allowed)
+            shown.append(allowed)
+            actions.append(sampling.draw(rules.reshape(probes.size, -1), rng).reshape(probes.shape))
+            next_states, step_rewards = games.step(actions[-1], rng)
+            states.append(next_states)
+            rewards.append(step_rewards)
+            densities.append(games.density())
+        return ProbeEpisodes(
+            *map(_by_agent, (states, actions, rewards)),
+            masks=_masks_by_agent(shown),
+            nodes=_by_agent(paths) if grid.timeline.n_shocks else None,
+            densities=np.repeat(_by_episode(densities), n_agents, axis=0),
+            probes=probes.ravel(),
+        )
+
+
+def legal_by_step(model: MeanFieldModel) -> Mask | None:
+    return None if model.legal is None else model.legal[model.timeline.first_nodes[:-1]]
+
+
+def _rules(table: Floats, nodes: int | Ints, cells: Ints) -> Floats:
+    return table[nodes].take(cells, axis=0) if isinstance(nodes, int) else table[nodes, cells]
+
+
+def _by_episode(steps: list[Array]) -> Array:
+    return np.array(steps).swapaxes(0, 1)
+
+
+def _by_agent(steps: list[Array]) -> Array:
+    """Arrays (games, N, …) for each step, as one (games * N, steps, …)."""
+    return _by_episode([step.reshape(-1, *step.shape[2:]) for step in steps])
+
+
+def _masks_by_agent(steps: list[Mask | None]) -> Mask | None:
+    some = next((step for step in steps if step is not None), None)
+    if some is None:
+        return None
+    return _by_agent([np.ones_like(some) if step is None else step for step in steps])

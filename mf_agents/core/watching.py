@@ -1,0 +1,73 @@
+"""TensorBoard logs of a run."""
+
+import time
+from collections.abc import Callable, Mapping
+from numbers import Real
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.mean_field.evaluation import value
+from mf_envs.mean_field.protocols import MeanField
+from mf_envs.mean_field.settling import UnsettledError
+from mf_envs.policies import Policy
+from mf_envs.scoring import exploitability
+from mf_envs.storage import PathLike
+
+# A record is scored unless scoring has already taken this many seconds more than the rest of the run.
+SCORING_ALLOWANCE = 2.0
+
+
+class TensorBoardLog:
+    """Writes scalars to an event file in `folder`. Use it in a `with` block."""
+
+    def __init__(self, folder: PathLike) -> None:
+        try:
+            from tensorboard.summary import Writer
+        except ImportError:
+            raise ImportError(
+                'TensorBoard logs need an extra: pip install "mean-field-rl[tensorboard]"'
+            ) from None
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        self._writer = Writer(str(Path(folder).resolve()))
+        self._opened = time.monotonic()
+        self.scoring_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._writer.close()
+
+    def write(self, record: Mapping[str, object], step: int) -> None:
+        """Log a record's numbers. Those in a list are named `key`/0, `key`/1, …"""
+        for name, entry in record.items():
+            if isinstance(entry, Real | np.bool_):
+                self._writer.add_scalar(name, float(entry), step)
+            elif isinstance(entry, list | tuple | np.ndarray):
+                self.write(
+                    {f"{name}/{i}": part for i, part in enumerate(np.atleast_1d(np.array(entry, object)))},
+                    step,
+                )
+
+    def score(self, scores: Callable[[], Mapping[str, float]], step: int, always: bool = False) -> None:
+        """Log `scores()`, unless scoring has been taking most of the time."""
+        started = time.monotonic()
+        if always or 2 * self.scoring_seconds < started - self._opened + SCORING_ALLOWANCE:
+            self.write(scores(), step)
+            self.scoring_seconds += time.monotonic() - started
+
+
+def exact_scores(model: MeanField | MarkovGame, policy: Policy, settings: object) -> dict[str, float]:
+    """The policy's score for the `concept` or the `objective` that an agent's settings name."""
+    try:
+        if isinstance(model, MarkovGame):
+            return {
+                "score/exploitability": exploitability(model, policy, getattr(settings, "concept", "nash"))
+            }
+        return {"score/exploitability": exploitability(model, policy), "score/value": value(model, policy)}
+    except UnsettledError:
+        return {}
