@@ -24,6 +24,8 @@ from .core.sampler import spec_of as spec_of
 from .core.specs import GameSpec as GameSpec
 from .core.specs import MeanFieldSpec as MeanFieldSpec
 from .mean_field.eluder import eluder_dimension as eluder_dimension
+from .mean_field.gap_interval import GapInterval as GapInterval
+from .mean_field.gap_interval import estimate_exploitability as estimate_exploitability
 from .mean_field.lipschitz import lipschitz_estimates as lipschitz_estimates
 from .mean_field.sample_sizes import bridge_sizes as bridge_sizes
 from .mean_field.sample_sizes import control_lower_bound as control_lower_bound
