@@ -1,0 +1,1 @@
+"""A general class of mean-field models, fitted to samples with nothing known but the sizes."""

@@ -1,0 +1,164 @@
+"""From the batches to one `MeanFieldModel`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mf_agents.core.specs import MeanFieldSpec
+from mf_agents.mean_field.general_class.rewards import fit_reward
+from mf_agents.mean_field.general_class.samples import PopulationSamples, Samples, Stages
+from mf_agents.mean_field.general_class.templates import smoothed_start
+from mf_agents.mean_field.general_class.transitions import fit_transitions
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Batched
+from mf_envs.mean_field.transitions import TransitionSource
+
+# In the estimate of a batch's density, the model counts as this many of the batch's samples of a row.
+MODEL_TRUST = 200.0
+
+
+class FittedModel:
+    """The member of the general class that fits the batches best.
+
+    If some episode has ended early, the model has one more state than the env, in which nothing happens.
+
+    Args:
+        spec: The sizes, and the start and the reward if they are known.
+        batches: The samples, with the latest population's last.
+        first_states: (S,) how many episodes began in each state.
+        legal: (nodes, S, A) the actions that are allowed.
+
+    Attributes:
+        model: The model, for planners.
+        legal: The allowed actions, over the model's states.
+        batches: The batches, with better estimates of their densities.
+        stages, transitions, reward: The fitted parts, and the stages that index them.
+    """
+
+    def __init__(
+        self, spec: MeanFieldSpec, batches: Sequence[PopulationSamples], first_states: Floats, legal: Mask
+    ) -> None:
+        self._spec, self.stages = spec, Stages(spec.timeline)
+        self._has_final_state = any((batch.visits.successors == spec.n_states).any() for batch in batches)
+        start = _start(spec, batches, first_states)
+        self._initial = np.pad(start, (0, int(self._has_final_state)))
+        self.legal = self.widened(legal) > 0
+        wide = [batch.with_final_state() if self._has_final_state else batch for batch in batches]
+
+        self.transitions = fit_transitions(Samples(wide, self.stages, self._has_final_state))
+        self.batches = [self._refined(batch, widened) for batch, widened in zip(batches, wide, strict=True)]
+
+        # The reward is fitted at the model's own densities, so that it makes up for their errors.
+        own = [
+            replace(batch, densities=self.transitions.densities(batch, self._initial, self.stages))
+            for batch in wide
+            if batch.has_rewards
+        ]
+        samples = Samples(own, self.stages, self._has_final_state)
+        with_terms = spec.reward is None or not spec.reward.terminal_is_constant
+        self.reward = fit_reward(
+            samples, self.transitions.tables[0], self._known_at_cells(samples), with_terms
+        )
+        self._table, self._terminal = self._fixed_rewards()
+
+        needs_actions = self.transitions.needs_actions or (
+            spec.reward is not None and spec.coupling != "state"
+        )
+        needs_actions |= any(term.statistic.needs_actions for term in self.reward.terms)
+        self.model = MeanFieldModel(
+            spec.horizon,
+            self._initial,
+            spec.n_actions,
+            self._transition(),
+            Batched(self._rewards),
+            "state_action" if needs_actions else "state",
+            terminal_reward=self._terminal,
+            discount=spec.discount,
+            shocks=spec.shocks,
+        )
+
+    def widened(self, table: Floats | Mask) -> Floats:
+        """A table over the env's states, as one over the model's."""
+        widths = ((0, 0), (0, int(self._has_final_state)), (0, 0))
+        return np.pad(table.astype(np.float64), widths, constant_values=1 / table.shape[2])
+
+    def findings(self) -> list[str]:
+        """What the data have shown the model to depend on, in words."""
+        found = [f"reward: {term.statistic.name}" for term in self.reward.terms]
+        found += ["transitions: the density"] * self.transitions.depends_on_density
+        found += ["transitions: the step or the shock"] * self.transitions.depends_on_stage
+        return list(dict.fromkeys(found))
+
+    def _refined(self, batch: PopulationSamples, wide: PopulationSamples) -> PopulationSamples:
+        """The transitions need the densities, and give better ones. Each round takes one such step.
+
+        Where a density feeds on itself, as in an epidemic, full steps by the model alone would oscillate.
+        """
+        densities = self.transitions.densities(wide, self._initial, self.stages, MODEL_TRUST)
+        return replace(batch, densities=(batch.densities + densities[:, : self._spec.n_states]) / 2)
+
+    def _transition(self) -> TransitionSource:
+        fitted, stages = self.transitions, self.stages
+        if not (fitted.depends_on_density or fitted.depends_on_stage):
+            return fitted.tables[0]
+        if stages.timeline.n_shocks:
+
+            def under_shock(h: int, density: Floats, shock: int) -> csr_array | Floats:
+                return fitted.at(int(stages.at(h, shock)), shock, density)
+
+            return under_shock
+        if fitted.depends_on_density:
+            return lambda h, density: fitted.at(h, 0, density)
+        return [fitted.at(h, 0, self._initial) for h in range(len(stages))]
+
+    def _fixed_rewards(self) -> tuple[Floats, Floats]:
+        """The table (stages, S, A) and the terminal reward. What is paid on arrival is paid a step later."""
+        line = self.stages.timeline
+        table, (on_arrival, terminal) = (
+            self.reward.table.copy(),
+            self.reward.arrivals / max(line.discount, 1e-9),
+        )
+        table[line.steps[self.stages.nodes] > 0] += on_arrival[:, None]
+        table[:, self._spec.n_states :] = 0
+        return table, terminal
+
+    def _rewards(self, steps: Ints, densities: Floats, shocks: Ints | int = 0) -> Floats:
+        stages, n_states = self.stages.at(steps, shocks), self._spec.n_states
+        nodes, occupancies = self.stages.nodes[stages], densities.reshape(*densities.shape[:2], -1)
+        rewards = self._table[stages]
+        for term in self.reward.terms:
+            rewards[:, :n_states] += term(self.stages.regimes[stages], occupancies)[:, :n_states]
+        if self._spec.reward is not None:
+            rewards[:, :n_states] += self._known(nodes, occupancies)
+            # A known reward says which actions this density forbids, better than the masks seen at another.
+            if not np.isfinite(rewards).all():
+                return rewards
+        return np.where(self.legal[nodes], rewards, -np.inf)
+
+    def _known(self, nodes: Ints, occupancies: Floats) -> Floats:
+        spec = self._spec
+        assert spec.reward is not None
+        playing = occupancies[:, : spec.n_states]
+        return spec.reward.batch(nodes, playing.sum(axis=2) if spec.coupling == "state" else playing)
+
+    def _known_at_cells(self, samples: Samples) -> Floats | float:
+        if self._spec.reward is None:
+            return 0.0
+        known = samples.at_cells(self._known(self.stages.nodes[samples.context_stages], samples.occupancies))
+        # An action that was played was allowed, whatever the estimated density says.
+        return np.where(np.isfinite(known), known, samples.rewards[samples.first_entries[:-1]])
+
+
+def _start(spec: MeanFieldSpec, batches: Sequence[PopulationSamples], first_states: Floats) -> Floats:
+    if spec.initial is not None:
+        return spec.initial
+    # N agents show only their own first states, which `first_states` has counted.
+    shown = [
+        batch.shown[0] for batch in batches if batch.shown is not None and not np.isnan(batch.shown[0, 0])
+    ]
+    if spec.n_agents is not None or not shown:
+        return smoothed_start(first_states)
+    return np.sum(shown, axis=0) / np.sum(shown)

@@ -1,0 +1,191 @@
+"""The reward as a function of the step and the density: a table, plus terms in the density."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mf_agents.mean_field.general_class.arrivals import arrival_rewards
+from mf_agents.mean_field.general_class.regression import group_means
+from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
+from mf_agents.mean_field.general_class.reward_terms import Panel, Term, candidates
+from mf_agents.mean_field.general_class.samples import Samples
+from mf_agents.mean_field.visits import pooled_moments
+from mf_envs.checks import Floats, Ints
+
+# The terms have few coefficients, so this many cells fit them well enough.
+MOST_CELLS = 12_000
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+# Imagined samples that tie each pair's noise to the common one.
+NOISE_PRIOR = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class FittedReward:
+    """The reward is the sum of the `table`, the `terms` and the `arrivals`.
+
+    Attributes:
+        table: (stages, S, A).
+        terms: The parts that depend on the density.
+        arrivals: (2, S) by the state that follows, before the last step and after it.
+        risks: (stages, S, A) the part of the table that guards against penalties on untried actions.
+        variances: (stages, S, A) of the table's errors.
+        noise: The typical variance of one sample.
+        spread: The standard deviation of the rewards, without penalties.
+        has_penalties: Whether some rewards lie far below all the others.
+    """
+
+    table: Floats
+    terms: list[Term]
+    arrivals: Floats
+    risks: Floats
+    variances: Floats
+    noise: float
+    spread: float
+    has_penalties: bool
+
+
+class CellRewards(NamedTuple):
+    """Each cell's mean reward, that mean's sampling variance, its remoteness, and its row."""
+
+    means: Floats
+    noise: Floats
+    remoteness: Floats
+    rows: Ints
+
+    def variances(self) -> Floats:
+        """The noise, plus the multiple of the remoteness that explains how the cells of a row differ."""
+        means, noise, remoteness, rows = self
+        misfit, repeats = float(np.var(means)), np.bincount(rows).max() > 1
+        for _ in range(6 if repeats else 0):
+            weights = 1 / (noise + misfit * remoteness)
+            totals = np.bincount(rows, weights)[rows]
+            scores = weights * (means - np.bincount(rows, weights * means)[rows] / totals) ** 2
+            # One step of Fisher scoring for the restricted likelihood.
+            shares, kept = remoteness * weights, 1 - weights / totals
+            change = shares @ (scores - kept) / max((shares * kept) @ shares, 1e-300)
+            misfit = max(misfit + change, misfit / 1e3)
+        return noise + misfit * remoteness
+
+
+def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_terms: bool) -> FittedReward:
+    """Fit the terms, and then the table to what they leave.
+
+    The densities are estimates, and the terms may have the wrong form. Both errors change little while
+    the population does. So the table weighs the cells near the present population most, and there the
+    fitted reward is right even if the class is wrong.
+
+    Args:
+        samples: The batches.
+        moves: (S*A, S) typical transitions, for congestion at an agent's destination.
+        known: (cells,) the part of the reward that is known, at the estimated densities. It is left out.
+        with_terms: Whether the rest may depend on the density.
+    """
+    stages, n_pairs = samples.layout, samples.n_states * samples.n_actions
+    shape = (len(stages), samples.n_states, samples.n_actions)
+    rows, pairs = (
+        samples.stages * n_pairs + samples.pairs,
+        stages.regimes[samples.stages] * n_pairs + samples.pairs,
+    )
+    arrivals = arrival_rewards(samples)
+    if samples.has_final_state:
+        # Nothing is paid there, so the other states' rewards are counted from it.
+        arrivals -= arrivals[:, -1:]
+    on_arrival = arrivals[stages.last[samples.stages[samples.cells]].astype(int), samples.successors]
+    _, means, scatters = pooled_moments(
+        samples.cells,
+        samples.first_entries[:-1],
+        samples.entry_counts,
+        samples.rewards - on_arrival,
+        samples.scatters,
+    )
+
+    seen = np.bincount(rows, minlength=len(stages) * n_pairs).reshape(shape) > 0
+    by_row = _row_means(means, samples.counts, rows, shape)
+    huge = penalties(by_row, seen)
+    ordinary = (by_row - huge)[seen]
+    spread = float(ordinary.std()) or float(np.abs(ordinary).max()) or 1.0
+    noise = _noise(scatters, samples.counts, pairs)
+    rounding = (1e-9 * spread) ** 2 + (1e-15 * means) ** 2
+    cells = CellRewards(
+        means - known, noise / samples.counts + rounding, samples.remoteness[samples.contexts], rows
+    )
+
+    terms = _fit_terms(samples, moves, cells) if with_terms else []
+    # A known reward has its own penalties.
+    has_penalties, huge = bool(huge.any()), huge * np.isscalar(known)
+    left = cells.means - huge.flat[rows]
+    for term in terms:
+        left -= samples.at_cells(term(stages.regimes[samples.context_stages], samples.occupancies))
+    weights = 1 / cells._replace(means=left).variances()
+    precisions = np.bincount(rows, weights, seen.size).reshape(shape)
+    by_row, (certain, risks) = _row_means(left, weights, rows, shape), foreseen_penalties(huge, seen)
+    table, variances = np.zeros(shape), np.zeros(shape)
+    # Penalised rows and ordinary ones tell nothing about each other.
+    for kind in (certain == 0, certain != 0):
+        if precisions[kind].any():
+            estimates, errors = smoothed_table(by_row, precisions * kind, stages)
+            table[kind], variances[kind] = estimates[kind], errors[kind]
+    pooled = np.bincount(pairs, weights, stages.n_regimes * n_pairs).reshape(-1, *shape[1:])[stages.regimes]
+    variances += 1 / (pooled + 1 / spread**2)
+    return FittedReward(
+        table + certain + risks,
+        terms,
+        arrivals,
+        risks,
+        variances,
+        float(np.median(noise)),
+        spread,
+        has_penalties,
+    )
+
+
+def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> list[Term]:
+    """Choose the terms twice: the first choice's residuals show how to weigh the cells for the second."""
+    # Whole rows are kept or left, evenly, since the terms rest on comparisons within a row.
+    kept = np.flatnonzero(everything.rows * GOLDEN_RATIO % 1 < MOST_CELLS / len(everything.rows))
+    if not len(kept):
+        return []
+    panel, choices = Panel(samples, kept), candidates(samples, moves)
+    cells = CellRewards(*(column[kept] for column in everything[:3]), panel.rows)
+    terms: list[Term] = []
+    residuals = cells.means
+    for _ in range(2):
+        variances = cells._replace(means=residuals).variances()
+        by_row = group_means(residuals[:, None], 1 / variances, panel.rows, panel.n_rows)[:, 0]
+        if terms:
+            # Where a mass is tiny, its estimate is often far off. Student's t discounts those cells.
+            scores = (residuals - by_row[panel.rows]) ** 2 / variances
+            variances *= 1 + scores / (9 * max(np.quantile(scores, 0.8), 0.01))
+        between = _stage_variance(by_row, np.bincount(panel.rows, 1 / variances), panel.pairs_of_rows)
+        terms, explained, choices = panel.select(choices, cells.means, variances, between, cells.noise)
+        residuals = cells.means - explained
+        if not terms:
+            break
+    return terms
+
+
+def _row_means(values: Floats, weights: Floats, rows: Ints, shape: tuple[int, ...]) -> Floats:
+    return group_means(values[:, None], weights, rows, int(np.prod(shape))).reshape(shape)
+
+
+def _noise(scatters: Floats, counts: Floats, pairs: Ints) -> Floats:
+    """(cells,) the variance of one reward, from the samples that share a cell."""
+    squares, freedom = np.bincount(pairs, scatters), np.bincount(pairs, counts - 1)
+    if not freedom.any():
+        return np.zeros(len(counts))
+    # A random penalty in a few pairs says nothing about the noise of the others.
+    own = squares[freedom > 0] / freedom[freedom > 0]
+    common = np.average(np.minimum(own, 10 * np.quantile(own, 0.75)), weights=np.sqrt(freedom[freedom > 0]))
+    return ((squares + NOISE_PRIOR * common) / (freedom + NOISE_PRIOR))[pairs]
+
+
+def _stage_variance(means: Floats, precisions: Floats, pairs: Ints) -> float:
+    """The variance between the rows of one pair beyond their noise, by DerSimonian and Laird (1986)."""
+    totals = np.bincount(pairs, precisions)
+    if len(totals) == len(means):
+        return 0.0
+    deviations = means - (np.bincount(pairs, precisions * means) / totals)[pairs]
+    excess = precisions @ deviations**2 - (len(means) - len(totals))
+    return float(max(excess, 0) / max(precisions @ (1 - precisions / totals[pairs]), 1e-16 * totals.max()))

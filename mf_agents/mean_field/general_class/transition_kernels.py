@@ -1,0 +1,227 @@
+"""Compiled loops over transitions that are linear in a few features of the density."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.compiling import compiled
+
+
+class LinearRows(NamedTuple):
+    """One or more tables of S*A compressed rows. An entry is a row with one of its successors.
+
+    An entry's probability is `table + offsets + slopes @ features`, cut at zero and normalised.
+    """
+
+    starts: Ints  # (rows + 1,) where each row's entries begin
+    successors: Ints  # (entries,)
+    table: Floats  # (entries,) the probabilities at each row's typical density
+    offsets: Floats  # (stages or 1, entries) each stage's correction, with the slopes' intercepts
+    slopes: Floats  # (entries, features), with no columns if the density has no effect
+    places: Ints  # (rows, features) where each row's features lie among the `statistics`
+    axes: Floats  # (S*A, components) the weights of the density's principal components
+
+
+class Cells(NamedTuple):
+    """The cells of `Samples`, and their entries."""
+
+    rows: Ints
+    stages: Ints
+    contexts: Ints
+    weights: Floats
+    first_entries: Ints
+    slots: Ints  # each entry's place in `LinearRows`
+    counts: Floats  # each entry's samples
+
+
+@compiled
+def statistics(occupancies: Floats, axes: Floats) -> Floats:
+    """For each occupancy (S, A): the masses of states, their roots, those of pairs and of actions, and
+    the principal components. An occupancy (S, 1) stands for a density of states alone.
+    """
+    n_contexts, n_states, n_given = occupancies.shape
+    n_actions, first_action = len(axes) // n_states, 2 * n_states + len(axes)
+    out = np.zeros((n_contexts, first_action + n_actions + axes.shape[1]))
+    for i in range(n_contexts):
+        for state in range(n_states):
+            for action in range(n_given):
+                mass, pair = occupancies[i, state, action], state * n_actions + action
+                out[i, state] += mass
+                out[i, 2 * n_states + pair] = mass
+                out[i, first_action + action] += mass
+                for k in range(axes.shape[1]):
+                    out[i, first_action + n_actions + k] += mass * axes[pair, k]
+            # The offset keeps the slope finite in an empty state.
+            out[i, n_states + state] = np.sqrt(max(out[i, state], 0) + 0.01 / n_states)
+    return out
+
+
+@compiled
+def probabilities(rows: LinearRows, stage: int, shock: int, occupancy: Floats) -> Floats:
+    """The entries of one shock's table, at a stage and an occupancy (1, S, A)."""
+    first_row = shock * len(rows.axes) % len(rows.places)
+    stop = first_row + len(rows.axes)
+    values = statistics(occupancy, rows.axes) if rows.slopes.shape[1] else np.zeros((1, 1))
+    out = np.empty(rows.starts[stop] - rows.starts[first_row])
+    _predict(rows, first_row, stop, stage % len(rows.offsets), values, 0, out)
+    return out
+
+
+@compiled
+def dense(fields: tuple[Floats | Ints, ...], stage: int, shock: int, occupancy: Floats) -> Floats:
+    """`probabilities` as (S, A, S). The rows come as a plain tuple, which Numba reads sooner."""
+    rows = LinearRows(*fields)
+    entries, n_pairs, n_states = (
+        probabilities(rows, stage, shock, occupancy),
+        len(rows.axes),
+        occupancy.shape[1],
+    )
+    first_row, out = shock * n_pairs % len(rows.places), np.zeros((n_pairs, n_states))
+    for pair in range(n_pairs):
+        for entry in range(rows.starts[first_row + pair], rows.starts[first_row + pair + 1]):
+            out[pair, rows.successors[entry]] = entries[entry - rows.starts[first_row]]
+    return out.reshape(n_states, -1, n_states)
+
+
+@compiled
+def _predict(
+    rows: LinearRows, first_row: int, stop: int, stage: int, values: Floats, context: int, out: Floats
+) -> None:
+    starts, _, table, offsets, slopes, places, _ = rows
+    first = starts[first_row]
+    for row in range(first_row, stop):
+        total = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            probability = table[entry] + offsets[stage, entry]
+            for k in range(slopes.shape[1]):
+                probability += slopes[entry, k] * values[context, places[row, k]]
+            out[entry - first] = max(probability, 1e-9 * table[entry])
+            total += out[entry - first]
+        for entry in range(starts[row], starts[row + 1]):
+            out[entry - first] /= total
+
+
+@compiled
+def densities(
+    rows: LinearRows,
+    nodes: tuple[Ints, Ints, Ints],
+    seen: tuple[Ints, Ints, Floats],
+    initial: Floats,
+    policy: Floats,
+) -> Floats:
+    """(nodes, S) the density of a population that follows `policy`.
+
+    Args:
+        rows: The transitions. Each row counts as one sample.
+        nodes: Each node's parent, stage and shock.
+        seen: The rows, successors and counts of further samples, as in `Visits`.
+        initial: The start distribution.
+        policy: (nodes, S, A).
+    """
+    (parents, stages, shocks), (seen_rows, seen_successors, counts) = nodes, seen
+    n_nodes, n_states, n_actions = policy.shape
+    present, arrivals = np.zeros((n_nodes, n_states)), np.zeros((n_nodes, n_states))
+    occupancy, sample, n_pairs = np.empty((1, n_states, n_actions)), 0, n_states * n_actions
+    for node in range(n_nodes):
+        for state in range(n_states):
+            present[node, state] = initial[state] if parents[node] < 0 else arrivals[parents[node], state]
+            for action in range(n_actions):
+                occupancy[0, state, action] = present[node, state] * policy[node, state, action]
+        predicted = probabilities(rows, stages[node], shocks[node], occupancy)
+        first_row = shocks[node] * n_pairs % len(rows.places)
+        for pair in range(n_pairs):
+            first_sample, total = sample, 1.0
+            while sample < len(seen_rows) and seen_rows[sample] == node * n_pairs + pair:
+                total += counts[sample]
+                sample += 1
+            mass = occupancy[0, pair // n_actions, pair % n_actions] / total
+            for k in range(first_sample, sample):
+                arrivals[node, seen_successors[k]] += mass * counts[k]
+            for entry in range(rows.starts[first_row + pair], rows.starts[first_row + pair + 1]):
+                arrivals[node, rows.successors[entry]] += mass * predicted[entry - rows.starts[first_row]]
+    return present
+
+
+@compiled
+def slots(starts: Ints, successors: Ints, seen_rows: Ints, seen_successors: Ints) -> Ints:
+    """Where each transition that was seen lies among the entries of compressed rows, which must have it."""
+    found = np.empty(len(seen_rows), dtype=np.int64)
+    for i in range(len(seen_rows)):
+        found[i] = starts[seen_rows[i]]
+        while successors[found[i]] != seen_successors[i]:
+            found[i] += 1
+    return found
+
+
+@compiled
+def feature_moments(
+    rows: LinearRows, cells: Cells, values: Floats, wanted: Mask
+) -> tuple[Floats, Floats, Floats]:
+    """Each `wanted` row's mean features and centred Gram matrix, and each entry's sum of centred ones."""
+    n_rows, width = rows.places.shape
+    centres, totals, masses = np.zeros((n_rows, width)), np.zeros(n_rows), np.zeros(len(cells.rows))
+    for cell in range(len(cells.rows)):
+        row = cells.rows[cell]
+        if wanted[row]:
+            for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
+                masses[cell] += cells.weights[cell] * cells.counts[entry]
+            totals[row] += masses[cell]
+            for k in range(width):
+                value = values[cells.contexts[cell], rows.places[row, k]]
+                centres[row, k] += masses[cell] / totals[row] * (value - centres[row, k])
+    grams, sums, centred = (
+        np.zeros((n_rows, width, width)),
+        np.zeros((len(rows.table), width)),
+        np.empty(width),
+    )
+    for cell in range(len(cells.rows)):
+        row = cells.rows[cell]
+        if wanted[row]:
+            for k in range(width):
+                centred[k] = values[cells.contexts[cell], rows.places[row, k]] - centres[row, k]
+            for j in range(width):
+                for k in range(width):
+                    grams[row, j, k] += masses[cell] * centred[j] * centred[k]
+            for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
+                for k in range(width):
+                    sums[cells.slots[entry], k] += cells.weights[cell] * cells.counts[entry] * centred[k]
+    return centres, grams, sums
+
+
+class Residuals(NamedTuple):
+    """Sums over samples of the residual, which is the indicator of the next state less its probability."""
+
+    sums: Floats  # (stages, entries) of the weighted residuals
+    weights: Floats  # (stages, rows) of the weights
+    squares: Floats  # (rows,) of the squared weighted residuals
+    squared_weights: Floats  # (rows,)
+    products_in_cells: Floats  # (rows,) of the inner products of two samples' residuals in one cell
+    couples_in_cells: Floats  # (rows,) the number of those products
+
+
+@compiled
+def residuals(rows: LinearRows, cells: Cells, values: Floats, n_stages: int) -> Residuals:
+    n_rows, n_entries = len(rows.places), len(rows.table)
+    sums, totals = np.zeros((n_stages, n_entries)), np.zeros((n_stages, n_rows))
+    by_row, predicted = np.zeros((4, n_rows)), np.empty(n_entries)
+    for cell in range(len(cells.rows)):
+        row, stage, weight = cells.rows[cell], cells.stages[cell], cells.weights[cell]
+        _predict(rows, row, row + 1, 0, values, cells.contexts[cell], predicted)
+        first, n, hits, collisions, purity = rows.starts[row], 0.0, 0.0, 0.0, 0.0
+        for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
+            count, slot = cells.counts[entry], cells.slots[entry]
+            n += count
+            hits += count * predicted[slot - first]
+            collisions += count**2
+            sums[stage, slot] += weight * count
+        for k in range(rows.starts[row + 1] - first):
+            purity += predicted[k] ** 2
+            sums[stage, first + k] -= weight * n * predicted[k]
+        squares = n * (1 + purity) - 2 * hits
+        totals[stage, row] += weight * n
+        by_row[0, row] += weight**2 * squares
+        by_row[1, row] += weight**2 * n
+        by_row[2, row] += collisions - 2 * n * hits + n * n * purity - squares
+        by_row[3, row] += n * (n - 1)
+    return Residuals(sums, totals, by_row[0], by_row[1], by_row[2], by_row[3])

@@ -1,0 +1,266 @@
+"""Transitions as a function of the step and the density.
+
+The probabilities of a state and action are the sum of three parts, of which the last two are kept
+only where the data call for them:
+
+1. a table that all steps share, smoothed by `templates`;
+2. a linear function of the density;
+3. a correction for each stage, from the samples taken near the present population.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from mf_agents.mean_field.general_class import regression
+from mf_agents.mean_field.general_class import transition_kernels as kernels
+from mf_agents.mean_field.general_class.features import principal_axes
+from mf_agents.mean_field.general_class.samples import PopulationSamples, Samples, Stages
+from mf_agents.mean_field.general_class.templates import likenesses, smoothed_rows
+from mf_agents.mean_field.general_class.transition_kernels import Cells, LinearRows, Residuals
+from mf_envs.checks import Floats, Ints
+
+# Up to this many states, a dense array is made and read sooner than a sparse one.
+DENSE_STATES = 40
+RANK = 4
+# The columns of a row's features. "Ahead" is its likeliest destination; the last two sets are the
+# principal components of the density of states, and of states and actions.
+HERE, HERE_ROOT, AHEAD, AHEAD_ROOT, OWN_PAIR, OWN_ACTION = range(6)
+STATE_TOTALS, PAIR_TOTALS = list(range(6, 6 + RANK)), list(range(6 + RANK, 6 + 2 * RANK))
+FEATURE_SETS = (
+    [HERE],
+    [HERE, HERE_ROOT],
+    [AHEAD],
+    [AHEAD, AHEAD_ROOT],
+    [OWN_PAIR],
+    [OWN_ACTION],
+    STATE_TOTALS,
+    PAIR_TOTALS,
+    list(range(6 + 2 * RANK)),
+)
+# The variances that are tried for a slope, relative to its probability and to its feature's spread.
+SLOPE_VARIANCES = np.array([0.003, 0.03, 0.3])
+FEWEST_SAMPLES = 20
+# The log Bayes factor from which the transitions are taken to depend on the density.
+DECISIVE_EVIDENCE = 5.0
+# The z-scores from which one row, or all rows together, are taken to be misfitted.
+ROW_MISFIT, COMMON_MISFIT = 4.5, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTransitions:
+    """The `rows`, in one table or one for each shock, and the samples (stages, S, A) that each is worth."""
+
+    rows: LinearRows
+    worth: Floats
+
+    @property
+    def depends_on_density(self) -> bool:
+        return self.rows.slopes.shape[1] > 0
+
+    @property
+    def depends_on_stage(self) -> bool:
+        return len(self.rows.offsets) > 1 or len(self.tables) > 1
+
+    @property
+    def needs_actions(self) -> bool:
+        return self.depends_on_density and bool(
+            self.rows.slopes[:, [OWN_PAIR, OWN_ACTION, *PAIR_TOTALS]].any()
+        )
+
+    @cached_property
+    def tables(self) -> list[csr_array]:
+        """The transitions (S*A, S) at typical densities."""
+        rows, n_pairs = self.rows, len(self.rows.axes)
+        whole = csr_array(
+            (rows.table, rows.successors, rows.starts), shape=(len(rows.places), self.worth.shape[1])
+        )
+        return [whole[first : first + n_pairs] for first in range(0, len(rows.places), n_pairs)]
+
+    def at(self, stage: int, shock: int, density: Floats) -> csr_array | Floats:
+        """The transition at a density (S,) or (S, A), in a form that a model takes."""
+        occupancy = density.reshape(1, len(density), -1)
+        if len(density) <= DENSE_STATES:
+            return kernels.dense(tuple(self.rows), stage, shock, occupancy)
+        matrix = copy.copy(self.tables[shock % len(self.tables)])
+        matrix.data = kernels.probabilities(self.rows, stage, shock, occupancy)
+        return matrix
+
+    def densities(
+        self, batch: PopulationSamples, initial: Floats, stages: Stages, trust: float = np.inf
+    ) -> Floats:
+        """(nodes, S) the density of a batch's population.
+
+        Each row moves its mass by the batch's own samples and by the model, which counts as `trust` samples.
+        """
+        visits, line = batch.visits, stages.timeline
+        seen = (visits.rows, visits.successors, visits.counts / trust)
+        nodes = (line.parents, stages.of_node, line.shocks)
+        return kernels.densities(self.rows, nodes, seen, initial, batch.population)
+
+
+def fit_transitions(samples: Samples) -> FittedTransitions:
+    """One table for all shocks, unless the stages then prove to differ."""
+    shared = _Regression(samples, 1).fit()
+    if shared.depends_on_stage and samples.layout.n_shocks > 1:
+        return _Regression(samples, samples.layout.n_shocks).fit()
+    return shared
+
+
+class _Regression:
+    def __init__(self, samples: Samples, n_tables: int) -> None:
+        n_pairs = samples.n_states * samples.n_actions
+        self._samples, self._tables = samples, samples.layout.shocks % n_tables
+        self._shape = (n_tables * n_pairs, samples.n_states)
+        self._rows = self._tables[samples.stages] * n_pairs + samples.pairs
+        self._alike = likenesses(n_tables, samples.n_states, samples.n_actions, samples.has_final_state)
+        self._axes = _principal_components(samples)
+        self._statistics = kernels.statistics(samples.observed, self._axes)
+
+    def fit(self) -> FittedTransitions:
+        """Fit all samples alike. If the class then proves wrong, fit again nearer the present population."""
+        samples = self._samples
+        rows, worth, residuals = self._pooled(np.ones(len(samples.counts)))
+        misfit = _dispersion(rows, residuals.products_in_cells, residuals.couples_in_cells)
+        if misfit.any():
+            # A cell's error has a part that its samples average out, and one that grows with its remoteness.
+            excess = samples.counts * misfit[self._rows] * samples.remoteness[samples.contexts]
+            rows, worth, residuals = self._pooled(1 / (1 + excess))
+        rows, worth_by_stage = _corrected_by_stage(rows, residuals)
+        worth = np.minimum(worth, worth_by_stage).reshape(len(self._tables), -1, *samples.observed.shape[1:])
+        return FittedTransitions(rows, worth[np.arange(len(self._tables)), self._tables])
+
+    def _pooled(self, weights: Floats) -> tuple[LinearRows, Floats, Residuals]:
+        samples = self._samples
+        seen = (self._rows[samples.cells], samples.successors)
+        counts = coo_array((weights[samples.cells] * samples.entry_counts, seen), shape=self._shape).tocsr()
+        table, worth = smoothed_rows(counts, self._alike)
+        starts, successors = table.indptr.astype(np.int64), table.indices.astype(np.int64)
+        no_offsets, no_slopes = np.zeros((1, table.nnz)), np.zeros((table.nnz, 0))
+        places = _places(table, samples.n_actions)
+        rows = LinearRows(starts, successors, table.data, no_offsets, no_slopes, places, self._axes)
+        entries = (samples.first_entries, kernels.slots(starts, successors, *seen), samples.entry_counts)
+        cells = Cells(self._rows, samples.stages, samples.contexts, weights, *entries)
+        rows = self._with_slopes(rows, cells, counts)
+        return rows, worth, kernels.residuals(rows, cells, self._statistics, len(samples.layout))
+
+    def _with_slopes(self, rows: LinearRows, cells: Cells, counts: csr_array) -> LinearRows:
+        totals, widths = counts.sum(axis=1), np.diff(counts.indptr)
+        testable = (totals >= FEWEST_SAMPLES) & (widths > 1)
+        if not testable.any():
+            return rows
+        centres, grams, sums = kernels.feature_moments(rows, cells, self._statistics, testable)
+        # Each feature is measured in its spread, and the components of one set in their common spread.
+        spreads = np.einsum("rkk->k", grams) / totals[testable].sum()
+        spreads[STATE_TOTALS], spreads[PAIR_TOTALS] = spreads[STATE_TOTALS].sum(), spreads[PAIR_TOTALS].sum()
+        units = np.where(spreads > 1e-20, 1 / np.sqrt(spreads + 1e-300), 0)
+        owners = _owners(rows.starts)
+        entries = np.flatnonzero(testable[owners])
+        # Rare successors are far from normal, so their variances are padded.
+        noise = np.sqrt(rows.table[entries] + 2 / totals[owners[entries]])[:, None]
+        standardised = _posterior_slopes(
+            grams[testable] * units * units[:, None],
+            sums[entries] * units / noise,
+            (testable.cumsum() - 1)[owners[entries]],
+            widths[testable] - 1,
+        )
+        if standardised is None:
+            return rows
+        slopes = np.zeros(sums.shape)
+        slopes[entries] = standardised * units * noise
+        return rows._replace(slopes=slopes, offsets=-(slopes * centres[owners]).sum(axis=1)[None])
+
+
+def _posterior_slopes(grams: Floats, scores: Floats, owners: Ints, freedom: Ints) -> Floats | None:
+    """Average each row's ridge regressions over feature sets and priors; None if no row needs any.
+
+    Args:
+        grams: (rows, F, F) of the centred features.
+        scores: (entries, F) the features summed over each successor's samples, in units of their noise.
+        owners: (entries,) each entry's row.
+        freedom: (rows,) the number of free probabilities.
+    """
+    evidences, estimates = [np.zeros((1, len(grams)))], []
+    for columns in FEATURE_SETS:
+        spectrum, axes = regression.spectra(grams[:, columns][:, :, columns])
+        projections = np.einsum("ekj,ek->ej", axes[owners], scores[:, columns])
+        energies = regression.moments(projections**2, np.ones(len(owners)), owners, len(grams))
+        scaled = SLOPE_VARIANCES[:, None, None] * spectrum
+        shrinkages = SLOPE_VARIANCES[:, None, None] / (1 + scaled)
+        evidences.append(((shrinkages * energies).sum(axis=-1) - freedom * np.log1p(scaled).sum(axis=-1)) / 2)
+        estimates.append((axes, projections, shrinkages))
+    hypotheses = np.concatenate(evidences).T
+    prior_counts = np.append(1, np.full(hypotheses.shape[1] - 1, 1 / hypotheses.shape[1]))
+    posteriors, shares = regression.mixture_posteriors(hypotheses, prior_counts)
+    if (np.log(shares[0]) - np.log(posteriors[:, 0] + 1e-300)).sum() < DECISIVE_EVIDENCE:
+        return None
+    slopes = np.zeros_like(scores)
+    by_set = np.split(np.where(posteriors > 0.02, posteriors, 0)[:, 1:], len(FEATURE_SETS), axis=1)
+    for columns, weights, (axes, projections, shrinkages) in zip(
+        FEATURE_SETS, by_set, estimates, strict=True
+    ):
+        shrunk = np.einsum("rv,vrj->rj", weights, shrinkages)[owners] * projections
+        slopes[:, columns] += np.einsum("ekj,ej->ek", axes[owners], shrunk)
+    return slopes
+
+
+def _corrected_by_stage(rows: LinearRows, residuals: Residuals) -> tuple[LinearRows, Floats]:
+    """Move each stage's rows towards their own samples, by as much as the stages are found to differ.
+
+    The second result (stages, rows) is the most samples that each is then worth.
+    """
+    owners = _owners(rows.starts)
+    products = np.bincount(owners, (residuals.sums**2).sum(axis=0)) - residuals.squares
+    couples = (residuals.weights**2).sum(axis=0) - residuals.squared_weights
+    dispersion = _dispersion(rows, products, couples)
+    if dispersion.any():
+        corrections = residuals.sums * (dispersion / (1 + dispersion * residuals.weights))[:, owners]
+        rows = rows._replace(offsets=rows.offsets + corrections)
+    return rows, residuals.weights + 1 / np.maximum(dispersion, 1e-12)
+
+
+def _dispersion(rows: LinearRows, products: Floats, couples: Floats) -> Floats:
+    """(rows,) the variance that groups of a row's samples share, over that of one sample, if significant.
+
+    If the model is right, two samples' residuals are uncorrelated, and `products` have mean zero.
+    """
+    owners, couples = _owners(rows.starts), np.maximum(couples, 0)
+    squares, cubes = np.bincount(owners, rows.table**2), np.bincount(owners, rows.table**3)
+    if_equal = couples * (1 - squares)
+    # Few couples, or rare successors, give heavy tails, for which the constant allows.
+    errors = np.sqrt(2 * couples * np.maximum(squares - 2 * cubes + squares**2, 0) + 1)
+    alone = products > ROW_MISFIT * errors
+    # The most visited rows must not decide for all.
+    shares = ~alone / errors
+    together = shares @ products > COMMON_MISFIT * np.sqrt(max(np.count_nonzero(shares * if_equal > 0.1), 1))
+    common = shares @ products / max(shares @ if_equal, 1e-12) if together else 0.0
+    correlations = np.minimum(np.where(alone, products / np.maximum(if_equal, 1e-12), common), 0.99)
+    return correlations / (1 - correlations)
+
+
+def _principal_components(samples: Samples) -> Floats:
+    occupancies, weights = samples.observed, 1 / (1 + samples.remoteness)
+    of_states = principal_axes(occupancies.sum(axis=2), weights, RANK).repeat(samples.n_actions, axis=0)
+    of_pairs = principal_axes(occupancies.reshape(len(weights), -1), weights, RANK)
+    return np.hstack([np.pad(axes, ((0, 0), (0, RANK - axes.shape[1]))) for axes in (of_states, of_pairs)])
+
+
+def _owners(starts: Ints) -> Ints:
+    """The row of each entry of compressed rows."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def _places(table: csr_array, n_actions: int) -> Ints:
+    """Where each row's features lie in the result of `kernels.statistics`."""
+    n_states, owners = table.shape[1], _owners(table.indptr)
+    pairs = np.arange(table.shape[0]) % (n_states * n_actions)
+    states, actions = np.divmod(pairs, n_actions)
+    order = np.lexsort((-table.data * (table.indices != states[owners]), owners))
+    ahead = table.indices[order[table.indptr[:-1]]]
+    first_action = 2 * n_states + n_states * n_actions
+    local = [states, n_states + states, ahead, n_states + ahead, 2 * n_states + pairs, first_action + actions]
+    components = np.broadcast_to(first_action + n_actions + np.arange(2 * RANK), (len(pairs), 2 * RANK))
+    return np.ascontiguousarray(np.column_stack([*local, components]), dtype=np.int64)

@@ -1,0 +1,39 @@
+"""How well a fitted model knows the value of each action, in one crowd."""
+
+import numpy as np
+
+from mf_agents.mean_field.general_class.model import FittedModel
+from mf_envs.checks import Floats
+from mf_envs.mean_field.crowd import Crowd
+
+
+class Uncertainty:
+    """The error of each row's reward plus expected next value, with the next values taken as known."""
+
+    def __init__(self, fitted: FittedModel, crowd: Crowd) -> None:
+        following = _next_values(crowd)
+        self._next_variances = np.empty(crowd.policy.shape)
+        for node, values in enumerate(following):
+            rows = crowd.rows.at(node)
+            self._next_variances[node].flat = np.maximum(rows.expect(values**2) - rows.expect(values) ** 2, 0)
+        # A row with few samples may lead anywhere, though they all led to one state.
+        overall = (crowd.flow[1:] * following**2).sum(axis=1) + fitted.reward.spread**2
+        self._unseen_variances = overall[:, None, None]
+        self._worth = fitted.transitions.worth[fitted.stages.of_node]
+        self._reward_variances = fitted.reward.variances[fitted.stages.of_node]
+        self._reward_gains = self._reward_variances / (self._reward_variances + fitted.reward.noise + 1e-300)
+
+    def errors(self, visits: Floats) -> Floats:
+        """(nodes, S, A) the standard errors, after so many further visits to each row."""
+        samples = 1 + self._worth + visits.sum(axis=0)
+        by_transition = (self._next_variances + self._unseen_variances / samples) / samples
+        return np.sqrt(by_transition + self._reward_variances / (1 + visits * self._reward_gains))
+
+
+def _next_values(crowd: Crowd) -> Floats:
+    """(nodes, S) the best return from each state that follows a node, less the crowd's mean of it."""
+    line, values = crowd.timeline, crowd.q_values().max(axis=-1)
+    following, children = np.zeros_like(values), line.parents >= 0
+    following[line.leaves] = crowd.terminal
+    np.add.at(following, line.parents[children], line.branching[children, None] * values[children])
+    return line.discount * (following - (crowd.flow[1:] * following).sum(axis=1, keepdims=True))
