@@ -1,5 +1,6 @@
-"""Draw the catalogue's pictures: each game's density at equilibrium. Run it from any folder."""
+"""Draw the catalogue's pictures: each game's density at equilibrium. Name some to draw only those."""
 
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -29,6 +30,9 @@ PICTURES = {
     "periodic-aversion": ("PeriodicAversion", {}),
     "garnet": ("Garnet", {}),
     "predator-prey": ("PredatorPrey", {}),
+    "noisy-linear-quadratic": ("NoisyLinearQuadratic", {}),
+    "noisy-beach-bar": ("NoisyBeachBar", {"bar": 50, "aversion": 1}),
+    "aiyagari": ("Aiyagari", {}),
 }
 
 
@@ -54,12 +58,36 @@ def frames(model, flow):
     return figure
 
 
-for name, (game, settings) in PICTURES.items():
+def by_scenario(model, flow):
+    """The flow along each whole history of shocks."""
+    ends = [history for history in model.histories if len(history) == model.horizon]
+    figure = Figure((6.6, 2.1), layout="constrained")
+    for axes, end in zip(figure.subplots(1, len(ends), sharey=True), ends, strict=True):
+        rows = [model.histories.index(end[: h + 1]) for h in range(model.horizon)]
+        shading = axes.imshow(flow[rows].T, aspect="auto", origin="lower", vmin=0, vmax=flow.max())
+        axes.set(xlabel="step", title=f"last shock {end[-1]}")
+    figure.axes[0].set_ylabel("state")
+    figure.colorbar(shading, label="density")
+    return figure
+
+
+def own_figure(model, policy):
+    figure = Figure((10, 3), layout="constrained")
+    model.draw(figure, policy.table)
+    return figure
+
+
+for name in sys.argv[1:] or PICTURES:
+    game, settings = PICTURES[name]
     model = gym.make(f"mf/{game}-v0", **settings).unwrapped.model
-    tolerance = 1e-4 * mf_envs.exploitability(model, None)
-    result = mf_agents.solve(model, tolerance=tolerance)
+    result = mf_agents.solve(model)
     print(name, result.status)
     flow = mf_envs.flow(model, result.policy)
     on_grid = model.coordinates is not None and model.coordinates.shape[1] > 1
-    figure = frames(model, flow) if on_grid else over_time(flow)
+    if model.horizon is None:
+        figure = own_figure(model, result.policy)
+    elif model.shocks is not None:
+        figure = by_scenario(model, flow)
+    else:
+        figure = frames(model, flow) if on_grid else over_time(flow)
     figure.savefig(Path(__file__).with_name(f"{name}.png"), dpi=100)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -259,7 +259,7 @@ class Dynamics:
         return EpisodeRows.stack(steps)._replace(matrices=matrices)
 
     def _read(self, matrix: Matrix, h: int | None, copies: int, legal: Mask) -> Rows:
-        if not isinstance(matrix, np.ndarray) and isinstance(matrix, SparseMatrix):
+        if _is_sparse(matrix):
             rows = self._read_sparse(matrix.tocsr(), h)
         else:
             array = matrix if isinstance(matrix, np.ndarray) else checks.floats(_name(h), matrix)
@@ -291,12 +291,17 @@ class Dynamics:
         return Rows(starts, successors, matrix.data.astype(np.float64))
 
 
+def _is_sparse(matrix: object) -> TypeGuard[SparseMatrix]:
+    # Python caches this test, and not `isinstance` with a protocol.
+    return issubclass(type(matrix), SparseMatrix)
+
+
 def _schedule_of(source: Matrix | Sequence[SparseMatrix], n_steps: int) -> Scheduled[Matrix]:
     """One matrix for all steps, or one for each."""
     by_step: Sequence[Matrix] | Floats
-    if isinstance(source, SparseMatrix):
+    if _is_sparse(source):
         return Scheduled([source], np.zeros(n_steps, dtype=np.int64))
-    if isinstance(source, (list, tuple)) and any(isinstance(part, SparseMatrix) for part in source):
+    if isinstance(source, (list, tuple)) and any(map(_is_sparse, source)):
         by_step = source
     else:
         by_step = source if isinstance(source, np.ndarray) else checks.floats("transition", source)

@@ -90,7 +90,7 @@ class AiyagariModel(MeanFieldModel):
             capitals, [self.economy.prices(capital).interest_rate for capital in capitals], label="demand"
         )
         market.plot(prices.capital, prices.interest_rate, "o", label="supply under this policy")
-        title = f"K = {prices.capital:.5g}, r = {prices.interest_rate:.4g}, w = {prices.wage:.4g}"
+        title = f"K = {prices.capital:.5g}\nr = {prices.interest_rate:.4g}, w = {prices.wage:.4g}"
         market.set(xlabel="capital K", ylabel="interest rate r", title=title)
         market.legend()
 
