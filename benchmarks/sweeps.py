@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import process_seconds, run_parts, show
-from mf_agents.experiments import folder, read_results
-from mf_agents.experiments.intervals import mean_interval
-from mf_agents.experiments.runs import Record
-from mf_agents.experiments.sweeps import load_sweep
+from mf_agents.experiments import read_results
+from mf_agents.experiments.reports.intervals import mean_interval
+from mf_agents.experiments.sweeps import folder
+from mf_agents.experiments.sweeps.files import load_sweep
+from mf_agents.experiments.sweeps.runs import Record
 
 MFRL = str(Path(sys.executable).with_name("mfrl"))
 
@@ -33,7 +34,7 @@ def report() -> None:
             }
         )
         with tempfile.TemporaryDirectory() as name:
-            folder.begin_sweep(Path(name), sweep.labels)
+            folder.write_index(Path(name), folder.Index(sweep.labels))
             for run in sweep.runs:
                 curve = [
                     {"episodes": n, "queries": 0, "exploitability": gap, "standard_error": 0, "value": -gap}

@@ -8,14 +8,18 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from mf_agents import experiments
 
 if TYPE_CHECKING:
-    from mf_agents.experiments.folder import Results
+    from matplotlib.figure import Figure
+
+    from mf_agents.experiments.reports.canvas import Look
+    from mf_agents.experiments.reports.results import Results
+    from mf_agents.experiments.sweeps.runs import Settings
 
 RESULTS = Path("results")
 SHOWN_FAILURES = 5
@@ -30,24 +34,50 @@ app = typer.Typer(
     # So does Pydantic, which Typer would load for `list` only to validate an unset --help.
     context_settings={"default_map": {"help": False, "list": {"help": False}}},
 )
+plot = typer.Typer(help="Draw a figure for a paper.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(plot, name="plot")
 
 
-def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+def _option(text: str, *names: str, metavar: str | None = None) -> object:
     return typer.Option(*names, help=text, metavar=metavar)
 
 
-Env = Annotated[str, typer.Argument(metavar="ENV", help="An id from `mfrl list`, or module:name of a model.")]
+Env = Annotated[str, typer.Argument(metavar="ENV", help="An id from `mfrl list`, or your own module:name.")]
 EnvSettings = Annotated[
     list[str] | None, _option("A setting of the env, as in horizon=10.", "--env", "-e", metavar="NAME=VALUE")
 ]
 Out = Annotated[Path | None, _option("The folder to write. [default: one under results/]", metavar="DIR")]
 Workers = Annotated[int | None, _option("Local processes. [default: one for each core]", metavar="N")]
 Scheduler = Annotated[str | None, _option("Run on the workers of this Dask scheduler.", metavar="ADDRESS")]
+TensorBoard = Annotated[bool, _option("Log each run under tensorboard/ in the folder.", "--tensorboard")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
+Latest = Annotated[bool, _option("Show only the last sweep that ran there.", "--latest")]
+OnlyEnvs = Annotated[list[str] | None, _option("Show only this env.", "--env", metavar="LABEL")]
+OnlyAgents = Annotated[list[str] | None, _option("Show only this agent.", "--agent", metavar="LABEL")]
+Size = Annotated[str | None, _option("A figure's size in inches, as in 3.3x2.5.", metavar="WxH")]
+Style = Annotated[list[str] | None, _option("A Matplotlib style's name or file.", metavar="NAME")]
+FigureFile = Annotated[
+    Path | None, _option("The file to write; without a suffix, PNG and PDF.", metavar="FILE")
+]
+PolicyFile = Annotated[
+    Path, typer.Argument(metavar="POLICY.npz", help="A saved policy, as from `mfrl solve`.")
+]
+Steps = Annotated[list[int] | None, _option("Show this step in a panel of its own.", "--step", metavar="H")]
+Scenarios = Annotated[
+    list[str] | None, _option("Show these shocks, as in 0,1,1.", "--scenario", metavar="Z,Z")
+]
 
 
-@app.command("list")
-def list_names() -> None:
-    """List the environments, agents and reproductions."""
+# NAME is read as an extra argument, since declaring it would load Pydantic.
+@app.command("list", options_metavar="[NAME]", context_settings={"allow_extra_args": True})
+def list_names(context: typer.Context) -> None:
+    """List the environments, agents and reproductions, or the settings of the one named."""
+    if context.args:
+        from mf_agents.experiments.listing import describe
+
+        with _plain_errors():
+            print(*map(describe, context.args), sep="\n\n")
+        return
     from mf_agents.core.registry import AGENTS
     from mf_agents.experiments.reproductions import REPRODUCTIONS
     from mf_envs.registration import MARKOV_GAMES, MEAN_FIELD
@@ -60,6 +90,7 @@ def list_names() -> None:
     }
     for title, summaries in sections.items():
         print(title, *(f"  {name:<18}{text}".rstrip() for name, text in summaries.items()), "", sep="\n")
+    print("`mfrl list NAME` shows the settings of one.")
 
 
 @app.command()
@@ -76,10 +107,12 @@ def solve(
     ] = None,
     seed: Annotated[int, _option("Fixes the random restarts.")] = 0,
     out: Out = None,
+    size: Size = None,
+    style: Style = None,
 ) -> None:
     """Find a known model's equilibrium and social optimum."""
     with _plain_errors():
-        out = out or _default_folder("solve", env)
+        out, look = out or _default_folder("solve", env), _look(size, style)
         solution = experiments.solve_env(
             env,
             _settings(env_settings),
@@ -91,7 +124,7 @@ def solve(
             settings=_settings(settings),
         )
         solution.show()
-        solution.write(out)
+        solution.write(out, **look)
         print(f"Policies and plots are in {out}")
 
 
@@ -116,11 +149,28 @@ def compare(
     concept: Annotated[str | None, _option("For Markov games: nash, cce or ce.")] = None,
     objective: Annotated[str | None, _option("For mean-field games: nash or social.")] = None,
     points: Annotated[int | None, _option("Scores on each learning curve. [default: 7]", metavar="N")] = None,
+    horizon: Annotated[int | None, _option("The steps in an episode of a simulator.", metavar="H")] = None,
+    mean_field: Annotated[
+        bool, _option("The PettingZoo env is a crowd of like agents.", "--mean-field")
+    ] = False,
+    given: Annotated[str | None, _option("What learners know of a model: sizes, reward or class.")] = None,
+    score_episodes: Annotated[
+        float | None, _option("The samples for each score of an env without a model.", metavar="N")
+    ] = None,
+    time_limit: Annotated[
+        float | None, _option("Stop a run, as failed, after this long.", metavar="SECONDS")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    tensorboard: TensorBoard = False,
 ) -> None:
-    """Run agents on equal budgets and score them exactly."""
-    keys: dict[str, Any] = {
+    """Run agents on equal budgets, and score them."""
+    keys = {
+        "horizon": horizon,
+        "mean_field": mean_field,
+        "given": given,
+        "score_episodes": score_episodes,
+        "time_limit": time_limit,
         "instances": instances,
         "concept": concept,
         "objective": objective,
@@ -136,6 +186,7 @@ def compare(
             workers=workers,
             scheduler=scheduler,
             progress_bar=True,
+            tensorboard=tensorboard,
             **{name: value for name, value in keys.items() if value is not None},
         )
         _finish(results)
@@ -147,23 +198,140 @@ def run(
     out: Out = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    tensorboard: TensorBoard = False,
 ) -> None:
     """Run a sweep file, or finish one that was stopped."""
     with _plain_errors():
         out = out or RESULTS / sweep.stem
-        _finish(experiments.run_sweep(sweep, out, workers=workers, scheduler=scheduler, progress_bar=True))
+        results = experiments.run_sweep(
+            sweep, out, workers=workers, scheduler=scheduler, progress_bar=True, tensorboard=tensorboard
+        )
+        _finish(results)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    latest: Annotated[bool, _option("Show only the last sweep that ran there.", "--latest")] = False,
-    envs: Annotated[list[str] | None, _option("Show only this env.", "--env", metavar="LABEL")] = None,
-    agents: Annotated[list[str] | None, _option("Show only this agent.", "--agent", metavar="LABEL")] = None,
+    folder: Folder,
+    latest: Latest = False,
+    envs: OnlyEnvs = None,
+    agents: OnlyAgents = None,
+    size: Size = None,
+    style: Style = None,
 ) -> None:
     """Write a results folder's tables and learning curves."""
     with _plain_errors():
-        _show(experiments.report(folder, latest=latest, envs=envs or (), agents=agents or ()))
+        _show(
+            experiments.report(
+                folder, latest=latest, envs=envs or (), agents=agents or (), **_look(size, style)
+            )
+        )
+
+
+@app.command()
+def table(
+    folder: Folder,
+    latest: Latest = False,
+    envs: OnlyEnvs = None,
+    agents: OnlyAgents = None,
+    digits: Annotated[int, _option("Significant digits.", metavar="N")] = 3,
+    out: Annotated[
+        Path | None, _option("The files to write, less .md, .tex and .csv.", metavar="STEM")
+    ] = None,
+) -> None:
+    """Write a table of agents against games, with the best in bold."""
+    with _plain_errors():
+        scores = experiments.score_table(_selected(folder, latest, envs, agents), digits)
+        stem = re.sub(r"\.(md|tex|csv)$", "", str(out or folder / "agents-by-games"))
+        scores.show()
+        scores.write(stem)
+        print(f"See {stem}.md, .tex and .csv")
+
+
+@plot.command("curves")
+def plot_curves(
+    folder: Folder,
+    x: Annotated[str | None, _option("episodes, iterations or seconds.", "--x", metavar="COST")] = None,
+    latest: Latest = False,
+    envs: OnlyEnvs = None,
+    agents: OnlyAgents = None,
+    size: Size = None,
+    style: Style = None,
+    out: FigureFile = None,
+) -> None:
+    """Scores against episodes, iterations or seconds."""
+    with _plain_errors():
+        figure = experiments.plot_curves(_selected(folder, latest, envs, agents), x, **_look(size, style))
+        _save(figure, out or folder / f"score-by-{x or 'cost'}")
+
+
+@plot.command("setting")
+def plot_setting(
+    folder: Folder,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A setting of an env or an agent, or episodes.")
+    ],
+    latest: Latest = False,
+    envs: OnlyEnvs = None,
+    agents: OnlyAgents = None,
+    size: Size = None,
+    style: Style = None,
+    out: FigureFile = None,
+) -> None:
+    """Final scores against a swept setting."""
+    with _plain_errors():
+        figure = experiments.plot_setting(_selected(folder, latest, envs, agents), name, **_look(size, style))
+        _save(figure, out or folder / _file_name(f"final-score-by-{name}"))
+
+
+@plot.command("flow", help="The density that a saved policy causes.")
+@plot.command("policy", help="What a saved policy does in each state.")
+def plot_policy(
+    context: typer.Context,
+    env: Env,
+    policy: PolicyFile,
+    env_settings: EnvSettings = None,
+    steps: Steps = None,
+    scenarios: Scenarios = None,
+    size: Size = None,
+    style: Style = None,
+    out: FigureFile = None,
+) -> None:
+    from mf_agents.experiments.solutions import mean_field_model
+    from mf_envs import load_policy
+
+    with _plain_errors():
+        draw = experiments.plot_flow if context.info_name == "flow" else experiments.plot_policy
+        model = mean_field_model(env, _settings(env_settings))
+        shocks = None if scenarios is None else list(map(_shocks, scenarios))
+        figure = draw(model, load_policy(policy), steps=steps, scenarios=shocks, **_look(size, style))
+        _save(figure, out or policy.with_name(f"{policy.stem}-{context.info_name}"))
+
+
+@plot.command("animation")
+def plot_animation(
+    env: Env,
+    policy: PolicyFile,
+    env_settings: EnvSettings = None,
+    scenario: Annotated[str | None, _option("Follow these shocks, as in 0,1,1.", metavar="Z,Z")] = None,
+    size: Size = None,
+    style: Style = None,
+    out: Annotated[Path | None, _option("The GIF to write.", metavar="FILE")] = None,
+) -> None:
+    """The density that a saved policy causes, step by step."""
+    from mf_agents.experiments.solutions import mean_field_model
+    from mf_envs import load_policy
+
+    with _plain_errors():
+        out = out or policy.with_name(f"{policy.stem}-flow.gif")
+        if out.suffix.lower() != ".gif":
+            raise ValueError(f"the animation is a GIF, so --out must end in .gif; got {out}")
+        model, shocks = mean_field_model(env, _settings(env_settings)), scenario and _shocks(scenario)
+        animation = experiments.animate_flow(
+            model, load_policy(policy), scenario=shocks or None, **_look(size, style)
+        )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        animation.save(out, writer="pillow", dpi=100)
+        print(f"See {out}")
 
 
 @app.command()
@@ -177,14 +345,40 @@ def reproduce(
     """Rerun an experiment of the papers."""
     with _plain_errors():
         out = out or RESULTS / (f"{name}-quick" if quick else name)
-        results, table = experiments.reproduce(
+        results, summary = experiments.reproduce(
             name, out, quick=quick, workers=workers, scheduler=scheduler, progress_bar=True
         )
-        if table is None:
+        if summary is None:
             _finish(results)
         else:
-            table.show()
+            summary.show()
             print(f"See {name}.png and {name}.md in {out}")
+
+
+def _selected(folder: Path, latest: bool, envs: list[str] | None, agents: list[str] | None) -> "Results":
+    return experiments.read_results(folder).select(latest=latest, envs=envs or (), agents=agents or ())
+
+
+def _look(size: str | None, style: list[str] | None) -> "Look":
+    from mf_agents.experiments.reports.canvas import checked_look
+
+    try:
+        inches = None if size is None else tuple(map(float, re.split("[x×,]", size.lower())))
+    except ValueError:
+        raise ValueError(f"--size is a width and a height in inches, as in 3.3x2.5; got {size!r}") from None
+    return checked_look(inches, style)
+
+
+def _shocks(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*\d+([,\s]+\d+)*\s*", text):
+        raise ValueError(f"--scenario is a shock for each step, as in 0,1,1; got {text!r}")
+    return list(map(int, re.findall(r"\d+", text)))
+
+
+def _save(figure: "Figure", path: Path) -> None:
+    from mf_agents.experiments.reports.canvas import save_figure
+
+    print("See", " and ".join(map(str, save_figure(figure, path))))
 
 
 def _show(results: "Results") -> None:
@@ -193,13 +387,13 @@ def _show(results: "Results") -> None:
 
 
 def _finish(results: "Results") -> None:
-    from mf_agents.experiments.escaping import visible
-    from mf_agents.experiments.folder import record_file
+    from mf_agents.experiments.labels import visible
+    from mf_agents.experiments.sweeps.folder import record_file
 
     _show(results)
     failures = results.failures
     for record in failures[:SHOWN_FAILURES]:
-        env, agent = results.labels_of(record.run)
+        env, agent = record.labels
         where = record_file(results.path, record.run)
         print(
             visible(f"{agent} on {env}, seed {record.run.seed}: {record.message} ({where})"), file=sys.stderr
@@ -225,10 +419,10 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _agent_tables(agents: str, settings: dict[str, Any], labels: dict[str, str]) -> list[dict[str, Any]]:
+def _agent_tables(agents: str, settings: dict[str, object], labels: dict[str, str]) -> list["Settings"]:
     from mf_envs.checks import one_of
 
-    tables: list[dict[str, Any]] = [{"name": name.strip(), "settings": {}} for name in agents.split(",")]
+    tables: list[Settings] = [{"name": name.strip(), "settings": {}} for name in agents.split(",")]
     by_name = {table["name"]: table for table in tables}
     # Settings for all come first, so that an agent's own override them.
     for path in sorted(settings, key=lambda path: "." in path):
@@ -250,11 +444,11 @@ def _pairs(items: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _settings(items: list[str] | None) -> dict[str, Any]:
+def _settings(items: list[str] | None) -> dict[str, object]:
     return {name: _value(text) for name, text in _pairs(items).items()}
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A value as TOML or Python spells it; anything else is text."""
     with suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(f"value = {text}")["value"]
@@ -264,6 +458,10 @@ def _value(text: str) -> Any:
 
 
 def _default_folder(command: str, env: str) -> Path:
-    from mf_agents.experiments.environments import full_id, short_name
+    from mf_agents.experiments.names import full_id, short_name
 
-    return RESULTS / re.sub(r"\W+", "-", f"{command}-{short_name(full_id(env))}")
+    return RESULTS / _file_name(f"{command}-{short_name(full_id(env))}")
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"\W+", "-", text)

@@ -1,34 +1,57 @@
 """`mfrl solve`: a known model's equilibrium beside its social optimum."""
 
 import dataclasses
-import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import mf_envs
 from mf_agents.core.results import Result, Status
-from mf_agents.experiments.environments import full_id, is_game, make_env, short_name, with_objects
-from mf_agents.experiments.sweeps import qualified
-from mf_agents.experiments.tables import Cell, Table
+from mf_agents.core.wrappers import own_env
+from mf_agents.experiments.environments import make_env
+from mf_agents.experiments.names import current_folder_importable, full_id, short_name, with_objects
+from mf_agents.experiments.reports.tables import Cell, Table
+from mf_agents.experiments.sweeps.runs import Settings, qualified
 from mf_agents.planning.mean_field.solving import PlannerSettings, solve
 from mf_envs import checks
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.mean_field.gaussian import GaussianModel
+from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.storage import PathLike
 
+if TYPE_CHECKING:
+    from mf_agents.experiments.reports.canvas import Size, Style
+
 NAMES = {"nash": "Nash equilibrium", "social": "Social optimum"}
+OUTCOMES = {
+    Status.CONVERGED: "converged",
+    Status.ESTIMATED: "met the target by estimate",
+    Status.BUDGET: "stopped at its limit",
+    Status.STALLED: "could not improve",
+}
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`results` holds the planner's result for "nash", for "social", or for both."""
+    """What `solve_env` found.
+
+    Attributes:
+        label: The env's name, with its settings.
+        model: Its model.
+        results: The planner's result for "nash", for "social", or for both.
+        history: Each iteration of the search for the equilibrium, with its CPU "seconds".
+    """
 
     label: str
-    model: Any
+    model: MeanFieldModel | GaussianModel
     results: dict[str, Result]
+    history: list[Settings]
 
     @property
     def values(self) -> dict[str, float]:
+        """The population's mean return, by objective."""
         return {objective: result.details["value"] for objective, result in self.results.items()}
 
     @property
@@ -45,21 +68,24 @@ class Solution:
         return high / low if low > 0 else low / high
 
     def table(self) -> Table:
+        """A row for each objective: its value, its exploitability, and the search's target."""
         rows: list[list[Cell]] = [
             [
                 NAMES[objective],
                 result.details["value"],
                 mf_envs.exploitability(self.model, result.policy),
+                float(f"{result.details['tolerance']:.3g}"),
                 result.iterations,
-                str(result.status),
+                OUTCOMES[result.status],
             ]
             for objective, result in self.results.items()
         ]
         return Table(
-            ["Policy", "Value", "Exploitability", "Iterations", "Status"], rows, self.label, digits=7
+            ["Policy", "Value", "Exploitability", "Target", "Iterations", "Status"], rows, self.label, 7
         )
 
     def show(self) -> None:
+        """Print the table, the price of anarchy, and why each search ended."""
         self.table().show()
         if self.difference is not None:
             ratio = self.price_of_anarchy
@@ -71,60 +97,99 @@ class Solution:
         for objective, result in self.results.items():
             print(f"{NAMES[objective]}: {result.message}")
 
-    def write(self, out: PathLike) -> None:
-        """The table and the plots as `solution.*`, and each policy as `nash.npz` or `social.npz`."""
-        from mf_agents.experiments.flow_figures import plot_policies
+    def write(self, out: PathLike, *, size: "Size" = None, style: "Style" = None) -> None:
+        """Write `solution.*`, `convergence.*`, and the policies `nash.npz` and `social.npz` into `out`."""
+        from mf_agents.experiments.reports.canvas import save_figure
+        from mf_agents.experiments.reports.curves import draw_plots
+        from mf_agents.experiments.reports.flows import plot_solution
+        from mf_agents.experiments.reports.score_figures import history_plot
 
         self.table().write(Path(out, "solution"))
+        policies = {}
         for objective, result in self.results.items():
             result.policy.save(Path(out, f"{objective}.npz"))
-        policies = {NAMES[objective]: result.policy.table for objective, result in self.results.items()}
-        unfinished = [
-            f"{NAMES[objective]} not converged"
-            for objective, result in self.results.items()
-            if result.status in (Status.BUDGET, Status.STALLED)
-        ]
-        title = ". ".join([self.label, *unfinished])
-        plot_policies(self.model.discretize(), policies, Path(out, "solution"), title)
+            unfinished = " (not converged)" if result.status in (Status.BUDGET, Status.STALLED) else ""
+            policies[f"{self.label}: {NAMES[objective]}{unfinished}"] = result.policy
+        save_figure(plot_solution(self.model, policies, size=size, style=style), Path(out, "solution"))
+        if "nash" in self.results:
+            plots = [
+                history_plot(self.label, {NAMES["nash"]: self.history}, x) for x in ("iterations", "seconds")
+            ]
+            save_figure(draw_plots(plots, size, style), Path(out, "convergence"))
+
+
+def mean_field_model(env: str, settings: Mapping[str, object]) -> MeanFieldModel | GaussianModel:
+    """The model of an env that is named as in a sweep."""
+    env = full_id(env)
+    with current_folder_importable():
+        inner, name = own_env(make_env(env, dict(settings))), short_name(env)
+    if inner is None:
+        raise ValueError(
+            f"{name} is a simulator, with no model. Try: mfrl compare {name} --agents omle --horizon H"
+        )
+    if isinstance(inner.model, MarkovGame):
+        raise ValueError(
+            f"this needs a mean-field game, and {name} is a Markov game. "
+            f"Try: mfrl compare {name} --agents gerl,latent-oracle"
+        )
+    return inner.model
 
 
 def solve_env(
     env: str,
-    env_settings: Mapping[str, Any] | None = None,
+    env_settings: Mapping[str, object] | None = None,
     *,
     method: str = "auto",
     objective: str = "both",
     tolerance: float | None = None,
     seconds: float | None = None,
     seed: int = 0,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Solution:
-    """Solve a mean-field env, named as in a sweep, for "nash", "social" or "both".
+    """Find a mean-field game's equilibrium, its social optimum, or both.
 
-    `method` and `settings` go to `mf_agents.solve`. With both objectives, `method`, `start` and
-    `step_size` are for the equilibrium, and the search for the optimum starts from it.
+    Args:
+        env: An id from `mfrl list`, or the "module:name" of a model or of a function that returns one.
+        env_settings: Keywords of `gym.make`, or of that function.
+        method: The planner for the equilibrium.
+        objective: "nash", "social" or "both". With both, the second search starts from the equilibrium.
+        tolerance: The absolute gap to stop at; by default the planner's own target.
+        seconds: A time limit for each objective.
+        seed: Fixes the random restarts.
+        settings: Further keywords of `mf_agents.solve`. With both objectives, `start` and `step_size` are
+            for the equilibrium.
+
+    Returns:
+        The policies, their values and the price of anarchy.
+
+    Example:
+        >>> solve_env("SIS", {"horizon": 10}).show()  # doctest: +SKIP
     """
     checks.one_of("objective", objective, (*NAMES, "both"))
-    env, env_settings = full_id(env), dict(env_settings or {})
-    sys.path.insert(0, "")  # the user's modules may lie in the current directory
-    try:
-        model = make_env(env, env_settings).unwrapped.model
-        settings = with_objects(dict(settings or {}))
-    finally:
-        sys.path.remove("")
-    if is_game(model):
-        raise ValueError(
-            f"solve plans in mean-field games, and {short_name(env)} is a Markov game. "
-            f"Try: mfrl compare {short_name(env)} --agents gerl,latent-oracle"
-        )
-    common: dict[str, Any] = {"tolerance": tolerance, "seconds": seconds, "seed": seed}
-    known = [part.name for part in dataclasses.fields(PlannerSettings)]
-    for name in settings:
-        checks.one_of("planner setting", name, (key for key in known if key not in ("objective", *common)))
-    if objective != "both":
-        results = {objective: solve(model, method, objective, **common, **settings)}
-    else:
-        nash = solve(model, method, "nash", **common, **settings | {"restarts": None})
-        after_nash = settings | {"start": nash.policy, "step_size": None}
-        results = {"nash": nash, "social": solve(model, "auto", "social", **common, **after_nash)}
-    return Solution(qualified(short_name(env), env_settings), model, results)
+    with current_folder_importable():
+        model, own = mean_field_model(env, env_settings or {}), with_objects(dict(settings or {}))
+        common: Settings = {
+            "tolerance": tolerance,
+            "seconds": seconds,
+            "seed": seed,
+        }
+        known = [part.name for part in dataclasses.fields(PlannerSettings)]
+        for name in own:
+            checks.one_of(
+                "planner setting", name, (key for key in known if key not in ("objective", *common))
+            )
+        results: dict[str, Result] = {}
+        history: list[Settings] = []
+        started = time.process_time()
+
+        def note(record: Settings) -> None:
+            history.append(record | {"seconds": time.process_time() - started})
+
+        if objective != "social":
+            for_nash = own if objective == "nash" else own | {"restarts": None}
+            results["nash"] = solve(model, method, "nash", callback=note, **common, **for_nash)
+        if objective == "both":
+            method, own = "auto", own | {"start": results["nash"].policy, "step_size": None}
+        if objective != "nash":
+            results["social"] = solve(model, method, "social", **common, **own)
+    return Solution(qualified(short_name(full_id(env)), env_settings or {}), model, results, history)

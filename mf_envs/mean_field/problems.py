@@ -29,7 +29,12 @@ def build_problem(builder: str, settings: dict[str, object]) -> Problem:
 
 
 def user_problem(model: MeanField | None = None, model_class: Any = None) -> Problem:
-    """Any mean-field model of your own, passed as model=."""
+    """Any mean-field model of your own.
+
+    Args:
+        model: A `MeanFieldModel` or a `GaussianModel`.
+        model_class: A class of candidate models to offer to learners, if you have one.
+    """
     if not isinstance(model, MeanField):
         raise ValueError(f"mf/MeanField-v0 needs model=, a MeanFieldModel or a GaussianModel; got {model!r}")
     return Problem(model, None if model_class is None else _Constant(model_class))

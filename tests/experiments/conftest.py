@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -10,6 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from mf_agents.cli import app
+from mf_agents.experiments.sweeps import folder
+from mf_agents.experiments.sweeps.files import load_sweep
+from mf_agents.experiments.sweeps.runs import Record
 
 MFRL = [sys.executable, "-P", "-c", "from mf_agents.cli import app; app()"]
 
@@ -34,16 +38,30 @@ class Project:
         self.processes.append(process)
         return process
 
-    def rows(self, folder="out", name="results.csv"):
-        with (self.path / folder / name).open(encoding="utf-8", newline="") as file:
+    def rows(self, out="out", name="results.csv"):
+        with (self.path / out / name).open(encoding="utf-8", newline="") as file:
             return list(csv.DictReader(file))
 
-    def scores(self, folder="out"):
+    def scores(self, out="out"):
         columns = ("env", "agent", "instance", "seed", "budget", "exploitability", "value")
-        return [[row[column] for column in columns] for row in self.rows(folder, "curves.csv")]
+        return [[row[column] for column in columns] for row in self.rows(out, "curves.csv")]
 
-    def records(self, folder="out"):
-        return {file.name: file.read_bytes() for file in (self.path / folder).glob("runs/*.json")}
+    def records(self, out="out"):
+        return {file.name: file.read_bytes() for file in (self.path / out).glob("runs/*.json")}
+
+    def fill(self, score, name="out", change=(), fields=lambda run: {}, **keys):
+        """A folder of made-up records, whose gap halves from their first point to their second."""
+        sweep = load_sweep({"envs": ["BlockGame"], "agents": ["gerl"], "episodes": 100, "points": 2} | keys)
+        labels = {}
+        for listed in sweep.runs:
+            run = dataclasses.replace(listed, **dict(change))
+            labels[run.series] = sweep.labels[listed.setup]
+            spent = {"episodes": 100, "queries": 0, "standard_error": 0, "value": -1}
+            curve = [spent | {"exploitability": score(run) * 2 / n, "seconds": n} for n in (1, 2)]
+            own = {"goal": run.goal or "nash", "status": "budget", "message": "", "given": "sizes only"}
+            own |= {"curve": curve, "learner_seconds": 1.0, "labels": labels[run.series]} | fields(run)
+            folder.write_record(self.path / name, Record(run, **own))
+        folder.write_index(self.path / name, folder.Index(labels, list(labels)))
 
     def starts(self):
         """The process of each `Logged` run that has begun to learn."""
@@ -75,4 +93,5 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing is most of a tiny sweep's time."""
-    monkeypatch.setattr("mf_agents.experiments.figures.plot_curves", lambda panels, stem: None)
+    monkeypatch.setattr("mf_agents.experiments.reports.curves.draw_plots", lambda *arguments: None)
+    monkeypatch.setattr("mf_agents.experiments.reports.canvas.save_figure", lambda figure, path: None)

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
 import mf_agents
@@ -102,7 +103,9 @@ def die_while_gated():
 
 
 def threads(env, policy, seed):
-    return int(os.environ["OMP_NUM_THREADS"])
+    import numba
+
+    return int(os.environ["OMP_NUM_THREADS"]) * numba.config.NUMBA_NUM_THREADS
 
 
 def roads(toll=0.8, shift=0.0):
@@ -114,3 +117,71 @@ def roads(toll=0.8, shift=0.0):
         return -np.array([[-shift, -shift], [mu[1], mu[1]], [toll, toll]])
 
     return mf_envs.MeanFieldModel(2, [1, 0, 0], 2, transition, reward)
+
+
+def hang():
+    time.sleep(600)
+
+
+def charging(horizon=3, weather=False):
+    """A full battery cannot charge, and an empty one cannot drive. Charging costs more the more do it."""
+    transition = np.zeros((3, 2, 3))
+    transition[[0, 1], 0, [1, 2]] = transition[[1, 2], 1, [0, 1]] = 1
+
+    def reward(h, mu, rain=0):
+        return np.tile([-(1 + rain) * mu[:, 0].sum(), 1], (3, 1))
+
+    return mf_envs.MeanFieldModel(
+        *(horizon, [0.25, 0.5, 0.25], 2, transition, reward, "state_action"),
+        legal=[[True, False], [True, True], [False, True]],
+        shocks=mf_envs.Shocks([1, 0], [[0.7, 0.3], [0.4, 0.6]]) if weather else None,
+        state_names=["empty", "$half$", "_full"],
+        action_names=["charge", "drive"],
+    )
+
+
+class Commute(gym.Env):
+    """One choice of two roads. The first costs its load and the second 0.8, so the uniform gap is 0.15."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+    def set_population(self, policy):
+        self.load = policy.table[0, 0, 0]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, -[self.load, 0.8][action] + self.np_random.normal(0, 0.1), True, False, {}
+
+
+class Dominated:
+    """A parallel env whose last player earns 1 for action 1, so that its gap under uniform play is 0.5."""
+
+    def __init__(self, players=2):
+        self.possible_agents = [f"player_{number}" for number in range(players)]
+
+    def observation_space(self, agent):
+        return gym.spaces.Discrete(1)
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, 0), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        agents, self.agents = self.agents, []
+        rewards = {agent: self.reward(agent, action) for agent, action in actions.items()}
+        everyone = [dict.fromkeys(agents, value) for value in (0, True, False, {})]
+        return everyone[0], rewards, *everyone[1:]
+
+    def reward(self, agent, action):
+        return float(action) if agent == self.possible_agents[-1] else 0.0
+
+
+class AllDominated(Dominated):
+    def reward(self, agent, action):
+        return float(action)

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -103,8 +105,35 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_scores(project, expected, 
     assert project.scores() == expected
 
 
+BARE_WORKER = """
+import asyncio, sys, distributed
+sys.modules["mf_agents"] = None  # as if it were not installed
+
+async def work():
+    async with distributed.Worker(sys.argv[1], nthreads=1, host="127.0.0.1", dashboard_address=None) as it:
+        await it.finished()
+
+asyncio.run(work())
+"""
+
+
+def test_a_worker_without_the_library_gets_a_refusal_and_lives(project):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **options) as cluster:
+        address = cluster.scheduler_address
+        project.processes.append(subprocess.Popen([sys.executable, "-c", BARE_WORKER, address]))
+        # It joins while the first command waits, and is there already for the second.
+        for _ in range(2):
+            outcome = project.mfrl(
+                "compare", "SIS", "--agents", "auto", "--scheduler", address, "--out", "out"
+            )
+            assert outcome.exit_code == 1 and "install the same version" in outcome.stderr
+        assert "does not have mean-field-rl" in outcome.stderr and project.processes[0].poll() is None
+    assert not (project.path / "out").exists()
+
+
 def test_a_scheduler_that_does_not_answer(project, monkeypatch):
-    monkeypatch.setattr("mf_agents.experiments.cluster_pool.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("mf_agents.experiments.sweeps.cluster_pool.CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"

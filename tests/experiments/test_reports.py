@@ -1,19 +1,17 @@
 """Reports, from folders of made-up records."""
 
-import json
+import io
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from matplotlib.figure import Figure
 
 from mf_agents import experiments
-from mf_agents.experiments import escaping, figures, folder
-from mf_agents.experiments.intervals import mean_interval
-from mf_agents.experiments.runs import Record
-from mf_agents.experiments.summaries import summarise
-from mf_agents.experiments.sweeps import load_sweep
+from mf_agents.experiments import labels
+from mf_agents.experiments.reports.intervals import mean_interval
+from mf_agents.experiments.sweeps import folder
 
 LABELS = [
     "[/red] :smile: [link=x]y",
@@ -24,25 +22,10 @@ LABELS = [
 ]
 
 
-def fill(path, score, **keys):
-    sweep = load_sweep({"envs": ["BlockGame"], "agents": ["gerl"], "episodes": 100, "points": 2} | keys)
-    folder.begin_sweep(path, sweep.labels)
-    for run in sweep.runs:
-        point = {
-            "episodes": 100,
-            "queries": 0,
-            "exploitability": score(run),
-            "standard_error": 0,
-            "value": -1,
-        }
-        record = Record(run, "nash", "budget", "", "sizes only", curve=[point] * 2, learner_seconds=1.0)
-        folder.write_record(path, record)
-
-
 def test_labels_stay_text_everywhere(project):
     agents = [{"name": "gerl", "label": label, "settings": {"n": n}} for n, label in enumerate(LABELS)]
     envs = [{"id": "BlockGame", "label": LABELS[1]}]
-    fill(project.path / "out", lambda run: run.seed * run.settings["n"], agents=agents, envs=envs, seeds=2)
+    project.fill(lambda run: run.seed * run.settings["n"], agents=agents, envs=envs, seeds=2)
     outcome = project.mfrl("report", "out")
     assert outcome.exit_code == 0
     assert all(label in outcome.stdout for label in LABELS)
@@ -66,22 +49,20 @@ def test_labels_stay_text_everywhere(project):
     ]
     assert len(rows) == 6 and len({len(re.findall(r"(?<!\\)&", row)) for row in rows}) == 1
 
-    axes = Figure().add_subplot()
-    figures.draw_panel(axes, summarise(experiments.read_results("out"))[0])
-    legend = axes.get_legend().get_texts()
-    assert [text.get_text() for text in legend] == [f"{label} [given: sizes only]" for label in LABELS]
-    assert not any(text.get_parse_math() for text in [axes.title, *legend])
+    picture = io.StringIO()
+    experiments.plot_curves("out", style={"svg.fonttype": "none"}).savefig(picture, format="svg")
+    assert set(LABELS) <= set(ElementTree.fromstring(picture.getvalue()).itertext())
 
 
 def test_escapes_by_hand():
-    assert escaping.latex(r"[a_b] 5% \x--y-z") == r"{[}a\_b{]} 5\% \textbackslash{}x{-}{-}y-z"
-    assert escaping.visible("a\x1b[2J\nb") == r"a\x1b[2J\nb"
-    assert [escaping.spreadsheet(text) for text in ("-1+2", " @a", "a=b")] == ["'-1+2", "' @a", "a=b"]
+    assert labels.latex(r"[a_b] 5% \x--y-z") == r"{[}a\_b{]} 5\% \textbackslash{}x{-}{-}y-z"
+    assert labels.visible("a\x1b[2J\nb") == r"a\x1b[2J\nb"
+    assert [labels.spreadsheet(text) for text in ("-1+2", " @a", "a=b")] == ["'-1+2", "' @a", "a=b"]
 
 
 def test_many_seeds_on_few_instances_do_not_narrow_the_interval(project, no_figures):
     for name, seeds in (("one", 1), ("many", 20)):
-        fill(project.path / name, lambda run: 1.0 + run.instance, instances=3, seeds=seeds)
+        project.fill(lambda run: 1.0 + run.instance, name, instances=3, seeds=seeds)
         experiments.report(name)
     one, many = (project.rows(name, "table.csv")[0] for name in ("one", "many"))
     assert float(one["Exploitability"]) == 2 and float(one["95% low"]) < 1
@@ -97,6 +78,13 @@ def test_intervals_cover_the_mean(n, gaps):
     assert 0.89 < np.mean((low <= 1) & (high >= 1)) < 0.98
 
 
+def test_an_interval_by_hand():
+    # The standard error of 1, 2, 3 is 1/√3, and Student's quantile for 2 degrees of freedom is 4.3027.
+    assert np.ravel(mean_interval(np.array([[1.0], [2], [3]]), False)) == pytest.approx(
+        [2, -0.4841, 4.4841], abs=1e-4
+    )
+
+
 def test_intervals_of_one_run_and_of_equal_runs():
     assert np.isnan(mean_interval(np.ones((1, 1)), True)[1:]).all()
     assert np.array_equal(mean_interval(np.tile([0, 0.1], (3, 1)), True), [[0, 0.1]] * 3)
@@ -104,32 +92,69 @@ def test_intervals_of_one_run_and_of_equal_runs():
 
 def test_a_crowded_report_says_what_it_leaves_out(project, no_figures):
     agents = [{"name": "gerl", "grid": {"n": range(103)}}]
-    fill(project.path / "out", lambda run: 200.0 - run.settings["n"], agents=agents, seeds=1)
+    project.fill(lambda run: 200.0 - run.settings["n"], agents=agents, seeds=1)
     assert "3 more rows" in project.mfrl("report", "out").stdout
     assert len(project.rows(name="table.csv")) == 103
-    axes = Figure().add_subplot()
-    figures.draw_panel(axes, summarise(experiments.read_results("out"))[0])
-    assert "best 10 of 103" in axes.get_title() and "n=102" in axes.get_legend().get_texts()[0].get_text()
+    figure = experiments.plot_curves("out")
+    assert "best 10 of 103" in figure.axes[0].get_title()
+    assert "n=102" in figure.legends[0].get_texts()[0].get_text()
     assert len(experiments.report("out", agents=["gerl (n=5)"]).records) == 1
 
 
-def test_damaged_newer_and_foreign_folders_are_refused(project):
-    fill(project.path / "out", lambda run: 1.0, seeds=1)
-    (file,) = project.path.glob("out/runs/*.json")
-    whole = file.read_text()
-    for text, cause in (
-        (whole[:50], "damaged"),
-        (json.dumps(json.loads(whole) | {"version": 2}), "newer format"),
-    ):
-        file.write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            experiments.report("out")
-    file.write_text(whole)
-    file.with_stem("copy").write_text(whole)
-    with pytest.raises(ValueError, match="second copy"):
-        experiments.report("out")
+def test_given_is_a_column_only_where_agents_differ(project, no_figures):
+    project.fill(lambda run: 1.0, "same", agents=["gerl", "dqn"])
+    project.fill(
+        lambda run: 1.0, "differing", agents=["gerl", "dqn"], fields=lambda run: {"given": run.agent}
+    )
+    for name in ("same", "differing"):
+        experiments.report(name)
+    same = (project.path / "same/table.md").read_text()
+    assert "Given" not in same and same.count("sizes only") == 1
+    assert [row["Given"] for row in project.rows("differing", "table.csv")] == ["gerl", "dqn"]
 
-    (project.path / "results.csv").write_text("mine")
-    with pytest.raises(ValueError, match="choose another folder"):
-        experiments.compare("SIS", ["auto"], ".", episodes=1)
-    assert (project.path / "results.csv").read_text() == "mine"
+
+def test_outcomes_are_words_and_a_certificate_names_its_class(project, no_figures):
+    certified = {"status": "converged", "certificate": 0.1, "model_class": "99 models"}
+    project.fill(lambda run: 1.0, seeds=3, fields=lambda run: certified if run.seed else {})
+    experiments.report("out")
+    runs = "2 certified if the truth is in the class (99 models), 1 ran out of budget"
+    assert project.rows(name="table.csv")[0]["Runs"] == runs
+    assert [row["certificate_class"] for row in project.rows()] == ["", "99 models", "99 models"]
+
+
+def test_agents_by_games_sets_the_best_of_each_game_in_bold(project):
+    gaps = {
+        ("gerl", 3): 0.1,
+        ("dqn", 3): 0.2,
+        ("ppo", 3): 0.10001,
+        ("gerl", 4): float("inf"),
+        ("dqn", 4): 3e-7,
+    }
+    project.fill(
+        lambda run: gaps.get((run.agent, run.env_settings["horizon"]), 1),
+        envs=[{"id": "BlockGame", "label": "G", "grid": {"horizon": [3, 4]}}],
+        agents=["gerl", {"name": "dqn", "label": r"math:DQN_1, $\epsilon_0$"}, "ppo"],
+        seeds=1,
+        fields=lambda run: (
+            {"status": "failed"} if (run.agent, run.env_settings["horizon"]) == ("ppo", 4) else {}
+        ),
+    )
+    assert project.mfrl("table", "out", "--out", "paper/t.v2.tex").exit_code == 0
+    lines = (project.path / "paper/t.v2.md").read_text().splitlines()
+    assert [[cell.strip() for cell in line.split("|")[1:-1]] for line in (lines[0], *lines[2:5])] == [
+        ["Agent", "G (horizon=3)", "G (horizon=4)"],
+        ["gerl", "**0.1**", "inf"],
+        [r"DQN\_1, $\epsilon_0$", "0.2", "**3e-07**"],
+        ["ppo", "**0.1**", "failed"],
+    ]
+    latex = (project.path / "paper/t.v2.tex").read_text()
+    for part in (r"{\boldmath $3 \times 10^{-7}$}", r"$\infty$", r"DQN\_1, $\epsilon_0$", r"\midrule"):
+        assert part in latex
+
+
+def test_the_best_return_is_the_highest(project):
+    def fields(run):
+        return {"curve": [{"episodes": 1, "queries": 0, "value": len(run.agent)}] * 2}
+
+    project.fill(lambda run: 1.0, envs=["SIS"], agents=["ppo", "omle"], objective="social", fields=fields)
+    assert [row[1].best for row in experiments.score_table("out").rows] == [False, True]

@@ -9,21 +9,19 @@ import pytest
 
 from mf_agents.core.registry import learner_class
 from mf_agents.experiments.environments import make_env
-from mf_agents.experiments.folder import Results
+from mf_agents.experiments.reports.summaries import summarise
 from mf_agents.experiments.reproductions import REPRODUCTIONS
 from mf_agents.experiments.reproductions.crossings import episodes_to
-from mf_agents.experiments.runs import Record
-from mf_agents.experiments.summaries import summarise
-from mf_agents.experiments.sweeps import load_sweep
+from mf_agents.experiments.sweeps.files import load_sweep
+from mf_agents.experiments.sweeps.runs import Record
 
 
 def module_of(name):
     return importlib.import_module(f"mf_agents.experiments.reproductions.{name.replace('-', '_')}")
 
 
-def analysed(name, path, monkeypatch):
+def analysed(name):
     """The rows of the quick form's table, if every run's gap were 1 / √episodes."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
     sweep = load_sweep(module_of(name).sweep(quick=True))
     records = [
         Record(
@@ -34,10 +32,12 @@ def analysed(name, path, monkeypatch):
             curve=[{"episodes": n, "queries": 0, "exploitability": n**-0.5, "value": 0} for n in run.points],
             measures=dict.fromkeys(run.measures, 0.01),
             learner_seconds=1.0,
+            labels=sweep.labels[run.setup],
         )
         for run in sweep.runs
     ]
-    table = module_of(name).analyse(summarise(Results(path, records, sweep.labels, [])), path / name)
+    table, figure = module_of(name).analyse(summarise(records))
+    assert all(axes.lines for axes in figure.axes)
     assert len(table.rows) == len(sweep.labels)
     return [dict(zip(table.header, row, strict=True)) for row in table.rows]
 
@@ -46,12 +46,13 @@ def analysed(name, path, monkeypatch):
 @pytest.mark.parametrize("quick", [True, False])
 def test_every_sweep_names_real_envs_and_settings(name, quick):
     for run in {run.series: run for run in load_sweep(module_of(name).sweep(quick)).runs}.values():
-        assert dataclasses.is_dataclass(learner_class(run.agent).Settings(**run.settings))
+        own = {name: value for name, value in run.settings.items() if name != "literal"}
+        assert dataclasses.is_dataclass(learner_class(run.agent, run.settings).Settings(**own))
         assert make_env(run.env, run.env_settings).unwrapped.model.horizon > 0
 
 
-def test_the_analyses_read_the_right_figures(tmp_path, monkeypatch):
-    first = {name: analysed(name, tmp_path, monkeypatch)[0] for name in REPRODUCTIONS}
+def test_the_analyses_read_the_right_figures():
+    first = {name: analysed(name)[0] for name in REPRODUCTIONS}
     assert first["table1"]["Paper's mean"] == pytest.approx(0.0016, abs=5e-5)
     assert first["table1"]["Exact"] == pytest.approx(1 / first["table1"]["Episodes"] ** 0.5)
     assert first["table1"]["Trained exploiter"] == 0.01

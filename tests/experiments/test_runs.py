@@ -5,11 +5,15 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import numba
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
 
 import mf_agents
 import mf_envs
 from mf_agents import experiments
+from mf_agents.experiments.sweeps.clock import Clock
 
 SIS = {"id": "SIS", "settings": {"horizon": 3}}
 
@@ -18,7 +22,7 @@ def test_compare_scores_exactly_what_a_direct_run_gives(project, monkeypatch):
     outcome = project.mfrl(
         *("compare", "sis-v0", "--agents", "scripted:Drifting,auto", "--seeds", 2, "--episodes", "1e2"),
         *("--env", "horizon=3", "--set", "scripted:Drifting.rate=0.5", "--label", "auto=[bold]exact"),
-        *("--out", "out", "--workers", 1),
+        *("--out", "out", "--workers", 1, "--tensorboard"),
     )
     assert outcome.exit_code == 0
     assert "[bold]exact" in outcome.stdout and "the true model" in outcome.stdout
@@ -35,9 +39,17 @@ def test_compare_scores_exactly_what_a_direct_run_gives(project, monkeypatch):
         policy = agent.learn(int(row["budget"])).policy
         assert float(row["exploitability"]) == mf_envs.exploitability(env.unwrapped.model, policy)
 
+    learner, _, planner, _ = experiments.read_results("out").records
+    assert planner.trace[-1] == planner.curve[-1] and not learner.trace
+    (log,) = project.path.glob("out/tensorboard/SIS-horizon=3/scripted-Drifting-rate=0.5/seed-0-*")
+    logged = EventAccumulator(str(log), {"tensors": 0}).Reload().Tensors("score/exploitability")
+    assert [event.step for event in logged] == learner.run.points
+    assert make_ndarray(logged[-1].tensor_proto) == pytest.approx(learner.curve[-1]["exploitability"])
+
 
 def test_records_hold_goals_budgets_clocks_and_versions(project, no_figures, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "4")
     sweep = {
         "episodes": 20,
         "seeds": 1,
@@ -53,12 +65,20 @@ def test_records_hold_goals_budgets_clocks_and_versions(project, no_figures, mon
     assert (social.goal, social.settings["objective"], control.goal) == ("social",) * 3
     assert social.curve[-1]["value"] == pytest.approx(-0.64)
     assert control.curve[-1]["value"] == pytest.approx(-0.36)
+    assert social.trace[0]["iterations"] == 1 and social.trace[0]["value"] < social.trace[-1]["value"]
     assert drifting.settings == {"rate": 0.1, "hook": None}
     assert drifting.measures == {"threads": 1}
     assert drifting.versions["gymnasium"] == gym.__version__
     assert [point["queries"] for point in querying.curve] == [15, 30, 45, 60]
     # Of four reports that each burn 0.1 s, only the last is the learner's.
     assert 0.1 <= slow.learner_seconds < 0.3 <= slow.scoring_seconds
+
+
+def test_compiling_is_off_the_clock():
+    clock = Clock()
+    with clock.sparing_compilation():
+        numba.njit(lambda x: x + 1)(1)
+    assert clock.seconds < clock.paused_seconds
 
 
 def test_markov_games_are_scored_on_the_right_concept(project, no_figures):
@@ -128,6 +148,14 @@ def test_a_failing_run_and_a_dying_worker_cost_only_themselves(project, no_figur
     assert project.mfrl("run", "sweep.toml", "--out", "out", "--workers", 1).exit_code == 0
     assert [row["status"] for row in project.rows()] == ["budget"] * 3
     assert len(project.starts()) == 1
+
+
+def test_a_run_that_hangs_is_stopped_at_the_time_limit(project, no_figures):
+    hanging = {"name": "scripted:Drifting", "settings": {"hook": {"object": "scripted:hang"}}}
+    (stopped,) = experiments.compare(
+        SIS, [hanging], "out", episodes=10, seeds=1, time_limit=0.5, workers=1
+    ).records
+    assert stopped.failed and "time limit of 0.5 s" in stopped.message
 
 
 def test_changed_settings_add_runs_and_a_new_label_adds_none(project, no_figures):

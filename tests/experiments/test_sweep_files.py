@@ -1,6 +1,6 @@
 import pytest
 
-from mf_agents.experiments.sweeps import load_sweep
+from mf_agents.experiments.sweeps.files import load_sweep
 
 BASE = {"envs": ["SIS"], "agents": ["omle"], "episodes": 100, "seeds": 1}
 
@@ -30,7 +30,7 @@ def test_a_sweep_is_the_product_of_its_parts():
 
 def test_spelling_and_labels_leave_the_key_alone():
     envs = ["mf/SIS-v0", "mf/SIS", "SIS-v0", "sis", "mf_envs:mf/SIS-v0", {"id": "SIS", "label": "Epidemic"}]
-    assert {key(envs=[env]) for env in envs} == {key(episodes=1e2, seeds=[0])}
+    assert {key(envs=[env]) for env in envs} == {key(episodes=1e2, seeds=[0], time_limit=5)}
 
 
 def test_everything_that_determines_a_run_changes_its_key():
@@ -41,6 +41,9 @@ def test_everything_that_determines_a_run_changes_its_key():
         {"instances": [0]},
         {"instances": [1]},
         {"points": 3},
+        {"horizon": 3},
+        {"given": "sizes"},
+        {"score_episodes": 10},
         {"objective": "social"},
         {"envs": [{"id": "SIS", "settings": {"horizon": 5}}]},
         {"agents": ["bridge"]},
@@ -51,41 +54,31 @@ def test_everything_that_determines_a_run_changes_its_key():
     assert len({key(**change) for change in changes}) == len(changes)
 
 
-def test_the_key_follows_the_users_code_through_its_imports(project):
-    files = {
-        "lab/__init__.py": "",
-        "lab/agent.py": "import numpy\nfrom . import parts\n",
-        "lab/parts.py": "def late():\n    from constants import RATE\n",
-        "constants.py": "RATE = 1\n",
-    }
-    (project.path / "lab").mkdir()
-    for name, text in files.items():
-        (project.path / name).write_text(text)
-    mine = {"agents": ["lab.agent:Mine"]}
-    assert load_sweep(BASE | mine).sources.files == files
-    before, built_in = key(**mine), key()
-    (project.path / "constants.py").write_text("RATE = 1\n", newline="\r\n")
-    assert key(**mine) == before
-    (project.path / "constants.py").write_text("RATE = 2\n")
-    assert key(**mine) != before and key() == built_in
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"seed": 1}, "Did you mean 'seeds'"),
-        ({"envs": [{"id": "SIS", "setings": {}}]}, "entry 1 of envs: unknown key 'setings'. Did you mean"),
+        (
+            {"envs": ["SIS", {"id": "SIS", "setings": {}}]},
+            "entry 2 of envs: unknown key 'setings'. Did you mean",
+        ),
         ({"envs": ["BlokGame"]}, "Did you mean 'BlockGame'"),
         ({"envs": "SIS"}, "envs must list"),
-        ({"agents": []}, "agents must list"),
-        ({"agents": [{"label": "x"}]}, "name must be text"),
-        ({"agents": [{"name": "omle", "grid": {"epsilon": 1}}]}, "must be a list"),
+        ({"agents": []}, "agents: Expected `array` of length >= 1"),
+        ({"agents": [{"label": "x"}]}, "missing required field `name`"),
+        ({"agents": [{"name": "omle", "grid": {"epsilon": 1}}]}, r"grid\[...\]: Expected `array`"),
         ({"agents": [{"name": "omle", "grid": {"a": [1]}, "settings": {"a": 1}}]}, "both settings and grid"),
         ({"agents": [{"name": "omle", "settings": {"model_class": object()}}]}, "module:name"),
         ({"envs": [{"id": "SIS", "instances": 2, "settings": {"instance": 1}}]}, "keep one"),
         ({"seeds": [1, 1]}, "listed twice"),
-        ({"seeds": True}, "seeds must be an integer"),
-        ({"seeds": [-1]}, "at least 0"),
+        ({"seeds": True}, "seeds: Expected `int . array`, got `bool`"),
+        ({"seeds": [-1]}, ">= 0"),
+        ({"agents": [{"name": "omle", "lable": "x"}]}, "Did you mean 'label'"),
+        ({"agents": [{"name": "omle", "label": r"math:$\frac{$"}]}, "cannot typeset"),
+        ({"time_limit": 0}, "time_limit: Expected `float` > 0"),
+        ({"episodes": 1e30}, r"at most 1e\+12"),
+        ({"episodes": 10**400}, "at most 1e"),
+        ({"episodes": float("nan")}, "episodes must be"),
         ({"episodes": 0}, "episodes must be"),
         ({"points": [101]}, "beyond the budget"),
         ({"points": 10**9}, "1,000 points"),
@@ -103,7 +96,11 @@ def test_faults_are_named(changes, cause):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"a = 1\nseeds = ", r"sweep\.toml: Invalid value"), ("é".encode("utf-16"), "UTF-8")],
+    [
+        (b"a = 1\nseeds = ", r"sweep\.toml: Invalid value"),
+        ("a =\xa01".encode(), r"'a =\\xa01'"),
+        ("é".encode("utf-16"), "UTF-8"),
+    ],
 )
 def test_unreadable_files(tmp_path, content, cause):
     (tmp_path / "sweep.toml").write_bytes(content)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from mf_envs import checks
 
 if TYPE_CHECKING:
-    from mf_agents.experiments.folder import Results
-    from mf_agents.experiments.tables import Table
+    from mf_agents.experiments.reports.results import Results
+    from mf_agents.experiments.reports.tables import Table
     from mf_envs.storage import PathLike
 
 REPRODUCTIONS = {
@@ -25,16 +25,24 @@ def reproduce(
 ) -> "tuple[Results, Table | None]":
     """Run a reproduction's sweep in `out`, and write its own table and figure there under its name.
 
-    `options` are those of `run_sweep`. If any run fails there is no table, and no figure of its own.
+    Args:
+        name: A reproduction from `mfrl list`.
+        out: The results folder.
+        quick: Whether to use small games and budgets, for a first look.
+        **options: Those of `run_sweep`.
+
+    Returns:
+        The sweep's records and the table. If any run fails there is no table, and no figure of its own.
     """
-    from mf_agents.experiments.runner import run_sweep
-    from mf_agents.experiments.summaries import summarise
+    from mf_agents.experiments.reports.canvas import save_figure
+    from mf_agents.experiments.running import run_sweep
 
     checks.one_of("reproduction", name, REPRODUCTIONS)
     module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
     results = run_sweep(module.sweep(quick), out, **options)
     if results.failures:
         return results, None
-    table = module.analyse(summarise(results), results.path / name)
+    table, figure = module.analyse(results.panels())
+    save_figure(figure, results.path / name)
     table.write(results.path / name)
     return results, table

@@ -1,15 +1,15 @@
 """Figure 2 of the Markov-game paper, for two and three players and for both correlated concepts."""
 
-from pathlib import Path
-from typing import Any
+from matplotlib.figure import Figure
 
-from mf_agents.experiments.figures import plot_curves
-from mf_agents.experiments.reports import summary
-from mf_agents.experiments.summaries import Panel
-from mf_agents.experiments.tables import Table
+from mf_agents.experiments.reports.curves import draw_plots
+from mf_agents.experiments.reports.score_figures import cost_plot
+from mf_agents.experiments.reports.score_tables import series_table
+from mf_agents.experiments.reports.summaries import Panel
+from mf_agents.experiments.reports.tables import Table
 
 
-def sweep(quick: bool) -> dict[str, Any]:
+def sweep(quick: bool) -> dict[str, object]:
     games = {
         "id": "BlockGame",
         "settings": {"zero_sum": False},
@@ -25,6 +25,5 @@ def sweep(quick: bool) -> dict[str, Any]:
     }
 
 
-def analyse(panels: list[Panel], stem: Path) -> Table:
-    plot_curves(panels, stem)
-    return summary(panels, ())
+def analyse(panels: list[Panel]) -> tuple[Table, Figure]:
+    return series_table(panels), draw_plots(list(map(cost_plot, panels)))

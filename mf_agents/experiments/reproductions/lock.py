@@ -1,14 +1,13 @@
 """Combination locks, where only exploration finds the prize: `gerl` with its bonus and without."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
+from matplotlib.figure import Figure
 
-from mf_agents.experiments.figures import plot_curves
+from mf_agents.experiments.reports.curves import draw_plots
+from mf_agents.experiments.reports.score_figures import cost_plot
+from mf_agents.experiments.reports.summaries import Panel
+from mf_agents.experiments.reports.tables import Cell, Table
 from mf_agents.experiments.reproductions.crossings import episodes_to
-from mf_agents.experiments.summaries import Panel
-from mf_agents.experiments.tables import Cell, Table
 
 # With one player the best return is 1, so this gap is a return of 0.95.
 SOLVED = 0.05
@@ -17,8 +16,8 @@ BRIEE = {25: 130_000, 50: 550_000, 100: 3_200_000}
 AGENTS = ["gerl", {"name": "gerl", "label": "gerl without bonus", "settings": {"bonus": 0}}]
 
 
-def sweep(quick: bool) -> dict[str, Any]:
-    def lock(n_players: int, horizon: int, episodes: int) -> dict[str, Any]:
+def sweep(quick: bool) -> dict[str, object]:
+    def lock(n_players: int, horizon: int, episodes: int) -> dict[str, object]:
         return {
             "id": "LockGame",
             "settings": {"n_players": n_players, "horizon": horizon},
@@ -40,8 +39,7 @@ def sweep(quick: bool) -> dict[str, Any]:
     }
 
 
-def analyse(panels: list[Panel], stem: Path) -> Table:
-    plot_curves(panels, stem)
+def analyse(panels: list[Panel]) -> tuple[Table, Figure]:
     rows: list[list[Cell]] = []
     for panel in panels:
         for series in panel.series:
@@ -75,4 +73,5 @@ def analyse(panels: list[Panel], stem: Path) -> Table:
         "Median episodes if solved",
         "BRIEE",
     ]
-    return Table(header, rows, f"A lock is solved at an exploitability of {SOLVED}")
+    table = Table(header, rows, f"A lock is solved at an exploitability of {SOLVED}")
+    return table, draw_plots(list(map(cost_plot, panels)))

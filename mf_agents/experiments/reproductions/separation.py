@@ -5,19 +5,19 @@ has one informative transition, like a query. The test of fit would add a consta
 """
 
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from mf_agents.experiments.figures import draw_bands, figure_file
-from mf_agents.experiments.summaries import Panel
-from mf_agents.experiments.tables import Cell, Table
+from mf_agents.experiments.reports.curves import Curve, Plot, draw_plots
+from mf_agents.experiments.reports.summaries import Panel
+from mf_agents.experiments.reports.tables import Cell, Table
+from mf_envs.checks import Floats
 
 EPSILON = 0.05
 
 
-def sweep(quick: bool) -> dict[str, Any]:
+def sweep(quick: bool) -> dict[str, object]:
     control = {"epsilon": EPSILON, "objective": "social", "fit_episodes": 0}
     sizes = {"d": [3, 4, 6] if quick else [3, 4, 5, 6, 7, 8]}
     return {
@@ -34,18 +34,19 @@ def sweep(quick: bool) -> dict[str, Any]:
     }
 
 
-def analyse(panels: list[Panel], stem: Path) -> Table:
+def analyse(panels: list[Panel]) -> tuple[Table, Figure]:
     rows: list[list[Cell]] = []
-    costs: dict[str, dict[int, Any]] = defaultdict(dict)
+    costs: dict[str, dict[int, Floats]] = defaultdict(dict)
     for series in (series for panel in panels for series in panel.series):
         d = series.run.env_settings["d"]
         band = series.band(
             lambda record: [record.curve[-1]["episodes"] + record.curve[-1]["queries"]], gaps=True
         )
         costs[series.label][d] = cost = np.ravel(band)
-        rows.append([d, series.label, series.given, *cost.round().tolist(), series.statuses])
-    curves = [(label, list(by_d), np.transpose(list(by_d.values()))) for label, by_d in costs.items()]
-    with figure_file(stem, 1) as (axes,):
-        axes.set(xlabel="d", ylabel=f"Samples to certify a gap of {EPSILON}", xticks=curves[0][1])
-        draw_bands(axes, curves, log=True)
-    return Table(["d", "Problem", "Given", "Mean samples", "95% low", "95% high", "Runs"], rows)
+        rows.append([d, series.label, series.given, *cost.round().tolist(), series.outcomes])
+    curves = [Curve(label, list(by_d), np.transpose(list(by_d.values()))) for label, by_d in costs.items()]
+    ticks: dict[float, str] = {d: str(d) for by_d in costs.values() for d in by_d}
+    plot = Plot("", "d", f"Samples to certify a gap of {EPSILON}", curves, log_x=False, ticks=ticks)
+    return Table(["d", "Problem", "Given", "Mean samples", "95% low", "95% high", "Runs"], rows), draw_plots(
+        [plot]
+    )

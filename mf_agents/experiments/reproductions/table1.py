@@ -6,12 +6,14 @@ same distribution. Its figures come from a trained exploiter, which can only und
 
 import math
 import statistics
-from pathlib import Path
-from typing import Any
 
-from mf_agents.experiments.figures import figure_file
-from mf_agents.experiments.summaries import Panel, Series
-from mf_agents.experiments.tables import Cell, Table
+from matplotlib.figure import Figure
+
+from mf_agents.core.wrappers import Env
+from mf_agents.experiments.reports.canvas import panel_grid
+from mf_agents.experiments.reports.summaries import Panel, Series
+from mf_agents.experiments.reports.tables import Cell, Table
+from mf_envs.policies import Policy
 
 # By horizon and by the label of our counterpart: the paper's mean in each of its games.
 PAPER = {
@@ -22,10 +24,10 @@ PAPER = {
 LARGE_BUDGETS = {3: 30_000_000, 10: 4_000_000}
 
 
-def sweep(quick: bool) -> dict[str, Any]:
+def sweep(quick: bool) -> dict[str, object]:
     fast = ["gerl", "latent-oracle"]
     everyone = [*fast, "dqn-fp", {"name": "dqn-fp", "settings": {"literal": True}}]
-    envs: list[dict[str, Any]] = []
+    envs: list[dict[str, object]] = []
     for horizon, large in LARGE_BUDGETS.items():
         game = {"id": "BlockGame", "settings": {"horizon": horizon}}
         envs.append(game | {"agents": everyone, "episodes": 2_000 if quick else 100_000})
@@ -39,19 +41,19 @@ def sweep(quick: bool) -> dict[str, Any]:
     }
 
 
-def exploiter(env: Any, policy: Any, seed: int, episodes: int = 10_000) -> float:
+def exploiter(env: Env, policy: Policy, seed: int, episodes: int = 10_000) -> float:
     from mf_agents.baselines.exploiter import trained_exploitability
 
     return trained_exploitability(env, policy, episodes, seed)
 
 
-def brief_exploiter(env: Any, policy: Any, seed: int) -> float:
+def brief_exploiter(env: Env, policy: Policy, seed: int) -> float:
     return exploiter(env, policy, seed, episodes=3_000)
 
 
-def analyse(panels: list[Panel], stem: Path) -> Table:
+def analyse(panels: list[Panel]) -> tuple[Table, Figure]:
     rows: list[list[Cell]] = []
-    with figure_file(stem, len(panels)) as all_axes:
+    with panel_grid(len(panels)) as (figure, all_axes):
         for axes, panel in zip(all_axes, panels, strict=True):
             horizon = panel.series[0].run.env_settings["horizon"]
             names, figures = [], []
@@ -61,7 +63,7 @@ def analyse(panels: list[Panel], stem: Path) -> Table:
                 trained = series.mean(lambda record: record.measures["exploiter"])
                 games = PAPER[horizon].get(name, ())
                 paper = statistics.fmean(games) if games else math.nan
-                each = ", ".join(f"{figure:.4f}" for figure in games)
+                each = ", ".join(f"{gap:.4f}" for gap in games)
                 rows.append([horizon, name, series.given, budget, *exact, trained, paper, each])
                 names.append(f"{name}\n{budget:,} episodes")
                 figures.append((exact[0], trained if trained > 0 else math.nan, paper))
@@ -71,10 +73,10 @@ def analyse(panels: list[Panel], stem: Path) -> Table:
             axes.set(title=f"H = {horizon}", xscale="log", xlabel="Exploitability")
             axes.invert_yaxis()
             axes.grid(alpha=0.25)
-        all_axes[0].figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     title = "Exploitability. The paper states no budget, and its figures are by trained exploiter."
     header = ["H", "Agent", "Given", "Episodes", "Exact", "95% low", "95% high", "Trained exploiter"]
-    return Table([*header, "Paper's mean", "Paper's three games"], rows, title, digits=3)
+    return Table([*header, "Paper's mean", "Paper's three games"], rows, title, digits=3), figure
 
 
 def _name(series: Series) -> str:

@@ -1,0 +1,1 @@
+"""Tables and figures, from the records of sweeps and from policies."""

@@ -1,0 +1,106 @@
+"""Figures in the user's size and style, drawn without pyplot: no window opens and no global state changes."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypedDict
+
+import matplotlib
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mf_agents.experiments import labels
+from mf_envs import checks
+from mf_envs.storage import PathLike, atomic_file
+
+Size = tuple[float, float] | None
+Style = str | Path | Mapping[str, object] | Sequence[str | Path | Mapping[str, object]] | None
+
+PANEL_INCHES = (4.6, 3.6)
+SIZE_INCHES = (1, 60)
+NARROW_INCHES = 4.5  # a figure for one column of a paper gets smaller text
+# Publishers refuse the Type 3 fonts that Matplotlib would embed.
+_BASE_STYLE = {"pdf.fonttype": 42, "ps.fonttype": 42, "savefig.dpi": 150}
+_OWN_STYLE = {"text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+class Look(TypedDict):
+    size: Size
+    style: Style
+
+
+class StyledFigure(Figure):
+    """A figure that keeps its style when it is saved. Matplotlib reads fonts and ticks only then."""
+
+    def __init__(self, size: tuple[float, float], styles: list[Any]) -> None:
+        super().__init__(size, layout="constrained")
+        self.styles = styles
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.style.context(self.styles):
+            super().savefig(*arguments, **options)
+
+
+def checked_look(size: Sequence[float] | None, style: Style) -> Look:
+    """So that a command can refuse them before it does any work."""
+    for name in _styles(style):
+        if isinstance(name, str) and "." not in name:
+            checks.one_of("style", name, ["default", *matplotlib.style.available])
+    if size is None:
+        return {"size": None, "style": style}
+    if len(size) != 2:
+        raise ValueError(f"the size must be a width and a height in inches, got {size!r}")
+    width, height = (checks.real_number("the size in inches", side, *SIZE_INCHES) for side in size)
+    return {"size": (width, height), "style": style}
+
+
+@contextmanager
+def drawing(rows: float, columns: float, size: Size = None, style: Style = None) -> Iterator[Figure]:
+    """An empty figure to draw on inside the block. Without a `size`, it fits a grid of panels."""
+    size = checked_look(size, style)["size"] or (max(5.6, PANEL_INCHES[0] * columns), PANEL_INCHES[1] * rows)
+    own = _OWN_STYLE | {"font.size": 9 if size[0] >= NARROW_INCHES else 7}
+    styles: list[Any] = [_BASE_STYLE, *(_styles(style) or [own])]
+    with matplotlib.style.context(styles):
+        yield StyledFigure(size, styles)
+
+
+@contextmanager
+def panel_grid(panels: int, size: Size = None, style: Style = None) -> Iterator[tuple[Figure, list[Axes]]]:
+    """A figure with this many axes, in up to three columns."""
+    columns = 2 if panels == 4 else min(3, panels)
+    rows = math.ceil(panels / columns)
+    with drawing(rows, columns, size, style) as figure:
+        yield figure, [figure.add_subplot(rows, columns, place + 1) for place in range(panels)]
+
+
+def save_figure(figure: Figure, path: PathLike) -> list[Path]:
+    """Write the format that the path's suffix names, or else both PNG and PDF. Returns the files."""
+    path = Path(path)
+    named = path.suffix[1:].lower() in figure.canvas.get_supported_filetypes()
+    files = [path] if named else [Path(f"{path}.png"), Path(f"{path}.pdf")]
+    for file in files:
+        with atomic_file(file) as target:
+            figure.savefig(target, format=file.suffix[1:].lower())
+        # The layout is the slow part, and the files can share it.
+        figure.set_layout_engine("none")
+    return files
+
+
+def shown(label: str, width: int = 48) -> str:
+    """A user's label as Matplotlib must get it, on up to three lines."""
+    escaped = labels.latex if matplotlib.rcParams["text.usetex"] else labels.mathtext
+    if label.startswith(labels.MATH):
+        return escaped(label)
+    return "\n".join(map(escaped, textwrap.wrap(labels.visible(label), width, max_lines=3, placeholder=" …")))
+
+
+def characters(figure: Figure, columns: int = 1) -> int:
+    """About how many letters of a title fit across one of so many columns of panels."""
+    return max(12, int(figure.get_figwidth() / columns * 95 / matplotlib.rcParams["font.size"]))
+
+
+def _styles(style: Style) -> list[str | Path | Mapping[str, object]]:
+    return [style] if isinstance(style, (str, Path, Mapping)) else list(style or ())

@@ -1,0 +1,148 @@
+"""Drawing scores as curves with their intervals, a panel for each game."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullFormatter
+from numpy.typing import ArrayLike
+
+from mf_agents.experiments.reports.canvas import Size, Style, characters, panel_grid, shown
+from mf_envs.checks import Floats
+
+MAX_PANELS = 12
+MAX_CURVES = 10
+# A log axis spans at most this many decades, and ends where no curve has a point for EMPTY_DECADES.
+DECADES, EMPTY_DECADES = 8, 3
+MARKERS = "osD^vP<X>*"
+MOST_MARKERS = 12
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A score against x (P,). `band` (3, P) is the mean and the ends of its interval; NaN leaves a hole.
+
+    Without x, it is a level that holds everywhere, as a planner's score does against episodes.
+    """
+
+    label: str
+    x: ArrayLike | None
+    band: ArrayLike
+
+    @property
+    def means(self) -> Floats:
+        return np.asarray(self.band, dtype=float)[0]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """One panel. Lower scores are better if they are `gaps`, which get a log axis."""
+
+    title: str
+    x_label: str
+    y_label: str
+    curves: list[Curve]
+    gaps: bool = True
+    log_x: bool = True
+    ticks: dict[float, str] = field(default_factory=dict)
+
+
+def draw_plots(plots: Sequence[Plot], size: Size = None, style: Style = None) -> Figure:
+    """A grid of the plots, in which a label keeps its colour. It says what it leaves out."""
+    kept = plots[:MAX_PANELS]
+    curves = [_best_curves(plot) for plot in kept]
+    names = list(dict.fromkeys(curve.label for panel in curves for curve in panel))
+    one_legend = len(names) <= MAX_CURVES
+    with panel_grid(max(1, len(kept)), size, style) as (figure, all_axes):
+        width = characters(figure, min(3, len(all_axes)))
+        lines: dict[str, Line2D] = {}
+        for axes, plot, panel in zip(all_axes, kept, curves, strict=False):
+            left_out = (
+                f"\nthe best {len(panel)} of {len(plot.curves):,} curves" if plot.curves[MAX_CURVES:] else ""
+            )
+            axes.set(title=shown(plot.title, width) + left_out, xlabel=shown(plot.x_label))
+            axes.set_ylabel(shown(plot.y_label))
+            own = _draw(axes, plot, panel, names if one_legend else [curve.label for curve in panel])
+            lines |= own
+            if not one_legend:
+                axes.legend(own.values(), [shown(name, width) for name in own], fontsize="x-small")
+        if one_legend and names:
+            room = round(1.3 * characters(figure))
+            columns = max(1, room // (max(map(len, names)) + 7))
+            texts = [shown(name, room - 5) for name in names]
+            handles = [lines[name] for name in names]
+            figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False)
+        if len(plots) != len(kept) or not plots:
+            figure.suptitle(f"The first {MAX_PANELS} of {len(plots):,} panels" if plots else "No runs yet")
+    return figure
+
+
+def _best_curves(plot: Plot) -> list[Curve]:
+    if len(plot.curves) <= MAX_CURVES:
+        return plot.curves
+    return sorted(plot.curves, key=lambda curve: curve.means[-1], reverse=not plot.gaps)[:MAX_CURVES]
+
+
+def _draw(axes: Axes, plot: Plot, curves: list[Curve], names: list[str]) -> dict[str, Line2D]:
+    """Each curve's line, in the colour and with the marker of its place among `names`."""
+    floor, ceiling = _log_limits(curves) if plot.gaps else (-math.inf, math.inf)
+    if floor > 0:
+        axes.set(yscale="log", ylim=(floor, ceiling))
+    colours = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", ["black"])
+    lines, off_axis = {}, []
+    for curve in curves:
+        place = names.index(curve.label)
+        colour, band = colours[place % len(colours)], np.asarray(curve.band, dtype=float)
+        mean, low, high = np.where(np.isfinite(band), np.clip(band, floor, ceiling), np.nan)
+        if curve.x is None:
+            lines[curve.label] = axes.axhline(mean[-1], color=colour, linestyle="--", clip_on=False, zorder=3)
+        else:
+            x = np.asarray(curve.x, dtype=float)
+            (lines[curve.label],) = axes.plot(x, mean, color=colour, clip_on=False, zorder=3)
+            lines[curve.label].set(marker=MARKERS[place], markersize=4, markevery=1 + len(x) // MOST_MARKERS)
+            if len(x) == 1:
+                axes.vlines(x, low, high, color=colour)
+            else:
+                axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+        if not floor <= (last := curve.means[-1]) < math.inf and not math.isnan(last):
+            off_axis.append((f"{'below' if last < floor else 'above'} the axis: {last:.2g}", colour))
+    for row, (text, colour) in enumerate(off_axis):
+        place_in_points = (4, 4 + row * matplotlib.rcParams["font.size"])
+        axes.annotate(
+            text, (0, 0), place_in_points, "axes fraction", "offset points", color=colour, size="small"
+        )
+    if plot.log_x:
+        axes.set_xscale("log")
+        if math.prod(axes.get_xlim()) and axes.get_xlim()[1] > 10 * axes.get_xlim()[0]:
+            axes.xaxis.set_minor_formatter(NullFormatter())
+    if plot.ticks:
+        axes.set_xticks(list(plot.ticks), [shown(text, 14) for text in plot.ticks.values()])
+        axes.set_xticks([], minor=True)
+    axes.grid(True, alpha=0.25)
+    return lines
+
+
+def _log_limits(curves: list[Curve]) -> tuple[float, float]:
+    """The ends of a log axis on which the worst curve's course can be read. Lower scores go on its edge.
+
+    So a solver that is exact, or far better than the others, does not flatten them.
+    """
+    means = np.concatenate([[], *(curve.means for curve in curves)])
+    positive = np.sort(means[np.isfinite(means) & (means > 0)])
+    if not len(positive):
+        return -math.inf, math.inf
+    moving = [curve.means[np.isin(curve.means, positive)] for curve in curves if curve.x is not None]
+    moving = [values for values in moving if len(values)]
+    lowest = max((values.min() for values in moving), default=positive[0])
+    for value in sorted(itertools.chain(*moving), reverse=True):
+        if lowest > value >= lowest / 10**EMPTY_DECADES:
+            lowest = value
+    # A level joins the axis only if it is near.
+    lowest = max(positive[positive >= lowest / 10].min(), positive[-1] / 10**DECADES)
+    return lowest / (4 if (means < lowest).any() else 2), 2 * positive[-1]

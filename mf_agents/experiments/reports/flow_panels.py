@@ -1,0 +1,275 @@
+"""The panels that pictures of flows and policies are made of."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
+from matplotlib.colors import Colormap, Normalize, PowerNorm
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from mf_agents.experiments.reports.canvas import shown
+from mf_agents.experiments.reports.maps import Map, map_of
+from mf_envs import checks
+from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.crowd import Crowd
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.policies import PolicyLike
+
+Painter = Callable[[Axes], object]
+
+# Up to this many states are drawn as lines, and up to this many state-action pairs as rows.
+FEW_STATES = 6
+FEW_PAIRS = 18
+MOST_NAMES = 16
+MOST_SCENARIOS = 4
+MOST_SHOCKS = 12  # that a title lists one by one
+ARROWS_A_SIDE = 25
+# A policy says nothing where the density is below this share of the step's largest.
+UNREACHED = 1e-6
+
+
+def scenarios_of(
+    model: MeanFieldModel,
+    policy: PolicyLike,
+    histories: Sequence[Sequence[int]] | None,
+    most: int = MOST_SCENARIOS,
+) -> list["Scenario"]:
+    """The scenarios with these shocks, or else likely ones that differ. Without common noise there is one."""
+    timeline, crowd = model.timeline, model.crowd(policy)
+    if histories is None:
+        leaves = _varied_leaves(model, most)
+    elif not timeline.n_shocks:
+        raise ValueError("this model has no common noise, so it has no scenarios")
+    else:
+        known = {timeline.histories[leaf]: leaf for leaf in timeline.leaves}
+        if wrong := [history for history in histories if tuple(history) not in known]:
+            raise ValueError(f"{wrong[0]} is not a sequence of {timeline.n_steps} shocks that can occur")
+        leaves = [known[tuple(history)] for history in histories]
+    return [Scenario(model, crowd, path) for path in _paths(model, np.array(leaves))]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What a population does along one sequence of shocks: `nodes` has the timeline's node at each step."""
+
+    model: MeanFieldModel
+    crowd: Crowd
+    nodes: Ints
+
+    @functools.cached_property
+    def flow(self) -> Floats:
+        return self.crowd.present[self.nodes]
+
+    @functools.cached_property
+    def map(self) -> Map | None:
+        return map_of(self.model)
+
+    def flow_panels(self, steps: Sequence[int] | None = None) -> list[Painter]:
+        last = len(self.nodes) - 1
+        if steps is None and last and self.map is None:
+            return [self.draw_flow]
+        return [functools.partial(self.draw_density, h) for h in self._steps(steps, [0, last // 4, last])]
+
+    def policy_panels(self, steps: Sequence[int] | None = None) -> list[Painter]:
+        last = len(self.nodes) - 1
+        if steps is None and last and self.map is None:
+            return [self.draw_policy]
+        draw = self.draw_rule if self.map is None else self.draw_moves
+        return [functools.partial(draw, h) for h in self._steps(steps, [last // 4, last // 2, 3 * last // 4])]
+
+    def draw_flow(self, axes: Axes) -> None:
+        axes.set(title=self._title("Flow"), xlabel="Step")
+        if self.model.n_states > FEW_STATES:
+            _densities(axes, self.flow.T, self.flow.max())
+            _name_ticks(axes.yaxis, "State", self.model.state_names)
+            return
+        lines = axes.plot(self.flow, marker="." if len(self.flow) <= 60 else "")
+        names = self.model.state_names or [f"state {state}" for state in range(self.model.n_states)]
+        axes.legend(lines, [shown(name, 24) for name in names], fontsize="small")
+        axes.set(ylabel="Density", ylim=(-0.02 * self.flow.max(), 1.1 * self.flow.max()))
+        _name_ticks(axes.xaxis, "Step", None)
+
+    def draw_density(self, h: int, axes: Axes, peak: float | None = None) -> Callable[[int], None]:
+        """The density at one step, on a scale up to `peak`. Returns a function that shows another step."""
+        peak = peak or self.flow[h].max()
+        if self.map is not None:
+            image = _densities(axes, self.map.picture(self.flow[h]), peak)
+            self.map.mark(axes)
+        else:
+            bars = axes.stairs(self.flow[h], np.arange(self.model.n_states + 1) - 0.5, fill=True)
+            axes.set(ylabel="Density", ylim=(0, 1.05 * peak), xmargin=0)
+            _name_ticks(axes.xaxis, "State", self.model.state_names)
+
+        def show(h: int) -> None:
+            axes.title.set_text(self._title("Density", h))
+            if self.map is not None:
+                image.set_data(self.map.picture(self.flow[h]))
+            else:
+                bars.set_data(self.flow[h])
+
+        show(h)
+        return show
+
+    def draw_policy(self, axes: Axes) -> None:
+        model, table = self.model, self._table
+        axes.set(title=self._title("Policy"), xlabel="Step")
+        states, actions = np.nonzero(self._allowed.any(axis=0))
+        if len(states) <= FEW_PAIRS:
+            _probabilities(axes, table[:, states, actions].T, self._allowed[:, states, actions].T)
+            state_names = model.state_names or range(model.n_states)
+            action_names = model.action_names or range(model.n_actions)
+            names = [
+                f"{shown(str(state_names[s]))}, {shown(str(action_names[a]))}"
+                for s, a in zip(states, actions, strict=True)
+            ]
+            axes.set_yticks(range(len(names)), names)
+            axes.hlines(
+                np.flatnonzero(np.diff(states)) + 0.5, -0.5, len(table) - 0.5, color="black", linewidth=0.8
+            )
+            axes.set_ylabel("State, action")
+            return
+        if model.n_actions == 2:
+            name = shown(model.action_names[1]) if model.action_names else "action 1"
+            _probabilities(axes, table[..., 1].T, self._allowed[..., 1].T, f"Probability of {name}")
+        else:
+            likeliest = np.where(np.isnan(table[..., 0]), np.nan, table.argmax(axis=2))
+            colours = matplotlib.colormaps["viridis"].resampled(model.n_actions)
+            image = _image(axes, likeliest.T, "", colours, Normalize(-0.5, model.n_actions - 0.5))
+            assert image.colorbar is not None
+            _name_ticks(image.colorbar.ax.yaxis, "Most likely action", model.action_names)
+        _name_ticks(axes.yaxis, "State", model.state_names)
+
+    def draw_rule(self, h: int, axes: Axes) -> None:
+        """The probability of each action in each state, at one step."""
+        _probabilities(axes, self._table[h].T, self._allowed[h].T)
+        axes.set_title(self._title("Policy", h))
+        _name_ticks(axes.xaxis, "State", self.model.state_names)
+        _name_ticks(axes.yaxis, "Action", self.model.action_names)
+
+    def draw_moves(self, h: int, axes: Axes) -> None:
+        """Arrows from each state to its mean next place. The mean is circular, since a map may wrap round."""
+        plane, node, density = self.map, self.nodes[h], self.flow[h]
+        assert plane is not None
+        rule, period, rows = (
+            self.crowd.policy[node],
+            plane.positions.max(axis=0) + 1,
+            self.crowd.rows.at(node),
+        )
+        moves = []
+        for turn, length in zip(np.exp(2j * np.pi * plane.positions / period).T, period, strict=True):
+            expected = rows.expect(turn.real.copy()) + 1j * rows.expect(turn.imag.copy())
+            ahead = (rule * expected.reshape(rule.shape)).sum(axis=1)
+            moves.append(np.angle(ahead / turn) * length / (2 * np.pi))
+        # The scale's dark end would hide the arrows.
+        _image(axes, plane.picture(density), "Density", "Blues", Normalize(0, 1.5 * density.max()))
+        axes.set_title(self._title("Mean move", h))
+        plane.mark(axes)
+        stride = 1 + plane.cells.max() // ARROWS_A_SIDE
+        arrows = (plane.positions % stride == 0).all(axis=1) & (density > 0)
+        down, right = np.array(moves)[:, arrows]
+        if (longest := np.hypot(down, right).max(initial=0)) > 1e-9:
+            units = {"angles": "xy", "scale_units": "xy", "scale": longest / (0.9 * stride)}
+            axes.quiver(*plane.cells[arrows].T[::-1], right, down, color="tab:red", **units)
+
+    @functools.cached_property
+    def _table(self) -> Floats:
+        """The policy (steps, S, A), with NaN where nobody comes."""
+        reached = self.flow > UNREACHED * self.flow.max(axis=1, keepdims=True)
+        return np.where(reached[..., None], self.crowd.policy[self.nodes], np.nan)
+
+    @functools.cached_property
+    def _allowed(self) -> np.ndarray:
+        """Illegal actions pay minus infinity too."""
+        return np.isfinite(self.crowd.rewards[self.nodes])
+
+    def _steps(self, chosen: Sequence[int] | None, default: list[int]) -> list[int]:
+        return [checks.index("step", h, len(self.nodes)) for h in chosen or dict.fromkeys(default)]
+
+    def _title(self, subject: str, h: int | None = None) -> str:
+        timeline = self.model.timeline
+        if timeline.stationary:
+            return f"Stationary {subject.lower()}"
+        title = subject if h is None else f"{subject} at step {h}"
+        if not timeline.n_shocks:
+            return title
+        known = self.nodes[: None if h is None else h + 1]
+        shocks = " ".join(map(str, timeline.shocks[known]))
+        if len(known) > MOST_SHOCKS:
+            stretches = [(z, len(list(steps))) for z, steps in itertools.groupby(timeline.shocks[known])]
+            shocks = ", ".join(f"{z} ({n} steps)" if n > 1 else str(z) for z, n in stretches)
+        return (
+            f"{title}, probability {timeline.probabilities[known[-1]]:.2g}\n{shown(f'shocks {shocks}', 40)}"
+        )
+
+
+def _paths(model: MeanFieldModel, leaves: Ints) -> Ints:
+    """The nodes (leaves, steps) that lead to each leaf."""
+    nodes = [leaves]
+    for _ in range(model.timeline.n_steps - 1):
+        nodes.append(model.timeline.parents[nodes[-1]])
+    return np.column_stack(nodes[::-1])
+
+
+def _varied_leaves(model: MeanFieldModel, most: int) -> list[int]:
+    """The likeliest scenario, and then each time the one that best combines being likely with being new."""
+    timeline = model.timeline
+    leaves = timeline.leaves
+    shocks, chosen = timeline.shocks[_paths(model, leaves)], []
+    novelty = np.full(len(leaves), timeline.n_steps)  # the steps that set each apart from the nearest chosen
+    for _ in range(min(most, len(leaves))):
+        chosen.append(int(np.argmax(novelty * timeline.probabilities[leaves] ** (1 / timeline.n_steps))))
+        novelty = np.minimum(novelty, (shocks != shocks[chosen[-1]]).sum(axis=1))
+    return leaves[chosen].tolist()
+
+
+def _name_ticks(axis: Axis, meaning: str, names: Sequence[str] | None) -> None:
+    """Whole numbers, or the names of as many as can be read."""
+    axis.set_label_text(meaning)
+    if names is None:
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        return
+    places = range(0, len(names), -(-len(names) // MOST_NAMES))
+    texts = [shown(names[place], 24) for place in places]
+    if isinstance(axis, XAxis) and sum(map(len, texts)) > 30:
+        axis.set_ticks(places, texts, rotation=45, ha="right", rotation_mode="anchor")
+    else:
+        axis.set_ticks(places, texts)
+
+
+def _densities(axes: Axes, picture: Floats, peak: float) -> AxesImage:
+    # On a square-root scale, a crowd that starts in one state does not black out the later steps.
+    return _image(axes, picture, "Density", "magma", PowerNorm(0.5, 0, peak))
+
+
+def _probabilities(axes: Axes, picture: Floats, allowed: np.ndarray, meaning: str = "Probability") -> None:
+    _image(axes, picture, meaning, "Blues", Normalize(0, 1))
+    rows, columns = np.nonzero(~allowed)
+    size = min(5, 150 / max(allowed.shape))
+    axes.plot(
+        columns,
+        rows,
+        "x",
+        color="tab:red",
+        markersize=size,
+        markeredgewidth=size / 6,
+        rasterized=len(rows) > 2_000,
+        scalex=False,
+        scaley=False,
+    )
+
+
+def _image(axes: Axes, picture: Floats, meaning: str, colours: str | Colormap, scale: Normalize) -> AxesImage:
+    """Grey shows through where there is no state, or where nobody comes."""
+    image = axes.imshow(picture, colours, scale, aspect="auto", interpolation="nearest")
+    axes.set_facecolor("0.8")
+    axes.grid(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.figure.colorbar(image, ax=axes, label=meaning)
+    return image

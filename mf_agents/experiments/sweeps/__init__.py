@@ -1,0 +1,1 @@
+"""Sweeps: from a sweep file to a folder of records, on local processes or on a cluster."""

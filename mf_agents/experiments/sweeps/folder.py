@@ -1,0 +1,170 @@
+"""A results folder: in `runs/` one record for each run, named by its key, and the index `folder.json`.
+
+The records are the results. The index adds what later sweeps said about them, and can be lost.
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from mf_agents.experiments.names import short_name
+from mf_agents.experiments.sweeps.runs import Labels, Record, Run, qualified
+from mf_envs.storage import atomic_file
+
+FORMAT = "mean-field-rl results"
+VERSION = 2
+INDEX = "folder.json"
+REPORT_FILES = ("results.csv", "curves.csv", "table.csv", "table.md", "table.tex", "curves.png", "curves.pdf")
+
+Content = TypeVar("Content")
+
+
+class DamagedFileError(ValueError):
+    """A file is not one that a sweep wrote, or is no longer whole."""
+
+
+@dataclass(frozen=True)
+class Index:
+    """What the sweeps that ran in a folder said about its series.
+
+    Attributes:
+        labels: The newest names of each series, in the order that the sweeps listed them.
+        latest: The series of the last sweep that was started.
+        outdated: The series that a later sweep ran again, because their code or data had changed.
+    """
+
+    labels: dict[str, Labels] = field(default_factory=dict)
+    latest: list[str] = field(default_factory=list)
+    outdated: list[str] = field(default_factory=list)
+
+
+def read_folder(path: Path) -> tuple[list[Record], Index]:
+    """The records, by series and then by instance and seed, and the index. A new folder has neither."""
+    records = [_read_record(file) for file in path.glob("runs/*.json")]
+    index = _read_index(path) or Index(latest=sorted({record.run.series for record in records}))
+    records = [dataclasses.replace(record, labels=_labels(record, index)) for record in records]
+    order = {series: place for place, series in enumerate(index.labels)}
+
+    def place(record: Record) -> tuple[int, Labels, str, int, int]:
+        run = record.run
+        return order.get(run.series, len(order)), record.labels, run.series, run.instance or 0, run.seed
+
+    return sorted(records, key=place), index
+
+
+def is_results_folder(path: Path) -> bool:
+    if _read_index(path) is not None:
+        return True
+    return any(FORMAT.encode() in file.read_bytes() for file in path.glob("runs/*.json"))
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a folder in which a sweep would overwrite someone's files, before any work is done."""
+    if path.exists() and not path.is_dir():
+        raise ValueError(f"{path} is a file; results need a folder")
+    taken = [name for name in (INDEX, "runs", *REPORT_FILES) if (path / name).exists()]
+    if taken and not is_results_folder(path):
+        raise ValueError(f"{path} is not a results folder, but has a {taken[0]}; choose another folder")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One sweep at a time. The lock is lifted when its process ends, however it ends.
+
+    On a file system without `flock`, the lock is a file that names its process. Only a command on the same
+    machine can tell that the process has ended.
+    """
+    from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+
+    def acquired(lock: BaseFileLock) -> BaseFileLock:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            print(
+                f"Waiting for another command that is writing to {path}. If none is, delete {lock.lock_file}",
+                file=sys.stderr,
+                flush=True,
+            )
+            lock.acquire()
+        return lock
+
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = acquired(FileLock(path / ".lock", fallback_to_soft=False))
+    except OSError:
+        # Filelock's own fallback misses NFS's errors, and would wait for ever on an old, empty .lock.
+        lock = acquired(SoftFileLock(path / ".lock-holder"))
+    try:
+        for leftover in path.glob("runs/.*.partial"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def record_file(path: Path, run: Run) -> Path:
+    return path / "runs" / f"{run.key}.json"
+
+
+def write_record(path: Path, record: Record) -> None:
+    _write(record_file(path, record.run), vars(record) | {"run": record.run.data()})
+
+
+def write_index(path: Path, index: Index) -> None:
+    _write(path / INDEX, vars(index))
+
+
+def write_text(file: Path, text: str) -> None:
+    with atomic_file(file) as target:
+        target.write(text.encode())
+
+
+def _write(file: Path, content: dict[str, object]) -> None:
+    write_text(file, json.dumps({"format": FORMAT, "version": VERSION} | content, indent=1))
+
+
+def _labels(record: Record, index: Index) -> Labels:
+    run = record.run
+    if run.series in index.labels or any(record.labels):
+        return index.labels.get(run.series, record.labels)
+    # Format version 1 kept labels in the index alone.
+    return Labels(qualified(short_name(run.env), run.env_settings), qualified(run.agent, run.settings))
+
+
+def _read_index(path: Path) -> Index | None:
+    try:
+        return _read(path / INDEX, Index)
+    except (FileNotFoundError, NotADirectoryError, DamagedFileError):
+        return None
+
+
+def _read_record(file: Path) -> Record:
+    record = _read(file, Record)
+    if record.run.key != file.stem:
+        raise ValueError(f"{file} is an edited or a second copy of a record; remove it from {file.parent}")
+    return record
+
+
+def _read(file: Path, kind: type[Content]) -> Content:
+    """Version 2 only added fields, so version 1 opens with their defaults."""
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] != FORMAT:
+            raise KeyError("format")
+        if (version := content["version"]) <= VERSION:
+            return msgspec.convert(content, kind)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError):
+        raise DamagedFileError(
+            f"{file} is damaged, or is not a {FORMAT} file. Delete it, and its sweep will do that run again."
+        ) from None
+    raise ValueError(
+        f"{file} has the newer format version {version}; this release reads up to {VERSION}. "
+        "Upgrade mean-field-rl."
+    )

@@ -1,0 +1,90 @@
+"""A policy's scores: exact where the env has a model, and otherwise the best that samples allow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import mf_agents
+import mf_envs
+from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
+from mf_agents.core.sampler import Sampler
+from mf_agents.core.specs import GameSpec
+from mf_agents.core.wrappers import Env
+from mf_agents.experiments.sweeps.runs import ESTIMATE, EXACT, LOWER_BOUND, Point, Run
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.policies import Policy, TabularPolicy
+
+# Without `score_episodes`, a score from samples takes the run's own budget, within these limits.
+DEFAULT_EPISODES = (1_000, 20_000)
+# Added to the run's seed, so that no policy is scored on the samples that it learned from.
+SCORING_SEED = 1_000_003
+
+
+@dataclass(frozen=True)
+class Scorer:
+    env: Env
+    sampler: Sampler
+    goal: str
+    run: Run
+
+    @property
+    def scoring(self) -> str:
+        if self.sampler.model is not None:
+            return EXACT
+        return LOWER_BOUND if isinstance(self.sampler.spec, GameSpec) else ESTIMATE
+
+    def scores(self, policy: Policy) -> Point:
+        """A policy that takes a forbidden action has an infinite gap, but no score is NaN."""
+        model = self.sampler.model
+        if isinstance(model, MarkovGame):
+            found = mf_envs.evaluate(model, policy, self.goal)
+            # A CCE gain can be negative, and must not make up for another run's gap in a mean.
+            gap = max(found.exploitability, 0) if self.goal == "cce" else found.exploitability
+            scores = {
+                "exploitability": gap,
+                "standard_error": found.standard_error,
+                "value": found.returns[0],
+            }
+        elif model is not None:
+            gap, value = mf_envs.exploitability(model, policy), mf_envs.value(model, policy)
+            scores = {"exploitability": gap, "standard_error": 0, "value": value}
+        else:
+            scores = self._lower_bound(policy) if self.scoring == LOWER_BOUND else self._estimate(policy)
+        for name in [name for name, score in scores.items() if math.isnan(score)]:
+            raise FloatingPointError(f"the policy's {name} is not a number")
+        return {name: float(score) for name, score in scores.items()}
+
+    @property
+    def _episodes(self) -> int:
+        return int(self.run.options.get("score_episodes", np.clip(self.run.budget, *DEFAULT_EPISODES)))
+
+    def _lower_bound(self, policy: Policy) -> Point:
+        """The most that a trained best response gains for any one player."""
+        spec, seed = self.sampler.spec, self.run.seed + SCORING_SEED
+        assert isinstance(spec, GameSpec)
+        gain = max(
+            mf_agents.trained_exploitability(
+                self.env, policy, self._episodes, seed, player, horizon=spec.horizon
+            )
+            for player in range(spec.n_players)
+        )
+        return {"exploitability": max(gain, 0), "standard_error": gain.standard_error}
+
+    def _estimate(self, policy: Policy) -> Point:
+        """The mean return of fresh episodes, and for an equilibrium the middle of the gap's interval."""
+        spec, seed = self.sampler.spec, self.run.seed + SCORING_SEED
+        assert isinstance(policy, TabularPolicy)
+        episodes = min(
+            self._episodes if self.goal == "social" else -(-self._episodes // 10), spec.max_episodes
+        )
+        request = ProbeRequest(
+            population=policy, policy=policy, episodes=episodes, seed=seed, horizon=spec.horizon
+        )
+        reply = self.sampler.answer(request, 0, episodes)
+        assert isinstance(reply, ProbeEpisodes)
+        value = {"value": reply.rewards.sum(axis=1).mean()}
+        if self.goal == "social":
+            return value
+        gap = mf_agents.estimate_exploitability(self.env, policy, self._episodes, spec.horizon, seed)
+        return value | {"exploitability": (gap.low + gap.high) / 2, "low": gap.low, "high": gap.high}

@@ -1,0 +1,145 @@
+"""A rerun repeats exactly the runs whose code or data has changed."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mf_agents import experiments
+from mf_agents.experiments.sweeps import digests
+from mf_agents.experiments.sweeps.files import load_sweep
+from mf_agents.experiments.sweeps.sources import take_snapshot
+
+PAYING = "import mf_envs\ndef paying(prize): return mf_envs.MeanFieldModel(1, [1.], 1, [[[1.]]], [[prize]])\n"
+# Each game pays what it reads in its own way. The sweep file and these lie in sweeps/.
+GAMES = {
+    "imported": "import prizes\nmodel = paying(prizes.PRIZE)",
+    "on_path": "import sys\nsys.path.append('lib')\nimport hidden\nmodel = paying(hidden.PRIZE)",
+    "from_csv": "import numpy as np\nmodel = paying(float(np.loadtxt('prize.csv')))",
+    "from_sqlite": (
+        "import sqlite3\n"
+        "def model(): return paying(sqlite3.connect('prize.db').execute('pragma user_version').fetchone()[0])"
+    ),
+    "untouched": "model = paying(7)",
+}
+# No model shows what these read, and they read it only as a run ends.
+LATE = """
+def from_file(env, policy, seed):
+    return float(open('late.txt').read())
+"""
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+
+
+def set_prize(prize):
+    write(dict.fromkeys(("prizes.py", "lib/hidden.py"), f"PRIZE = {prize}\n"))
+    write(dict.fromkeys(("prize.csv", "late.txt"), f"{prize}\n"))
+    with closing(sqlite3.connect("prize.db")) as database:
+        database.execute(f"pragma user_version = {prize}")
+
+
+def test_edited_modules_and_data_rerun_their_own_series_beside_the_old(project, no_figures):
+    write({f"sweeps/{name}.py": PAYING + text for name, text in GAMES.items()} | {"late.py": LATE})
+    envs = "".join(f'"{name}:model", ' for name in GAMES)
+    measured = '{id = "untouched:model", measures.prize = "late:from_file"}'
+    write({"sweeps/s.toml": f'episodes = 1\nseeds = 1\nagents = ["uniform"]\nenvs = [{envs}{measured}]'})
+
+    def prizes():
+        records = experiments.run_sweep("sweeps/s.toml", "out", workers=1).records
+        return [record.measures.get("prize", record.curve[-1]["value"]) for record in records]
+
+    set_prize(1)
+    assert prizes() == [1, 1, 1, 1, 7, 1]
+    first = project.records()
+    set_prize(2)
+    assert sorted(prizes()) == [2, 2, 2, 2, 2, 7]
+    second = project.records()
+    assert first.items() < second.items() and len(second) == 11
+    agents = [
+        row["Agent"] for row in project.rows(name="table.csv") if row["Environment"] == "imported:model"
+    ]
+    assert agents == ["uniform (outdated)", "uniform"]
+    assert len(experiments.score_table("out").rows) == 3  # uniform, and its two series on one env
+
+    set_prize(1)
+    for name in ("prizes.py", "lib/hidden.py", "sweeps/untouched.py"):
+        write({name: '"""A docstring."""\n\n# and a comment\n' + Path(name).read_text()})
+    assert prizes() == [1, 1, 1, 1, 7, 1]
+    assert project.records() == second
+
+
+def test_an_edit_during_a_sweep_never_reaches_a_record(project, no_figures):
+    editor = """
+import os, pathlib
+def edit(env, policy, seed):
+    if os.path.exists("armed"):
+        pathlib.Path("code.txt").write_text("")
+        pathlib.Path("coded.py").write_text(pathlib.Path("edited.txt").read_text())
+        pathlib.Path("prize.csv").write_text("100")
+        os._exit(3)  # so the next worker must import everything anew
+    return 0
+"""
+    coded = PAYING + "def model():\n    import lazy\n    return paying(lazy.ONE * {})"
+    files = {"editor.py": editor, "coded.py": coded.format(1), "edited.txt": coded.format(100), "armed": ""}
+    write(files | {"lazy.py": "ONE = 1", "prize.csv": "1", "loaded.py": PAYING + GAMES["from_csv"]})
+    envs = [{"id": "scripted:roads", "measures": {"m": "editor:edit"}}, "coded:model", "loaded:model"]
+    sweep = {"envs": envs, "agents": ["uniform"], "episodes": 1, "seeds": 1}
+    died, from_code, from_data = experiments.run_sweep(sweep, "out", workers=1).records
+    assert "exit status 3" in died.message
+    assert from_code.curve[-1]["value"] == 1
+    assert from_data.failed and "is not what it was when the sweep began" in from_data.message
+
+
+def test_the_snapshot_follows_imports_through_packages_and_functions(project):
+    files = {
+        "lab/__init__.py": "",
+        "lab/agent.py": "import numpy, mf_envs\nfrom . import parts\n",
+        "lab/parts.py": "def late():\n    from loose.inner.constants import RATE\n",
+        "loose/unused.py": "",
+        "loose/inner/constants.py": "RATE = 1\n",
+    }
+    write(files)
+
+    def snapshot(agent="lab.agent:Mine"):
+        return load_sweep({"envs": ["SIS"], "agents": [agent], "episodes": 1}).jobs[0].snapshot
+
+    before, built_in = snapshot(), snapshot("omle")
+    assert set(before.modules) == {
+        "lab",
+        "lab.agent",
+        "lab.parts",
+        "loose",
+        "loose.inner",
+        "loose.inner.constants",
+    }
+    Path("loose/inner/constants.py").write_text("RATE=(1)  # per step\n", "utf-8-sig", newline="\r\n")
+    assert snapshot().digest == before.digest
+    write({"loose/inner/constants.py": "RATE = 2\n"})
+    assert snapshot().digest != before.digest and snapshot("omle") == built_in
+
+
+def test_an_installed_package_is_not_sent_but_counts():
+    first, second = (take_snapshot((name,), ()) for name in ("tabulate:tabulate", "pebble:ProcessPool"))
+    assert not first.modules and first.digest != second.digest
+
+
+def test_the_librarys_digest_follows_the_code_that_a_run_uses(tmp_path, monkeypatch):
+    def digest_with(files):
+        digests._part_digest.cache_clear()
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        return digests.library_digest(["mean_field"])
+
+    monkeypatch.setattr(digests, "ROOT", tmp_path)
+    monkeypatch.setattr(digests, "_COMMON", ("mf_envs",))
+    omle = "mf_agents/mean_field/omle.py"
+    before = digest_with({omle: "def radius(n):\n    return 2 / n\n", "mf_envs/model.py": ""})
+    assert digest_with({omle: 'def radius(n):\n    """Doc."""\n    # why\n    return (2/n)\n'}) == before
+    assert digest_with({"mf_agents/markov_games/gerl.py": "x = 1", "mf_agents/cli.py": "y = 2"}) == before
+    changed = digest_with({omle: "def radius(n):\n    return 3 / n\n"})
+    assert len({before, changed, digest_with({"mf_envs/model.py": "z = 3"})}) == 3
+    digests._part_digest.cache_clear()
