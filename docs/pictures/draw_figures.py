@@ -1,0 +1,22 @@
+"""Redraw the pictures of docs/figures.md: `python docs/pictures/draw_figures.py`."""
+
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+
+import mf_agents
+from mf_agents import experiments
+
+HERE = Path(__file__).parent
+
+with tempfile.TemporaryDirectory() as folder:
+    names = ("auto", "fictitious-play", "mirror-descent", "fixed-point")
+    planners = [{"name": name, "settings": {"iterations": 300}} for name in names]
+    results = experiments.compare("CrowdModelling", planners, folder, episodes=1, seeds=1, workers=1)
+    experiments.plot_curves(results, "iterations", size=(4, 3.2)).savefig(HERE / "planners.png")
+
+model = gym.make("mf/NoisyBeachBar-v0", bar=50).unwrapped.model
+experiments.plot_flow(model, mf_agents.solve(model).policy, size=(7, 2.8)).savefig(
+    HERE / "scenarios.png", dpi=110
+)
