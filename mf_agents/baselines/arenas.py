@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from mf_agents.baselines.experience import Experience
 from mf_agents.baselines.features import ObservationFeatures, StateFeatures
-from mf_agents.baselines.networks import Network, NetworkPolicy
+from mf_agents.baselines.networks import ActionNetwork, NetworkPolicy
 from mf_agents.baselines.occupancy import UNSEEN, sampled_occupancy
-from mf_agents.core.requests import ControlEpisodes, GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
+from mf_agents.baselines.trajectories import Trajectories
+from mf_agents.core.requests import GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
 from mf_agents.core.specs import GameSpec, MeanFieldSpec
 from mf_agents.core.threads import one_thread
 from mf_agents.planning.averaging import OccupancyAverage
@@ -21,10 +21,12 @@ class MeanFieldArena:
     """One player: the probe agent. Its policies are tables."""
 
     def __init__(self, spec: MeanFieldSpec) -> None:
+        if spec.mode == "control":
+            raise ValueError('of the baselines only "ppo" applies to mode="control"; this needs mode="probe"')
         self.spec, self.features = spec, StateFeatures.of(spec)
         self.action_spaces: list[spaces.Space] = [spaces.Discrete(spec.n_actions)]
 
-    def policy(self, player: int, network: Network, epsilon: float = 0) -> TabularPolicy:
+    def policy(self, player: int, network: ActionNetwork, epsilon: float = 0) -> TabularPolicy:
         states = np.arange(self.spec.n_states)
         with one_thread():
             table = np.array([network.probabilities(h, states) for h in range(self.spec.horizon)])
@@ -38,19 +40,19 @@ class MeanFieldArena:
     ) -> ProbeRequest:
         return ProbeRequest(population=resident, policy=playing[0], episodes=episodes)
 
-    def experience(self, reply: ProbeEpisodes, player: int) -> Experience:
+    def trajectories(self, reply: ProbeEpisodes, player: int) -> Trajectories:
         states = reply.states.reshape(-1, *reply.states.shape[2:])
         cells = self.spec.observer.cells(states).reshape(reply.states.shape[:2])
-        return Experience(
+        return Trajectories(
             cells, np.ascontiguousarray(reply.actions), reply.rewards.astype(np.float64, order="C")
         )
 
     def uniform_average(self, player: int) -> OccupancyAverage:
         return OccupancyAverage(np.full(self.spec.policy_shape, UNSEEN / self.spec.n_actions))
 
-    def response(self, network: Network, experience: Experience) -> Floats:
+    def response(self, network: ActionNetwork, trajectories: Trajectories) -> Floats:
         """A trained network in the form that the average takes in."""
-        return sampled_occupancy(self.policy(0, network).table, experience)
+        return sampled_occupancy(self.policy(0, network).table, trajectories)
 
     def average_policy(self, average: OccupancyAverage) -> TabularPolicy:
         return TabularPolicy(average.table())
@@ -63,7 +65,7 @@ class GameArena:
         self.spec, self.features = spec, ObservationFeatures.of(spec.horizon, spec.n_features)
         self.action_spaces: list[spaces.Space] = [spaces.Discrete(count) for count in spec.action_counts]
 
-    def policy(self, player: int, network: Network, epsilon: float = 0) -> NetworkPolicy:
+    def policy(self, player: int, network: ActionNetwork, epsilon: float = 0) -> NetworkPolicy:
         return self.uniform_average(player).mixed(network, 1 - epsilon)
 
     def joint(self, seats: Sequence[Policy]) -> ProductPolicy:
@@ -73,8 +75,8 @@ class GameArena:
         seats = [playing.get(player) or resident.seat(player) for player in range(self.spec.n_players)]
         return GameRequest(policy=self.joint(seats), action_counts=self.spec.action_counts, episodes=episodes)
 
-    def experience(self, reply: GameEpisodes, player: int) -> Experience:
-        return Experience(
+    def trajectories(self, reply: GameEpisodes, player: int) -> Trajectories:
+        return Trajectories(
             np.ascontiguousarray(reply.observations, dtype=np.float32),
             np.ascontiguousarray(reply.actions[..., player]),
             reply.rewards[..., player].astype(np.float64, order="C"),
@@ -83,20 +85,8 @@ class GameArena:
     def uniform_average(self, player: int) -> NetworkPolicy:
         return NetworkPolicy(self.spec.action_counts[player])
 
-    def response(self, network: Network, experience: Experience) -> Network:
+    def response(self, network: ActionNetwork, trajectories: Trajectories) -> ActionNetwork:
         return network
 
     def average_policy(self, average: NetworkPolicy) -> NetworkPolicy:
         return average
-
-
-class ControlArena:
-    """One player: the planner, whose action is a decision rule."""
-
-    def __init__(self, spec: MeanFieldSpec) -> None:
-        self.features = ObservationFeatures.of(spec.horizon, 1 + spec.n_states)
-        self.action_spaces: list[spaces.Space] = [spaces.Box(-1, 1, (spec.n_states * spec.n_actions,))]
-
-    def experience(self, reply: ControlEpisodes, player: int) -> Experience:
-        observations = np.ascontiguousarray(reply.observations, dtype=np.float32)
-        return Experience(observations, reply.actions, reply.rewards.astype(np.float64, order="C"))

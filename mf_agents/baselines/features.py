@@ -1,12 +1,12 @@
 """What a responder's network is shown: the step, beside a state or an observation."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from gymnasium import spaces
 
-from mf_agents.baselines.networks import Singles
+from mf_agents.core.networks import Reals
 from mf_agents.core.specs import MeanFieldSpec
 from mf_envs.checks import Floats, Ints
 from mf_envs.storage import Storable
@@ -27,18 +27,18 @@ def _scales(positions: Floats, finest: int) -> Floats:
     return np.hstack([_hats(positions, knots) for knots in resolutions])
 
 
-def step_features(horizon: int) -> Singles:
+def step_features(horizon: int) -> Reals:
     """(H + 1, K). The row after the last step is never bootstrapped from, and is zero."""
     return np.pad(_scales(np.linspace(0, 1, horizon), horizon), ((0, 1), (0, 0))).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class StateFeatures(Storable):
+class StateFeatures(Storable, tag="state-features"):
     """For a mean-field agent's states: `places` (S, d) if they have coordinates, and otherwise one-hot."""
 
-    steps: Singles
+    steps: Reals
     n_states: int
-    places: Singles | None
+    places: Reals | None
 
     @classmethod
     def of(cls, spec: MeanFieldSpec) -> Self:
@@ -58,7 +58,7 @@ class StateFeatures(Storable):
     def fitted(self, inputs: Ints) -> Self:
         return self
 
-    def encode(self, steps: Ints, inputs: Ints) -> Singles:
+    def encode(self, steps: Ints, inputs: Ints) -> Reals:
         if self.places is not None:
             return np.concatenate([self.steps.take(steps, axis=0), self.places.take(inputs, axis=0)], axis=1)
         rows, offset = np.zeros((len(steps), self.width), dtype=np.float32), self.steps.shape[1]
@@ -66,19 +66,19 @@ class StateFeatures(Storable):
         rows[np.arange(len(steps)), offset + inputs] = 1
         return rows
 
-    def fold(self, weights: Singles, bias: Singles) -> tuple[Singles, Singles]:
-        """A first layer over these features, as a `Network`'s `first` and `step_biases`."""
+    def fold(self, weights: Reals, bias: Reals) -> tuple[Reals, Reals]:
+        """A first layer over these features, as an `ActionNetwork`'s `first` and `step_biases`."""
         of_step, of_state = np.split(weights, [self.steps.shape[1]])
         return of_state if self.places is None else self.places @ of_state, self.steps[:-1] @ of_step + bias
 
 
 @dataclass(frozen=True, eq=False)
-class ObservationFeatures(Storable):
+class ObservationFeatures(Storable, tag="observation-features"):
     """For observations of D numbers, standardised by the first episodes."""
 
-    steps: Singles
-    centre: Singles
-    scale: Singles
+    steps: Reals
+    centre: Reals
+    scale: Reals
 
     @classmethod
     def of(cls, horizon: int, n_features: int) -> Self:
@@ -88,7 +88,7 @@ class ObservationFeatures(Storable):
     def width(self) -> int:
         return self.steps.shape[1] + len(self.centre)
 
-    def fitted(self, inputs: Any) -> Self:
+    def fitted(self, inputs: Reals) -> Self:
         rows = inputs.reshape(-1, len(self.centre)).astype(np.float64)
         spreads = rows.std(axis=0)
         # A coordinate that has hardly varied so far must not be blown up.
@@ -96,11 +96,11 @@ class ObservationFeatures(Storable):
         scale = np.maximum(spreads, np.median(varying) if len(varying) else 1)
         return replace(self, centre=rows.mean(axis=0).astype(np.float32), scale=scale.astype(np.float32))
 
-    def encode(self, steps: Ints, inputs: Singles) -> Singles:
+    def encode(self, steps: Ints, inputs: Reals) -> Reals:
         return np.concatenate([self.steps.take(steps, axis=0), (inputs - self.centre) / self.scale], axis=1)
 
-    def fold(self, weights: Singles, bias: Singles) -> tuple[Singles, Singles]:
-        """A first layer over these features, as a `Network`'s `first` and `step_biases`."""
+    def fold(self, weights: Reals, bias: Reals) -> tuple[Reals, Reals]:
+        """A first layer over these features, as an `ActionNetwork`'s `first` and `step_biases`."""
         of_step, of_observation = np.split(weights, [self.steps.shape[1]])
         first = of_observation / self.scale[:, None]
         return first, self.steps[:-1] @ of_step + bias - self.centre @ first

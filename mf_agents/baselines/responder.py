@@ -1,181 +1,168 @@
-"""A Stable-Baselines3 algorithm that is handed its episodes, and keeps nothing between calls.
-
-What it has learned is a `Training`: plain arrays, which the learner holds and a checkpoint stores.
-"""
+"""A Stable-Baselines3 algorithm that holds no env, and trains on the episodes that it is handed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import Schedule
 
-from mf_agents.baselines.experience import Experience, RewardUnits
 from mf_agents.baselines.features import Features
 from mf_agents.baselines.isolation import isolated
-from mf_agents.baselines.networks import ACTIVATIONS, Network
+from mf_agents.baselines.networks import ActionNetwork
 from mf_agents.baselines.settings import Recipe
+from mf_agents.baselines.trajectories import RewardMoments, Trajectories
+from mf_agents.core.networks import ACTIVATIONS, Reals, perceptron
 from mf_agents.core.threads import one_thread
-from mf_envs.immutable import Immutable
 from mf_envs.storage import Storable
 
 
-@dataclass(frozen=True, eq=False)
-class Training(Storable):
-    """All that one responder remembers.
+@dataclass(eq=False)
+class Memory(Storable, tag="responder-memory"):
+    """What a responder keeps outside its SB3 model. `replay` and `updates` are DQN's."""
 
-    Attributes:
-        parameters: SB3's `get_parameters()`, the networks and the optimiser, with arrays for tensors.
-        counters: The algorithm's numeric attributes, a subclass's own included.
-        network: What it would play now.
-        replay: The episodes that DQN keeps.
-    """
-
-    parameters: dict[str, Any]
-    counters: dict[str, float]
     features: Features
-    units: RewardUnits
-    network: Network
-    replay: Experience | None = None
+    moments: RewardMoments
+    replay: Trajectories | None = None
+    updates: int = 0
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """One request's place in the schedule."""
+class UpdateSchedule(NamedTuple):
+    """For one request: the first and the last learning rate, as shares of the recipe's, and replay's size."""
 
-    first_rate: float  # the learning rate at its start, as a share of the recipe's
-    last_rate: float
+    rates: tuple[float, float]
     replay_episodes: int
 
 
-class _Spaces(gymnasium.Env[Any, Any]):
+class _Spaces(gymnasium.Env):
     """Tells SB3's constructor the sizes. It cannot be played."""
 
-    def __init__(self, width: int, action_space: spaces.Space[Any]) -> None:
+    def __init__(self, width: int, action_space: spaces.Space) -> None:
         self.observation_space = spaces.Box(-np.inf, np.inf, (width,), dtype=np.float32)
         self.action_space = action_space
 
 
-class Responder(Immutable, ABC):
-    """Trains one player. `untrained` is its `Training` before any episode."""
+class Responder(ABC):
+    """Trains one player. `model` is the SB3 algorithm."""
 
     greedy: ClassVar[bool]
 
-    def __init__(
-        self, recipe: Recipe, features: Features, action_space: spaces.Space[Any], rng: np.random.Generator
-    ) -> None:
+    def __init__(self, recipe: Recipe, features: Features, action_space: spaces.Space, seed: int) -> None:
         self.recipe = recipe
-        options = {"gamma": 1.0, **self._options(), **recipe.options}
-        options["policy_kwargs"] = {
-            "net_arch": [int(width) for width in recipe.hidden],
-            **self._policy_options(action_space),
-            **recipe.options.get("policy_kwargs", {}),
-        }
-        rate, zeros = float(recipe.learning_rate), np.zeros(len(features.steps) - 1)
-        with isolated(int(rng.integers(2**32))):
+        self.memory = Memory(features, RewardMoments(0, np.zeros(1), np.zeros(1)))
+        options, policy_options = self.options(action_space)
+        policy_options["net_arch"] = [int(width) for width in recipe.hidden]
+        policy_options |= recipe.options.get("policy_kwargs", {})
+        options = {"gamma": 1.0, **options, **recipe.options, "policy_kwargs": policy_options}
+        env, rate = _Spaces(features.width, action_space), float(recipe.learning_rate)
+        with isolated(seed):
             try:
-                self.model = recipe.algorithm(
-                    "MlpPolicy",
-                    _Spaces(features.width, action_space),
-                    learning_rate=lambda share: rate * share,
-                    device="cpu",
-                    **options,
-                )
+                self.model = self.algorithm()("MlpPolicy", env, learning_rate=rate, device="cpu", **options)
             except TypeError as error:
-                raise ValueError(
-                    f"{recipe.algorithm.__name__} does not take these options: {error}"
-                ) from error
+                name = recipe.algorithm.__name__
+                raise ValueError(f"{name} does not take these options: {error}") from error
             self.model.set_logger(Logger(None, []))
-            self._check_architecture(features.width)
-            self.untrained = self._captured(features, RewardUnits(0, zeros, zeros), None)
+            self._check_architecture()
+
+    def algorithm(self) -> type:
+        return self.recipe.algorithm
 
     @abstractmethod
-    def _options(self) -> dict[str, Any]:
-        """Keywords for the algorithm's constructor."""
+    def options(self, action_space: spaces.Space) -> tuple[dict[str, object], dict[str, object]]:
+        """Keywords for the algorithm's constructor, and for its policy's."""
 
     @abstractmethod
-    def _policy_options(self, action_space: spaces.Space[Any]) -> dict[str, Any]:
-        """Keywords for its policy's constructor."""
-
-    @abstractmethod
-    def _actor(self) -> list[torch.nn.Module]:
+    def actor(self) -> list[torch.nn.Module]:
         """The modules that lead from features to the actions' scores, in order."""
 
     @abstractmethod
-    def _fit(
-        self, training: Training, experience: Experience, lesson: Lesson, rng: np.random.Generator
-    ) -> Experience | None:
-        """Call the model's `train`, and return the episodes to keep."""
+    def scores(self, features: torch.Tensor) -> torch.Tensor:
+        """The Q-values, logits or means by which the model's own policy acts."""
 
-    def train(
-        self, training: Training, experience: Experience, lesson: Lesson, rng: np.random.Generator
-    ) -> Training:
-        features = (
-            training.features if training.units.episodes else training.features.fitted(experience.inputs)
-        )
-        training = replace(training, features=features, units=training.units.updated(experience.rewards))
+    @abstractmethod
+    def fit(self, episodes: Trajectories, schedule: UpdateSchedule, rng: np.random.Generator) -> None:
+        """Call the model's `train`."""
+
+    def train(self, episodes: Trajectories, schedule: UpdateSchedule, rng: np.random.Generator) -> None:
+        memory = self.memory
+        if not memory.moments.episodes:
+            memory.features = memory.features.fitted(episodes.inputs)
+        memory.moments = memory.moments.updated(episodes.rewards)
+        self.model.num_timesteps += episodes.rewards.size
         with isolated(int(rng.integers(2**32))):
-            self.model.set_parameters(_converted(training.parameters, np.ndarray, torch.tensor), device="cpu")
-            vars(self.model).update(training.counters)
-            self.model.num_timesteps += experience.rewards.size
-            replay = self._fit(training, experience, lesson, rng)
-            return self._captured(features, training.units, replay)
+            self.fit(episodes, schedule, rng)
 
-    def _adam(self, **options: float) -> dict[str, Any]:
+    def adam(self, **options: float) -> dict[str, object]:
         """Policy keywords for Adam, unless the user names another optimiser."""
         if "optimizer_class" in self.recipe.options.get("policy_kwargs", {}):
             return {}
         decay = {"weight_decay": float(self.recipe.weight_decay), "decoupled_weight_decay": True}
         return {"optimizer_kwargs": {"fused": True, **decay, **options}}
 
-    def _captured(self, features: Features, units: RewardUnits, replay: Experience | None) -> Training:
-        parameters = _converted(self.model.get_parameters(), torch.Tensor, _array)
-        counters = {
-            name: value for name, value in vars(self.model).items() if isinstance(value, (int, float))
-        }
-        first, *layers = [
-            (_array(module.weight.T), _array(module.bias))
-            for module in self._actor()
-            if isinstance(module, torch.nn.Linear)
-        ]
+    def network(self) -> ActionNetwork:
+        """What it would play now. Further training does not change the result."""
+        first, *layers = self._layers()
         if not all(np.isfinite(weights).all() for weights, _ in (first, *layers)):
             raise FloatingPointError("the network's weights are no longer finite: lower learning_rate")
         activation = self.model.policy.activation_fn.__name__
         with one_thread():
-            network = Network(*features.fold(*first), tuple(layers), activation, self.greedy)
-        return Training(parameters, counters, features, units, network, replay)
+            return ActionNetwork(*self.memory.features.fold(*first), tuple(layers), activation, self.greedy)
 
-    def _check_architecture(self, width: int) -> None:
-        """A `Network` must compute what the model does."""
-        modules, activation = self._actor(), self.model.policy.activation_fn
-        expected = [torch.nn.Linear, activation] * len(self.recipe.hidden) + [torch.nn.Linear]
-        plain = activation.__name__ in ACTIVATIONS and [type(module) for module in modules] == expected
-        if plain and modules[0].in_features == width:
-            probe = torch.randn(8, width)
-            with torch.no_grad():
-                if self._is_output(torch.nn.Sequential(*modules)(probe), probe):
-                    return
+    def snapshot(self) -> dict[str, Any]:
+        """All that it has learned, as data. The counters include those of a user's subclass."""
+        attributes = vars(self.model).items()
+        return {
+            "parameters": _converted(self.model.get_parameters(), torch.Tensor, _array),
+            "counters": {name: value for name, value in attributes if isinstance(value, (int, float))},
+            "memory": self.memory,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.model.set_parameters(_converted(snapshot["parameters"], np.ndarray, torch.tensor), device="cpu")
+        for name, value in snapshot["counters"].items():
+            setattr(self.model, name, value)
+        self.memory = snapshot["memory"]
+
+    # SB3's algorithms cannot be pickled, so a copy is built anew.
+    __setstate__ = restore
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.recipe, self.memory.features, self.model.action_space, 0), self.snapshot()
+
+    def _layers(self) -> list[tuple[Reals, Reals]]:
+        linear = [module for module in self.actor() if isinstance(module, torch.nn.Linear)]
+        return [(_array(module.weight.T), _array(module.bias)) for module in linear]
+
+    def _check_architecture(self) -> None:
+        """Policies act by a NumPy copy of the network, which must compute what the model does."""
+        layers, activation = self._layers(), self.model.policy.activation_fn.__name__
+        probe = torch.randn(8, self.memory.features.width)
+        if activation in ACTIVATIONS and len(layers[0][0]) == probe.shape[1]:
+            # Logits are known only up to a constant.
+            errors = perceptron(probe.numpy(), layers, activation) - _array(self.scores(probe))
+            if np.ptp(errors, axis=1).max() < 1e-5:
+                return
         raise ValueError(
             f"a responder's network must be SB3's plain MlpPolicy, with one of {', '.join(ACTIVATIONS)}. "
             "Train any other network yourself, and wrap it with from_sb3."
         )
 
-    @abstractmethod
-    def _is_output(self, scores: torch.Tensor, features: torch.Tensor) -> bool:
-        """Whether the model's own policy acts by these scores."""
+
+def constant(value: float) -> Schedule:
+    """SB3's progress stands still, since its `learn` never runs. So a schedule is replaced as it moves."""
+    return lambda _: float(value)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().numpy().copy()
 
 
-def _converted(tree: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+def _converted(tree: object, kind: type, convert: Callable[..., object]) -> Any:
     if isinstance(tree, dict):
         return {key: _converted(branch, kind, convert) for key, branch in tree.items()}
-    if isinstance(tree, list):
-        return [_converted(branch, kind, convert) for branch in tree]
     return convert(tree) if isinstance(tree, kind) else tree

@@ -1,19 +1,23 @@
-"""What the baselines share: a responder for each player, and the schedule of rounds and requests."""
+"""What the deep baselines share: a responder for each player, and the schedule of rounds and requests."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mf_agents.baselines.arenas import ControlArena, GameArena, MeanFieldArena
-from mf_agents.baselines.experience import Experience
+from mf_agents.baselines.arenas import GameArena, MeanFieldArena
+from mf_agents.baselines.dqn import DQNResponder
+from mf_agents.baselines.networks import NetworkPolicy
 from mf_agents.baselines.policy_gradient import PolicyGradientResponder
-from mf_agents.baselines.q_learning import QResponder
-from mf_agents.baselines.responder import Lesson, Training
-from mf_agents.baselines.settings import BaselineSettings, Recipe, family_of, recipe_of
+from mf_agents.baselines.responder import Responder, UpdateSchedule
+from mf_agents.baselines.settings import BaselineSettings, Changes, family_of, recipe_of
+from mf_agents.baselines.trajectories import Trajectories
 from mf_agents.core.learner import Learner
+from mf_agents.core.requests import Reply
 from mf_agents.core.specs import GameSpec, Spec
+from mf_agents.planning.averaging import OccupancyAverage
+from mf_envs.policies import Policy, TabularPolicy
 from mf_envs.storage import Storable
 
 # The most features that PPO and A2C, which encode a whole request at once, may hold.
@@ -21,24 +25,26 @@ MAX_ROLLOUT_ENTRIES = 2**25
 
 
 @dataclass(eq=False)
-class Progress(Storable):
-    """A baseline's whole state.
+class Progress(Storable, tag="baseline-progress"):
+    """A baseline's state, apart from what its responders have learned.
 
     Attributes:
-        trainings: What each player's responder has learned.
-        answer: What the learner keeps for its report, such as the averages.
         round: The present round, from 1.
         turn: The player whose turn it is in fictitious play. On control, 1 when a trace is due.
         request: The requests answered in this turn.
         episodes: All episodes so far.
+        averages: In fictitious play, each player's average.
+        anticipated: Where each average would be if the latest response were repeated.
+        best: On control, the best decision rules that were traced, and their value.
     """
 
-    trainings: list[Training]
-    answer: Any = None
     round: int = 1
     turn: int = 0
     request: int = 0
     episodes: int = 0
+    averages: list[OccupancyAverage | NetworkPolicy] = field(default_factory=list)
+    anticipated: list[OccupancyAverage | NetworkPolicy] = field(default_factory=list)
+    best: tuple[TabularPolicy, float] | None = None
 
 
 class Baseline(Learner):
@@ -46,33 +52,38 @@ class Baseline(Learner):
 
     Settings: ClassVar[type] = BaselineSettings
     algorithm: ClassVar[str]  # unless the settings name another
-    changes: ClassVar[dict[str, dict[str, Any]]] = {}  # to the tuned values, by algorithm
-    controls: ClassVar[bool] = False  # whether it applies to mode="control"
     state: Progress
 
-    def __init__(self, spec: Spec, settings: Any, rng: np.random.Generator, budget: int | None) -> None:
+    def __init__(
+        self, spec: Spec, settings: BaselineSettings, rng: np.random.Generator, budget: int | None
+    ) -> None:
         super().__init__(spec, settings, rng, budget)
-        self.recipe = self._recipe()
+        self.recipe = recipe_of(settings, spec, self.algorithm, self.changes)
         self.greedy = family_of(self.recipe.algorithm) == "dqn"
-        self.arena: Any
-        if isinstance(spec, GameSpec):
-            self.arena = GameArena(spec)
-        elif spec.mode != "control":
-            self.arena = MeanFieldArena(spec)
-        elif self.controls and not self.greedy:
-            self.arena = ControlArena(spec)
-        else:
-            raise ValueError(
-                'of the baselines only "ppo" applies to mode="control"; the others need mode="probe"'
-            )
-        kind = QResponder if self.greedy else PolicyGradientResponder
+        self.arena = self.new_arena()
         self.responders = [
-            kind(self.recipe, self.arena.features, space, rng) for space in self.arena.action_spaces
+            self.responder_class()(self.recipe, self.arena.features, space, int(rng.integers(2**32)))
+            for space in self.arena.action_spaces
         ]
-        self.state = Progress([responder.untrained for responder in self.responders])
+        self.state = Progress()
 
-    def _recipe(self) -> Recipe:
-        return recipe_of(self.settings, self.spec, self.algorithm, self.changes)
+    def changes(self, family: str) -> Changes:
+        """This learner's departures from the tuned values of "dqn", "ppo" or "a2c"."""
+        return {}
+
+    def new_arena(self) -> Any:
+        return GameArena(self.spec) if isinstance(self.spec, GameSpec) else MeanFieldArena(self.spec)
+
+    def responder_class(self) -> type[Responder]:
+        return DQNResponder if self.greedy else PolicyGradientResponder
+
+    def snapshot(self) -> tuple[Progress, list[dict]]:
+        return self.state, [responder.snapshot() for responder in self.responders]
+
+    def restore(self, data: tuple[Progress, list[dict]]) -> None:
+        self.state, snapshots = data
+        for responder, snapshot in zip(self.responders, snapshots, strict=True):
+            responder.restore(snapshot)
 
     def request_episodes(self) -> int:
         """The size of each request in the present round."""
@@ -83,14 +94,14 @@ class Baseline(Learner):
         # Rewards are centred on a request's own mean, which takes two episodes.
         return min(most, max(2, math.ceil(wanted)))
 
-    def exploring(self, player: int) -> Any:
+    def exploring(self, player: int) -> Policy:
         """The policy by which a player's responder collects the next request."""
-        training = self.state.trainings[player]
-        epsilon = self.epsilon(training) if self.greedy else 0
-        return self.arena.policy(player, training.network, epsilon)
+        responder = self.responders[player]
+        epsilon = self.epsilon(responder.memory.moments.episodes) if self.greedy else 0
+        return self.arena.policy(player, responder.network(), epsilon)
 
-    def epsilon(self, training: Training) -> float:
-        if not training.units.episodes:
+    def epsilon(self, own_episodes: int) -> float:
+        if not own_episodes:
             return 1.0
         if self.budget:
             position = self.state.episodes / self.budget
@@ -110,13 +121,14 @@ class Baseline(Learner):
         left = self.recipe.round_requests - self.state.request
         return left / self.recipe.round_requests, (left - 1) / self.recipe.round_requests
 
-    def train(self, player: int, reply: Any) -> Experience:
+    def train(self, player: int, reply: Reply) -> Trajectories:
         """Train a player's responder on its share of a reply, and return that share."""
-        experience, trainings = self.arena.experience(reply, player), self.state.trainings
+        episodes = self.arena.trajectories(reply, player)
         replay_episodes = math.ceil(self.recipe.memory * self.recipe.round_requests * self.request_episodes())
-        lesson = Lesson(*self.rates(len(experience)), replay_episodes)
-        trainings[player] = self.responders[player].train(trainings[player], experience, lesson, self.rng)
-        return experience
+        self.responders[player].train(
+            episodes, UpdateSchedule(self.rates(len(episodes)), replay_episodes), self.rng
+        )
+        return episodes
 
     def count(self, episodes: int) -> bool:
         """Count an answered request, and say whether it was the last of its turn."""

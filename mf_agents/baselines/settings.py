@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from stable_baselines3 import A2C, DQN, PPO
+from torch import nn
 
 from mf_agents.core.specs import GameSpec, Spec
 from mf_envs import checks
 
+Changes = dict[str, Any]  # to the fields of a `Recipe`
 ALGORITHMS: dict[str, type] = {"dqn": DQN, "ppo": PPO, "a2c": A2C}
 
 # Keywords of SB3's constructors that would have no effect here, with what to use in their place.
@@ -111,27 +113,16 @@ class FictitiousPlaySettings(BaselineSettings):
         recency: Response k has a weight in the average in proportion to `k ** recency`.
         anticipation: Responders train against the average as it would be after this many further
             rounds of the latest response. With 0 they train against the average itself.
-        literal: Run the DQN self-play of Ni et al., with the values of their Tables 3 and 4.
-        lead: The self-play δ of those tables. A round ends only once the responder's mean return
-            over a request is this far above the other players'.
     """
 
     recency: float | None = None
     anticipation: float | None = None
-    literal: bool = False
-    lead: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.literal, bool):
-            raise ValueError(f"literal must be True or False, got {self.literal!r}")
         for name, most in (("recency", 8), ("anticipation", 100)):
             if getattr(self, name) is not None:
                 checks.real_number(name, getattr(self, name), 0, most)
-        if self.lead is not None:
-            checks.real_number("lead", self.lead)
-            if not self.literal:
-                raise ValueError("lead applies only with literal=True")
 
 
 @dataclass(frozen=True)
@@ -154,31 +145,24 @@ class Recipe:
     options: Mapping[str, Any] = field(default_factory=dict)
     recency: float = 1
     anticipation: float = 4
-    literal: bool = False
-    lead: float | None = None
+    lead: float = 0
+    # DQN's targets keep moving, and a plain ReLU that dies then leaves states merged for good.
+    activation: type[nn.Module] = nn.LeakyReLU
 
 
 # `python -m benchmarks.baseline_search` found these, and the defaults of `Recipe` that they change.
 _POLICY_GRADIENT = {"anticipation": 3, "options": {"gae_lambda": 0.5}}
-_TUNED: dict[str, dict[str, Any]] = {
+_TUNED: dict[str, Changes] = {
     "dqn": {},
     "ppo": _POLICY_GRADIENT | {"round_episodes": 4, "round_requests": 2, "entropy": 0.3, "updates": 8},
     "a2c": _POLICY_GRADIENT | {"round_episodes": 8, "round_requests": 8, "entropy": 0.1},
 }
-_IN_GAMES: dict[str, dict[str, Any]] = {
+_IN_GAMES: dict[str, Changes] = {
     "dqn": {"hidden": (64, 64), "weight_decay": 0.2},
     "a2c": {"entropy": 0.3},
 }
-_IN_MEAN_FIELD: dict[str, dict[str, Any]] = {
+_IN_MEAN_FIELD: dict[str, Changes] = {
     "dqn": {"learning_rate": 0.02, "weight_decay": 0.1, "anticipation": 1.5}
-}
-_ON_CONTROL: dict[str, Any] = {
-    "hidden": (64, 64),
-    "learning_rate": 0.003,
-    "weight_decay": 0,
-    "round_episodes": 16,
-    "round_requests": 4,
-    "entropy": 0,
 }
 _UNUSED = {
     "dqn": ("entropy",),
@@ -186,31 +170,8 @@ _UNUSED = {
     "a2c": ("exploration", "memory", "target_interval", "batch_size", "updates", "weight_decay"),
 }
 
-LITERAL_DECAY_STEPS = 8000  # ε's distance from its last value falls by a factor of e in this many steps
 
-
-def _literal(horizon: int) -> dict[str, Any]:
-    """Tables 3 and 4. They leave open the requests (10 episodes, one update) and replay (100,000 steps)."""
-    episodes = 10
-    return {
-        "hidden": (32, 32, 32),
-        "learning_rate": 1e-4,
-        "weight_decay": 0,
-        "batch_size": 8000,
-        "exploration": (1.0, 0.01),
-        "target_interval": max(1, round(1000 / (episodes * horizon))),
-        "lead": 1.5 if horizon < 10 else 2.0,
-        "recency": 0,
-        "anticipation": 0,
-        "updates": 1,
-        "round_episodes": episodes,
-        "growth": 0,
-        "round_requests": 1,
-        "memory": 100_000 / (episodes * horizon),
-    }
-
-
-def family_of(algorithm: Any) -> str:
+def family_of(algorithm: object) -> str:
     """Which of "dqn", "ppo" and "a2c" an algorithm is, or derives from."""
     if isinstance(algorithm, str):
         return checks.one_of("algorithm", algorithm, ALGORITHMS)
@@ -221,26 +182,18 @@ def family_of(algorithm: Any) -> str:
 
 
 def recipe_of(
-    settings: BaselineSettings, spec: Spec, default: str, changes: Mapping[str, dict[str, Any]]
+    settings: BaselineSettings, spec: Spec, default: str, changes: Callable[[str], Changes]
 ) -> Recipe:
-    """The user's settings, over a learner's own `changes` for each algorithm, over the tuned values."""
-    given = {name: value for name, value in vars(settings).items() if value is not None}
+    """The user's settings, over a learner's own `changes` for the algorithm, over the tuned values."""
+    names = [part.name for part in dataclasses.fields(Recipe)]
+    given = {name: value for name, value in vars(settings).items() if name in names and value is not None}
     algorithm = given.pop("algorithm", default)
     family = family_of(algorithm)
     for name in given.keys() & _UNUSED[family]:
         raise ValueError(f"{name} does not apply to {family.upper()}")
     of_kind = _IN_GAMES if isinstance(spec, GameSpec) else _IN_MEAN_FIELD
-    layers = [_TUNED[family], of_kind.get(family, {}), changes.get(family, {})]
-    if not isinstance(spec, GameSpec) and spec.mode == "control":
-        layers.append(_ON_CONTROL)
-    if given.get("literal"):
-        if family != "dqn" or not isinstance(spec, GameSpec) or spec.n_players < 2:
-            raise ValueError(
-                "literal=True is the paper's DQN self-play: it needs DQN and two or more players"
-            )
-        layers.append(_literal(spec.horizon))
     recipe = Recipe(algorithm if isinstance(algorithm, type) else ALGORITHMS[family])
-    for layer in (*layers, given):
+    for layer in (_TUNED[family], of_kind.get(family, {}), changes(family), given):
         options = {**recipe.options, **layer.get("options", {})}
         recipe = dataclasses.replace(dataclasses.replace(recipe, **layer), options=options)
     return recipe

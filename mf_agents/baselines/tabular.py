@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mf_agents.baselines.experience import Experience
 from mf_agents.baselines.occupancy import UNSEEN, sampled_occupancy
+from mf_agents.baselines.trajectories import Trajectories
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
 from mf_agents.core.results import Report
@@ -116,7 +116,7 @@ class TabularQLearning(Learner):
         """These rows of the policy whose Q-values are learned."""
 
     @abstractmethod
-    def move_population(self, experience: Experience) -> None:
+    def move_population(self, trajectories: Trajectories) -> None:
         """End a round."""
 
     def ask(self) -> ProbeRequest:
@@ -131,23 +131,23 @@ class TabularQLearning(Learner):
     def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, float]:
         states = reply.states.reshape(-1, *reply.states.shape[2:])
         cells = self.spec.observer.cells(states).reshape(reply.states.shape[:2])
-        experience = Experience(cells, reply.actions, reply.rewards)
-        self._update_q(experience)
-        self.move_population(experience)
+        trajectories = Trajectories(cells, reply.actions, reply.rewards)
+        self._update_q(trajectories)
+        self.move_population(trajectories)
         self.state.round += 1
-        return {"round": self.state.round - 1, "return": experience.mean_return()}
+        return {"round": self.state.round - 1, "return": trajectories.mean_return()}
 
     def report(self) -> Report:
         return Report(TabularPolicy(self.population()), details={"rounds": self.state.round - 1})
 
-    def _update_q(self, experience: Experience) -> None:
+    def _update_q(self, trajectories: Trajectories) -> None:
         """Q-learning with a step of 1 / visits, from the last step back, so that targets are fresh."""
-        state, next_values = self.state, np.zeros(len(experience))
+        state, next_values = self.state, np.zeros(len(trajectories))
         state.visits *= self.settings.retention
         for h in reversed(range(self.spec.horizon)):
-            rows: tuple[int, Ints] = (h, experience.inputs[:, h])
-            pairs = (*rows, experience.actions[:, h])
-            errors = experience.rewards[:, h] + next_values - state.q[pairs]
+            rows: tuple[int, Ints] = (h, trajectories.inputs[:, h])
+            pairs = (*rows, trajectories.actions[:, h])
+            errors = trajectories.rewards[:, h] + next_values - state.q[pairs]
             np.add.at(state.visits, pairs, 1)
             np.add.at(state.q, pairs, errors / state.visits[pairs])
             next_values = self.values(rows)
@@ -169,10 +169,10 @@ class TabularMirrorDescent(TabularQLearning):
     def target_policy(self, rows: Any = ...) -> Floats:
         return simplex.softmax(self.state.total[rows])
 
-    def move_population(self, experience: Experience) -> None:
+    def move_population(self, trajectories: Trajectories) -> None:
         state = self.state
         advantages = np.where(state.visits > 0, state.q - self.values()[..., None], 0)
-        sampled = advantages[np.arange(self.spec.horizon), experience.inputs[:, :-1], experience.actions]
+        sampled = advantages[np.arange(self.spec.horizon), trajectories.inputs[:, :-1], trajectories.actions]
         state.squared_advantages += float(np.abs(sampled).mean()) ** 2
         if state.squared_advantages:
             typical = math.sqrt(state.squared_advantages / state.round)
@@ -191,6 +191,6 @@ class TabularFictitiousPlay(TabularQLearning):
         q = np.where(self.state.visits[rows] > 0, self.state.q[rows], -np.inf)
         return simplex.normalise((q == q.max(axis=-1, keepdims=True)).astype(np.float64))
 
-    def move_population(self, experience: Experience) -> None:
+    def move_population(self, trajectories: Trajectories) -> None:
         weight = self.state.round**self.settings.recency
-        self.state.total += weight * sampled_occupancy(self.target_policy(), experience)
+        self.state.total += weight * sampled_occupancy(self.target_policy(), trajectories)

@@ -63,7 +63,9 @@ def from_sb3(
 
         def rule(h: int, density: Floats) -> Floats:
             pieces = _probe_observations(spec, h, density if inner.observe_population else None)
-            return np.concatenate([_chances(model.policy, prepare(piece), deterministic) for piece in pieces])
+            return np.concatenate(
+                [_probabilities(model.policy, prepare(piece), deterministic) for piece in pieces]
+            )
 
     with isolated(0):
         return _traced(inner.model.discretize(), rule)
@@ -103,7 +105,7 @@ def _standardisation(normalize: Any) -> tuple[Floats, Floats, float] | None:
     return moments.mean.copy(), np.sqrt(moments.var + normalize.epsilon), float(normalize.clip_obs)
 
 
-def _chances(network: Any, observations: Any, deterministic: bool) -> Floats:
+def _probabilities(network: Any, observations: Any, deterministic: bool) -> Floats:
     """(n, A). It never calls the algorithm's `predict`, which explores."""
     if deterministic or not isinstance(network, ActorCriticPolicy):
         return np.eye(network.action_space.n)[network.predict(observations, deterministic=True)[0]]
@@ -114,7 +116,7 @@ def _chances(network: Any, observations: Any, deterministic: bool) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class SB3Policy(Policy):
+class SB3Policy(Policy, tag="sb3-policy"):
     """One player of a Markov game, played by a private copy of an SB3 policy.
 
     A saved file holds the weights. Load it with `network=`, any SB3 policy of the same architecture.
@@ -140,4 +142,4 @@ class SB3Policy(Policy):
             mean, spread, bound = self.standardisation
             inputs = np.clip((inputs - mean) / spread, -bound, bound)
         with isolated(0):
-            return _chances(self.network, inputs.astype(np.float32), self.deterministic)
+            return _probabilities(self.network, inputs.astype(np.float32), self.deterministic)

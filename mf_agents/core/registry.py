@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     summary: str
     literal: str | None = None  # the form that `literal=True` picks
     without_class: str | None = None  # the form for when neither the user nor the env gives a model class
+    on_control: str | None = None  # the form for mode="control"
 
     def form(self, settings: Mapping[str, object], spec: "Spec | None") -> str:
         from mf_agents.core.specs import MeanFieldSpec
@@ -28,6 +29,8 @@ class Entry(NamedTuple):
             raise ValueError(f"literal must be True or False, got {literal!r}")
         if self.literal and literal:
             return self.literal
+        if self.on_control and isinstance(spec, MeanFieldSpec) and spec.mode == "control":
+            return self.on_control
         env_has_none = isinstance(spec, MeanFieldSpec) and spec.model_class is None
         if self.without_class and env_has_none and settings.get("model_class") is None:
             return self.without_class
@@ -56,10 +59,22 @@ AGENTS = {
         "GERL_MG2 for factored games",
         "markov_games.paper:PaperFactored",
     ),
-    "dqn-fp": Entry("baselines.fictitious_play:DQNFictitiousPlay", "Fictitious play with DQN best responses"),
-    "ppo-fp": Entry("baselines.fictitious_play:PPOFictitiousPlay", "Fictitious play with PPO best responses"),
+    "dqn-fp": Entry(
+        "baselines.fictitious_play:DQNFictitiousPlay",
+        "Fictitious play with DQN best responses",
+        literal="baselines.self_play:SelfPlay",
+    ),
+    "ppo-fp": Entry(
+        "baselines.fictitious_play:PPOFictitiousPlay",
+        "Fictitious play with PPO best responses",
+        literal="baselines.self_play:PPOSelfPlay",
+    ),
     "dqn": Entry("baselines.independent:IndependentDQN", "Independent DQN learners"),
-    "ppo": Entry("baselines.independent:IndependentPPO", "Independent PPO learners, or PPO on control"),
+    "ppo": Entry(
+        "baselines.independent:IndependentPPO",
+        "Independent PPO learners, or PPO on control",
+        on_control="baselines.control:ControlPPO",
+    ),
     "q-md": Entry("baselines.tabular:TabularMirrorDescent", "Mirror descent with tabular Q-learning"),
     "q-fp": Entry("baselines.tabular:TabularFictitiousPlay", "Fictitious play with tabular Q-learning"),
     "uniform": Entry("baselines.reference:Uniform", "Reference: uniformly random play"),

@@ -8,7 +8,7 @@ from mf_envs.storage import Storable
 
 
 @dataclass(frozen=True, eq=False)
-class OccupancyAverage(Storable):
+class OccupancyAverage(Storable, tag="occupancy-average"):
     """A mixture of policies as one Markov policy: in each state, weigh them by how often they get there.
 
     `occupancy` is (H, S, A). Where the transitions ignore the density, the policy's own occupancy is

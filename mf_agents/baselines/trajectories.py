@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from mf_envs.storage import Storable
 
 
 @dataclass(frozen=True, eq=False)
-class Experience(Reply):
+class Trajectories(Reply, tag="trajectories"):
     """`inputs` are states (n, H + 1) or observations (n, H + 1, D); `actions` (n, H, …); `rewards` (n, H)."""
 
-    inputs: Any
-    actions: Any
+    inputs: np.ndarray
+    actions: np.ndarray
     rewards: Floats
 
     def __len__(self) -> int:
@@ -27,20 +26,20 @@ class Experience(Reply):
 
 
 @dataclass(frozen=True, eq=False)
-class RewardUnits(Storable):
+class RewardMoments(Storable, tag="reward-moments"):
     """The mean and the variance of each step's reward over all episodes so far."""
 
     episodes: int
     means: Floats
     variances: Floats
 
-    def updated(self, rewards: Floats) -> "RewardUnits":
+    def updated(self, rewards: Floats) -> "RewardMoments":
         episodes = self.episodes + len(rewards)
         share, shift = len(rewards) / episodes, rewards.mean(axis=0) - self.means
         variances = (1 - share) * (self.variances + share * shift**2) + share * rewards.var(axis=0)
-        return RewardUnits(episodes, self.means + share * shift, variances)
+        return RewardMoments(episodes, self.means + share * shift, variances)
 
-    def standardise(self, rewards: Floats) -> Any:
+    def standardise(self, rewards: Floats) -> np.ndarray:
         """Rewards (n, H) less each step's mean, in standard deviations.
 
         Every episode has all H steps, so no best action changes, and values stay near 1 at any horizon.
