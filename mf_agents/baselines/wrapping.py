@@ -1,101 +1,191 @@
-"""A model trained with Stable-Baselines3, as a policy that the exact scores take."""
+"""A model trained with Stable-Baselines3 or sb3-contrib, as a policy that the exact scores take."""
 
+import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from mf_agents.baselines.isolation import isolated
-from mf_agents.core.specs import GameSpec, MeanFieldSpec, own_env, spec_of
-from mf_envs.checks import Floats
-from mf_envs.mean_field.control import advance, control_observations, control_spaces, decision_rules
-from mf_envs.policies import Policy, TabularPolicy
+from mf_agents.baselines.normalisation import was_normalised
+from mf_agents.baselines.training_envs import Batch, TrainingEnv, require_own_masks, take_apart
+from mf_envs import masks
+from mf_envs.checks import Floats, Mask
+from mf_envs.markov_games.game import MarkovGame
+from mf_envs.mean_field.control import Control, advance, control_observations, control_spaces, decision_rules
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.observers import observe
+from mf_envs.mean_field.probe import Probe
+from mf_envs.policies import Observations, Policy, TabularPolicy
 
 CHUNK_ENTRIES = 2**22  # SB3 expands a state to one-hot, so large games are tabulated in pieces
+# In a stationary game, the rule is taken once a step moves the density by less than this.
+SETTLED, MAX_SETTLING_STEPS = 1e-7, 5000
+
+# The (S, A) probabilities at a node and a density, given the (S, A) mask.
+Rule = Callable[[int, Floats, Mask], Floats]
 
 
 def from_sb3(
-    model: BaseAlgorithm, env: Any, deterministic: bool = False, normalize: VecNormalize | None = None
+    model: BaseAlgorithm,
+    env: object,
+    deterministic: bool = False,
+    normalize: VecNormalize | Literal[False] | None = None,
 ) -> Policy:
     """The policy that `model` plays now on `env`. Further training does not change it.
 
-    A mean-field env gives a `TabularPolicy`; where the model observes the density, that is the table
-    which it traces out when everyone follows it. A Markov game gives one player's policy.
-
     Args:
-        model: Any trained SB3 algorithm.
-        env: The env that it was trained on, single or batched.
+        model: An algorithm of SB3 or sb3-contrib. One with a memory is refused.
+        env: The env that it was trained on: single, batched or a `VecEnv`, with its wrappers.
         deterministic: Take an actor's most likely action in place of its distribution. DQN is always
             greedy, and on mode="control" the action is always the mean.
-        normalize: The `VecNormalize` that it was trained behind, if it no longer holds that.
+        normalize: The `VecNormalize` that it was trained behind, if neither it nor `env` holds that.
+            False declares that the model saw the observations as they are.
+
+    Returns:
+        For a mean-field env, a `TabularPolicy`. Where the model observes the density, that is the table
+        which it traces out when everyone follows it. For a Markov game, one player's policy.
+
+    Example:
+        >>> model = PPO("MlpPolicy", env).learn(100_000)
+        >>> mf_envs.exploitability(env.unwrapped.model, from_sb3(model, env))
     """
     if not isinstance(model, BaseAlgorithm):
         raise TypeError(f"expected a Stable-Baselines3 model, got a {type(model).__name__}")
-    inner = own_env(env)
-    if inner is None:
-        raise TypeError(f"expected an env from gym.make or gym.make_vec, got a {type(env).__name__}")
-    spec, normalize = spec_of(env), normalize or model.get_vec_normalize_env()
-    if isinstance(spec, GameSpec):
-        seats = spec.action_counts if spec.seat is None else [spec.action_counts[spec.seat]]
-        _check_spaces(model, spec.observation_space, [spaces.Discrete(count) for count in seats])
-        weights = {name: tensor.cpu().numpy().copy() for name, tensor in model.policy.state_dict().items()}
-        return SB3Policy(model.policy, weights, deterministic, _standardisation(normalize))
-    prepare = normalize.normalize_obs if normalize else lambda observations: observations
-    if spec.mode == "control":
-        observation_space, action_space = control_spaces(inner.model.discretize())
-        _check_spaces(model, observation_space, [action_space])
-
-        def rule(h: int, density: Floats) -> Floats:
-            observation = prepare(
-                control_observations(inner.model.discretize().timeline, h, density[None], np.array([h]))
-            )
-            return decision_rules(model.predict(observation, deterministic=True)[0], spec.n_states)[0]
-
-    else:
-        observation_space = getattr(inner, "single_observation_space", inner.observation_space)
-        _check_spaces(model, observation_space, [spaces.Discrete(spec.n_actions)])
-
-        def rule(h: int, density: Floats) -> Floats:
-            pieces = _probe_observations(spec, h, density if inner.observe_population else None)
-            return np.concatenate(
-                [_probabilities(model.policy, prepare(piece), deterministic) for piece in pieces]
-            )
-
+    if any(isinstance(module, torch.nn.RNNBase) for module in model.policy.modules()):
+        raise ValueError(
+            f"{type(model).__name__} has a recurrent network, whose memory makes it act on the whole "
+            "episode so far. Exact scores need a Markov policy: estimate its return with evaluate_policy."
+        )
+    parts = _training_env(model, env, normalize)
     with isolated(0):
-        return _traced(inner.model.discretize(), rule)
+        if isinstance(parts.inner.model, MarkovGame):
+            return _seat(model, parts, deterministic)
+        grid = parts.inner.model.discretize()
+        controls = isinstance(parts.inner, Control)
+        rule = _control_rule(model, parts) if controls else _probe_rule(model, parts, deterministic)
+        if grid.timeline.stationary:
+            return _settled(grid, rule, controls or parts.inner.observe_population)
+        return _traced(grid, rule)
 
 
-def _traced(grid: Any, rule: Callable[[int, Floats], Floats]) -> TabularPolicy:
-    table, density = np.empty(grid.policy_shape), grid.initial
-    for h in range(grid.horizon):
-        table[h] = rule(h, density)
-        density = advance(grid, np.array([h]), density[None], table[h][None])[0][0]
+def _training_env(model: BaseAlgorithm, env: object, normalize: Any) -> TrainingEnv:
+    """The parts of `env`, with what it lacks of the env that the model still holds."""
+    parts, held = take_apart(env), take_apart(model.get_env() or env)
+    if not isinstance(getattr(parts.inner, "model", None), MarkovGame) and not isinstance(
+        parts.inner, (Probe, Control)
+    ):
+        raise TypeError(f"expected an env from gym.make or gym.make_vec, got a {type(parts.inner).__name__}")
+    if parts.unknown:
+        raise ValueError(
+            f"from_sb3 cannot tell what {parts.unknown[0]} does to observations and actions. If it leaves "
+            "them alone, pass the env without it; if it is an ObservationWrapper, pass one copy of the env."
+        )
+    if held.transforms and not parts.transforms and held.inner_space == parts.inner_space:
+        parts.transforms, parts.space = held.transforms, held.space
+    parts.normalize = None if normalize is False else normalize or parts.normalize or held.normalize
+    if _takes_masks(model.policy):
+        for masker in parts.maskers or held.maskers:
+            require_own_masks(masker)
+    if parts.normalize is None and normalize is None and was_normalised(model, parts):
+        raise ValueError(
+            "the model was trained behind a VecNormalize, which its file does not hold. Pass normalize="
+            "VecNormalize.load(path, env) with the saved statistics, or normalize=False if it left the "
+            "observations alone."
+        )
+    return parts
+
+
+def _check_spaces(model: BaseAlgorithm, parts: TrainingEnv, actions: list[spaces.Space]) -> None:
+    if model.observation_space != parts.space or model.action_space not in actions:
+        raise ValueError(
+            f"the model maps {model.observation_space} to {model.action_space}, "
+            f"but this env needs a map from {parts.space} to {actions[0]}"
+        )
+
+
+def _control_rule(model: BaseAlgorithm, parts: TrainingEnv) -> Rule:
+    grid = parts.inner.model.discretize()
+    _check_spaces(model, parts, [control_spaces(grid)[1]])
+
+    def rule(node: int, density: Floats, allowed: Mask) -> Floats:
+        seen = control_observations(grid.timeline, grid.timeline.steps[node], density[None], np.array([node]))
+        actions = model.predict(parts.inputs(seen), deterministic=True)[0]
+        return decision_rules(actions, grid.n_states, None if grid.legal is None else grid.legal[node])[0]
+
+    return rule
+
+
+def _probe_rule(model: BaseAlgorithm, parts: TrainingEnv, deterministic: bool) -> Rule:
+    grid, observer = parts.inner.model.discretize(), parts.inner.observer
+    _check_spaces(model, parts, [spaces.Discrete(grid.n_actions)])
+    size = max(1, CHUNK_ENTRIES // grid.n_states)
+
+    def piece(node: int, density: Floats, states: np.ndarray, allowed: Mask) -> Floats:
+        seen: Batch = observe(observer, grid.timeline, int(grid.timeline.steps[node]), states, node)
+        if parts.inner.observe_population:
+            seen = {"agent": seen, "population": np.tile(density.astype(np.float32), (len(states), 1))}
+        return _probabilities(model.policy, parts.inputs(seen), deterministic, allowed)
+
+    def rule(node: int, density: Floats, allowed: Mask) -> Floats:
+        spans = [slice(start, start + size) for start in range(0, grid.n_states, size)]
+        return np.vstack([piece(node, density, observer.representatives[s], allowed[s]) for s in spans])
+
+    return rule
+
+
+def _played(grid: MeanFieldModel, rule: Rule, node: int, density: Floats) -> Floats:
+    """What is played of the model's choices, by the envs' rule for an action that is not allowed."""
+    legal = np.ones(grid.policy_shape[1:], dtype=bool) if grid.legal is None else grid.legal[node]
+    chosen = masks.played_policy(rule(node, density, legal), legal)
+    allowed = grid.reward.batch(np.array([node]), grid.coupled(density, chosen)[None])[0] > -np.inf
+    if np.array_equal(allowed, legal):
+        return chosen
+    return masks.played_policy(rule(node, density, allowed), allowed)
+
+
+def _following(grid: MeanFieldModel, node: int, density: Floats, played: Floats) -> Floats:
+    return advance(grid, np.array([node]), density[None], played[None])[0][0]
+
+
+def _traced(grid: MeanFieldModel, rule: Rule) -> TabularPolicy:
+    table, flow = np.empty(grid.policy_shape), [grid.initial]
+    for node, parent in enumerate(grid.timeline.parents):
+        table[node] = _played(grid, rule, node, flow[parent + 1])
+        flow.append(_following(grid, node, flow[parent + 1], table[node]))
     return TabularPolicy(table)
 
 
-def _probe_observations(spec: MeanFieldSpec, h: int, density: Floats | None) -> Any:
-    """What an agent in each state observes at step h, a piece at a time."""
-    size = max(1, CHUNK_ENTRIES // spec.n_states)
-    for start in range(0, spec.n_states, size):
-        agents = spec.observer.encode(h, spec.observer.representatives[start : start + size])
-        if density is None:
-            yield agents
-        else:
-            yield {"agent": agents, "population": np.tile(density.astype(np.float32), (len(agents), 1))}
+def _settled(grid: MeanFieldModel, rule: Rule, sees_density: bool) -> TabularPolicy:
+    density = grid.initial
+    for _ in range(MAX_SETTLING_STEPS if sees_density else 100):
+        played = _played(grid, rule, 0, density)
+        following = _following(grid, 0, density, played) if sees_density else grid.crowd(played).flow[0]
+        if np.abs(following - density).max() < SETTLED:
+            return TabularPolicy(played[None])
+        density = following
+    raise ValueError("a population that follows this model never settles, so it has no stationary policy")
 
 
-def _check_spaces(model: BaseAlgorithm, observations: spaces.Space[Any], actions: list[Any]) -> None:
-    if model.observation_space != observations or model.action_space not in actions:
+def _seat(model: BaseAlgorithm, parts: TrainingEnv, deterministic: bool) -> "SB3Policy":
+    game, player = parts.inner.model, getattr(parts.inner, "player", None)
+    counts = game.action_counts if player is None else [game.action_counts[player]]
+    _check_spaces(model, parts, [spaces.Discrete(count) for count in counts])
+    sample = game.observe(0, np.zeros(8, dtype=np.int64), np.random.default_rng(0))
+    if not np.array_equal(np.ravel(parts.transformed(sample.copy())), sample.ravel()):
         raise ValueError(
-            f"the model maps {model.observation_space} to {model.action_space}, "
-            f"but this env needs a map from {observations} to {actions[0]}"
+            "in a Markov game from_sb3 takes wrappers that reshape observations, and VecNormalize. "
+            "Make any other change in the model's features extractor."
         )
+    weights = {name: tensor.cpu().numpy().copy() for name, tensor in model.policy.state_dict().items()}
+    return SB3Policy(model.policy, weights, deterministic, _standardisation(parts.normalize))
 
 
 def _standardisation(normalize: Any) -> tuple[Floats, Floats, float] | None:
@@ -105,13 +195,25 @@ def _standardisation(normalize: Any) -> tuple[Floats, Floats, float] | None:
     return moments.mean.copy(), np.sqrt(moments.var + normalize.epsilon), float(normalize.clip_obs)
 
 
-def _probabilities(network: Any, observations: Any, deterministic: bool) -> Floats:
+def _takes_masks(network: BasePolicy) -> bool:
+    return "action_masks" in inspect.signature(network.predict).parameters
+
+
+def _probabilities(network: Any, inputs: Batch, deterministic: bool, allowed: Mask | None = None) -> Floats:
     """(n, A). It never calls the algorithm's `predict`, which explores."""
-    if deterministic or not isinstance(network, ActorCriticPolicy):
-        return np.eye(network.action_space.n)[network.predict(observations, deterministic=True)[0]]
+    options = {"action_masks": None if allowed is None else allowed.copy()} if _takes_masks(network) else {}
+    # sb3-contrib's actors share no base class with SB3's, only this method.
+    if deterministic or "get_distribution" not in dir(network):
+        actions = network.predict(inputs, deterministic=True, **options)[0]
+        if not deterministic and not np.array_equal(network.predict(inputs, deterministic=False)[0], actions):
+            raise ValueError(
+                f"{type(network).__name__} acts at random, but has no get_distribution to say how. "
+                "deterministic=True scores its most likely actions."
+            )
+        return np.eye(network.action_space.n)[actions]
     network.set_training_mode(False)
     with torch.no_grad():
-        distribution: Any = network.get_distribution(network.obs_to_tensor(observations)[0]).distribution
+        distribution = network.get_distribution(network.obs_to_tensor(inputs)[0], **options).distribution
     return distribution.logits.cpu().double().softmax(dim=1).numpy()
 
 
@@ -131,13 +233,14 @@ class SB3Policy(Policy, tag="sb3-policy"):
     standardisation: tuple[Floats, Floats, float] | None
 
     def __post_init__(self) -> None:
-        with isolated(0):
-            network = type(self.network)(**self.network._get_constructor_parameters())
+        # The last distribution that an actor made may hold a graph, which cannot be copied.
+        graphs = {id(getattr(getattr(self.network, "action_dist", None), "distribution", None)): None}
+        network = copy.deepcopy(self.network, graphs).cpu()
         network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         object.__setattr__(self, "network", network)
 
-    def probabilities(self, h: int, observations: Any) -> Floats:
-        inputs = np.asarray(observations)
+    def probabilities(self, h: int, observations: Observations) -> Floats:
+        inputs = np.reshape(observations, (-1, *(self.network.observation_space.shape or ())))
         if self.standardisation is not None:
             mean, spread, bound = self.standardisation
             inputs = np.clip((inputs - mean) / spread, -bound, bound)

@@ -1,11 +1,13 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor
 
 import mf_envs
-from mf_agents import to_sb3
+from mf_agents import from_sb3, to_sb3
 from mf_agents.baselines.isolation import isolated
 
 
@@ -109,3 +111,41 @@ def test_sb3_trains_on_it_behind_its_own_wrappers(env_id, settings, policy):
     with isolated(0):
         model = PPO(policy, env, n_steps=6, batch_size=48, n_epochs=1, seed=0).learn(48)
     assert [info["l"] for info in model.ep_info_buffer] == [3] * 16
+
+
+@pytest.mark.parametrize(("listed", "mode"), [(False, "NextStep"), (True, "Disabled"), (False, "SameStep")])
+def test_a_wrapper_s_infos_reach_each_copy(listed, mode):
+    env = RecordEpisodeStatistics(gym.make_vec("mf/SIS-v0", num_envs=5, horizon=3, autoreset_mode=mode))
+    env = to_sb3(DictInfoToList(env) if listed else env)
+    env.reset()
+    for _ in range(2):
+        steps = [env.step(np.zeros(5, dtype=int)) for _ in range(3)]
+        assert not any("episode" in info for info in steps[1][3])
+        assert [info["terminal_observation"][0] for info in steps[2][3]] == [3] * 5
+        assert not steps[2][0][:, 0].any()
+        records = [(info["episode"]["r"], info["episode"]["l"]) for info in steps[2][3]]
+        np.testing.assert_allclose(
+            records, [(total, 3) for total in sum(step[1] for step in steps)], atol=1e-6
+        )
+
+
+def test_a_stationary_game_is_truncated_so_that_sb3_bootstraps(ring):
+    model = ring("stationary")
+    env = to_sb3(gym.make_vec("mf/MeanField-v0", 2, model=model))
+    env.reset()
+    steps = [env.step(np.zeros(2, dtype=int)) for _ in range(model.timeline.episode_length)]
+    assert [step[2].all() for step in steps[-2:]] == [False, True]
+    assert all(info["TimeLimit.truncated"] and "terminal_observation" in info for info in steps[-1][3])
+
+
+def test_maskable_ppo_trains_on_the_masks(ring):
+    model = ring("legal")
+    env = to_sb3(gym.make_vec("mf/MeanField-v0", 64, model=model))
+    with isolated(0):
+        actor = MaskablePPO("MlpPolicy", env, 0.02, n_steps=3, batch_size=192, n_epochs=4, seed=0).learn(2000)
+    rollout = actor.rollout_buffer
+    states = rollout.observations[:, 1].astype(int)
+    np.testing.assert_array_equal(rollout.action_masks, model.legal[0, states])
+    best = mf_envs.value(model, mf_envs.best_response(model, None), model.table(None))
+    gained = mf_envs.value(model, from_sb3(actor, env), model.table(None)) - mf_envs.value(model, None)
+    assert gained > 0.6 * (best - mf_envs.value(model, None))
