@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
-from mf_agents.baselines.responder import Memory, Responder, UpdateSchedule, constant
+from mf_agents.baselines.responder import Keywords, Memory, Responder, UpdateSchedule, constant
+from mf_agents.baselines.sb3_policies import MaskedDQNPolicy, Unmasked, encode
 from mf_agents.baselines.trajectories import Trajectories
 
 MAX_REPLAY_ENTRIES = 2**24
@@ -41,30 +41,34 @@ class SquaredErrorDQN(DQN):
             torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
             optimizer.step()
         self.logger.record("train/loss", loss.item())
+        self.logger.record("train/learning_rate", self.lr_schedule(1))
 
 
 class EpisodeReplay:
     """Stands in for SB3's replay buffer. It stores each observation once, and encodes on drawing."""
 
-    def __init__(self, memory: Memory, episodes: Trajectories, rng: np.random.Generator) -> None:
-        self._features, self._rng = memory.features, rng
-        self._horizon = episodes.rewards.shape[1]
-        self._inputs = episodes.inputs.reshape(-1, *episodes.inputs.shape[2:])
-        self._actions = episodes.actions.reshape(-1, 1)
-        self._rewards = memory.moments.standardise(episodes.rewards).reshape(-1, 1)
+    def __init__(
+        self, memory: Memory, episodes: Trajectories, discount: float, rng: np.random.Generator
+    ) -> None:
+        self._features, self._episodes, self._rng = memory.features, episodes, rng
+        self._steps = np.flatnonzero(episodes.played)
+        self._rewards = memory.moments.standardise(episodes, discount)
 
     def size(self) -> int:
-        return len(self._rewards)
+        return len(self._steps)
 
     def sample(self, batch_size: int, env: None = None) -> ReplayBufferSamples:
-        drawn = self._rng.integers(self.size(), size=batch_size)
-        episodes, steps = np.divmod(drawn, self._horizon)
-        rows = drawn + episodes
-        both = self._features.encode(
-            np.concatenate([steps, steps + 1]), self._inputs.take(np.concatenate([rows, rows + 1]), axis=0)
+        episodes, drawn = self._episodes, self._steps[self._rng.integers(self.size(), size=batch_size)]
+        # An episode has one more observation than steps.
+        rows = drawn + drawn // episodes.rewards.shape[1]
+        rows = np.concatenate([rows, rows + 1])
+        shown = episodes.nodes, episodes.inputs, episodes.masks
+        both = encode(
+            self._features, *(each.reshape(-1, *each.shape[2:]).take(rows, axis=0) for each in shown)
         )
-        ended = (steps == self._horizon - 1).astype(np.float32)[:, None]
-        parts = both[:batch_size], self._actions[drawn], both[batch_size:], ended, self._rewards[drawn]
+        drawn = drawn[:, None]
+        actions, dones = episodes.actions.take(drawn), 1 - episodes.continues.take(drawn).astype(np.float32)
+        parts = both[:batch_size], actions, both[batch_size:], dones, self._rewards.take(drawn)
         return ReplayBufferSamples(*map(torch.from_numpy, parts))
 
 
@@ -77,23 +81,27 @@ class DQNResponder(Responder):
         chosen = self.recipe.algorithm
         return self.base if issubclass(self.base, chosen) else type(chosen.__name__, (chosen, self.base), {})
 
-    def options(self, action_space: spaces.Space) -> tuple[dict[str, object], dict[str, object]]:
-        policy_options = {"activation_fn": self.recipe.activation, **self.adam()}
-        return {"buffer_size": 1, "batch_size": int(self.recipe.batch_size)}, policy_options
+    def options(self) -> tuple[Keywords, Keywords]:
+        options = {"policy": MaskedDQNPolicy, "buffer_size": 1, "batch_size": int(self.recipe.batch_size)}
+        return options, {"activation_fn": self.recipe.activation, **self.adam()}
+
+    def extractor(self) -> Unmasked:
+        return self.model.q_net.features_extractor
 
     def actor(self) -> list[torch.nn.Module]:
         return list(self.model.q_net.q_net)
 
-    def scores(self, features: torch.Tensor) -> torch.Tensor:
-        return self.model.q_net(features)
+    def scores(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.model.q_net(inputs)
 
     def fit(self, episodes: Trajectories, schedule: UpdateSchedule, rng: np.random.Generator) -> None:
         model, recipe, memory = self.model, self.recipe, self.memory
         kept = min(schedule.replay_episodes, MAX_REPLAY_ENTRIES // episodes.inputs[0].size) - len(episodes)
-        older = [] if memory.replay is None or kept <= 0 else [memory.replay[-kept:]]
-        memory.replay = Trajectories.join([*older, episodes])
-        model.replay_buffer = EpisodeReplay(memory, memory.replay, rng)
-        updates, done = max(recipe.updates, math.ceil(episodes.rewards.size / recipe.batch_size)), 0
+        memory.replay = (
+            memory.replay[-kept:].followed_by(episodes) if memory.replay and kept > 0 else episodes
+        )
+        model.replay_buffer = EpisodeReplay(memory, memory.replay, model.gamma, rng)
+        updates, done = max(recipe.updates, math.ceil(episodes.played.sum() / recipe.batch_size)), 0
         while done < updates:
             until_target = recipe.target_interval - memory.updates % recipe.target_interval
             steps = min(until_target, updates - done, MAX_STEPS_AT_ONCE)
@@ -102,5 +110,6 @@ class DQNResponder(Responder):
             model.train(gradient_steps=steps, batch_size=recipe.batch_size)
             if steps == until_target:
                 polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), model.tau)
+                polyak_update(model.batch_norm_stats, model.batch_norm_stats_target, 1.0)
             memory.updates += steps
             done += steps

@@ -9,10 +9,10 @@ play circling the equilibrium. Training against an average that anticipates furt
 
 import numpy as np
 
-from mf_agents.baselines.rounds import Baseline
+from mf_agents.baselines.rounds import Baseline, Episodes
 from mf_agents.baselines.settings import FictitiousPlaySettings
 from mf_agents.baselines.trajectories import Trajectories
-from mf_agents.core.requests import Reply, Request
+from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
 from mf_agents.core.specs import Spec
 from mf_envs.policies import Policy
@@ -35,7 +35,7 @@ class DQNFictitiousPlay(Baseline):
         player, resident = self.state.turn, self._policy(self.state.anticipated)
         return self.arena.request(resident, {player: self.exploring(player)}, self.request_episodes())
 
-    def tell(self, request: Request, reply: Reply) -> dict[str, float] | None:
+    def tell(self, request: Request, reply: Episodes) -> dict[str, float] | None:
         state, player = self.state, self.state.turn
         requests = state.request + request.episodes / self.request_episodes()
         episodes = self.train(player, reply)
@@ -50,7 +50,7 @@ class DQNFictitiousPlay(Baseline):
     def report(self) -> Report:
         return Report(self._policy(self.state.averages), details={"rounds": self.state.round - 1})
 
-    def may_end_turn(self, reply: Reply) -> bool:
+    def may_end_turn(self, reply: Episodes) -> bool:
         return True
 
     def rates(self, episodes: int) -> tuple[float, float]:

@@ -3,9 +3,9 @@
 In a mean-field game the population plays the learner's latest policy.
 """
 
-from mf_agents.baselines.rounds import Baseline
+from mf_agents.baselines.rounds import Baseline, Episodes
 from mf_agents.baselines.settings import Changes
-from mf_agents.core.requests import Reply, Request
+from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
 from mf_envs.policies import Policy
 
@@ -32,7 +32,7 @@ class IndependentDQN(Baseline):
         playing = {player: self.exploring(player) for player in range(len(self.responders))}
         return self.arena.request(self._latest(), playing, self.request_episodes())
 
-    def tell(self, request: Request, reply: Reply) -> dict[str, float] | None:
+    def tell(self, request: Request, reply: Episodes) -> dict[str, float] | None:
         shares = [self.train(player, reply) for player in range(len(self.responders))]
         if not self.count(request.episodes):
             return None

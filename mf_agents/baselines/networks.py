@@ -1,6 +1,8 @@
-"""Trained networks as immutable NumPy arrays, and the policies that act by them. Loads no torch."""
+"""Trained networks as immutable arrays, and the policies that act by them. Only a decoder loads torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,22 +10,27 @@ from numpy.typing import ArrayLike
 from mf_agents.core.networks import ACTIVATIONS, Reals, perceptron
 from mf_agents.core.threads import one_thread
 from mf_envs import checks, sampling, simplex
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.policies import Policy
 from mf_envs.storage import Storable
 
 CACHED_ROWS = 2048  # the hidden layers of this many observations stay in the processor's cache
+FEW_ROWS = 16  # for up to this many observations, one pass through all of an average's networks is faster
+
+Columns = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class ActionNetwork(Storable, tag="action-network"):
-    """A perceptron that scores actions. The step enters as the first layer's bias.
+    """A perceptron that scores actions. The step, or the history of shocks, is the first layer's bias.
 
     Attributes:
         first: (D, width) weights of an observation, or (S, width) with a row for each state.
-        step_biases: (H, width).
+        step_biases: (nodes, width).
         layers: The weights and the bias of each further layer.
         greedy: Whether the scores are Q-values, of which the best is played, or logits.
+        standardisation: The centre and the scale that observations get first.
+        decoder: A trained torch module, which they pass through next.
     """
 
     first: Reals
@@ -31,60 +38,93 @@ class ActionNetwork(Storable, tag="action-network"):
     layers: tuple[tuple[Reals, Reals], ...]
     activation: str
     greedy: bool
+    standardisation: tuple[Reals, Reals] | None = None
+    decoder: Callable[[Reals], Reals] | None = None
 
     def most_likely(self) -> "ActionNetwork":
         """The same network without its exploration: it always plays its best score."""
         return replace(self, greedy=True)
 
-    def scores(self, h: int, inputs: np.ndarray) -> Reals:
-        """(n, A) for states (n,) or float32 observations (n, D)."""
-        units = self.first[inputs] if inputs.ndim == 1 else inputs @ self.first
+    @property
+    def n_inputs(self) -> int:
+        return len(self.first if self.standardisation is None else self.standardisation[0])
+
+    def scores(self, h: int, observations: Reals) -> Reals:
+        """(n, A) for observations (n, D)."""
+        if self.standardisation is not None:
+            observations = (observations - self.standardisation[0]) / self.standardisation[1]
+        inputs = observations.astype(np.float32, copy=False)
+        units = (inputs if self.decoder is None else self.decoder(inputs)) @ self.first
         units += self.step_biases[h]
+        return self._after_first(units)
+
+    def state_scores(self) -> Reals:
+        """(nodes, S, A) for every node and state."""
+        n_states, width = self.first.shape
+        parts = np.array_split(self.step_biases, -(-len(self.step_biases) // max(1, CACHED_ROWS // n_states)))
+        scores = [self._after_first((part[:, None] + self.first).reshape(-1, width)) for part in parts]
+        return np.concatenate(scores).reshape(len(self.step_biases), n_states, -1)
+
+    def choice(self, scores: Reals, allowed: Mask | None) -> Floats:
+        """The probabilities (…, A) that it gives to the allowed actions."""
+        scores = scores if allowed is None else np.where(allowed, scores, -np.inf)
+        if self.greedy:
+            return np.eye(scores.shape[-1])[scores.argmax(axis=-1)]
+        return simplex.softmax(scores.astype(np.float64))
+
+    def act(self, h: int, observations: Reals, rng: np.random.Generator) -> Ints:
+        scores = self.scores(h, observations)
+        return scores.argmax(axis=1) if self.greedy else sampling.draw(self.choice(scores, None), rng)
+
+    def _after_first(self, units: Reals) -> Reals:
         if not self.layers:
             return units
         return perceptron(ACTIVATIONS[self.activation](units), self.layers, self.activation)
-
-    def probabilities(self, h: int, inputs: np.ndarray) -> Floats:
-        scores = self.scores(h, inputs)
-        if self.greedy:
-            return np.eye(scores.shape[1])[scores.argmax(axis=1)]
-        return simplex.softmax(scores.astype(np.float64))
-
-    def act(self, h: int, inputs: np.ndarray, rng: np.random.Generator) -> Ints:
-        if self.greedy:
-            return self.scores(h, inputs).argmax(axis=1)
-        return sampling.draw(self.probabilities(h, inputs), rng)
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkPolicy(Policy, tag="network-policy"):
     """One player, who at every step follows a network drawn afresh by `weights`.
 
-    `weights` has one more entry than `networks`: the first is the weight of a uniform action.
+    Attributes:
+        weights: One more than there are `networks`. The first is the weight of a uniform action.
+        columns: Where its own observation lies among all players' private ones, if it has its own.
+        mask_columns: Where its action mask lies, if the env gives one.
     """
 
     n_actions: int
     networks: tuple[ActionNetwork, ...] = ()
     weights: tuple[float, ...] = (1.0,)
+    columns: Columns | None = None
+    mask_columns: Columns | None = None
 
     def mixed(self, network: ActionNetwork, weight: float) -> "NetworkPolicy":
         """The policy that follows a new network with probability `weight`, and otherwise this one."""
         kept = tuple(old * (1 - weight) for old in self.weights)
-        return NetworkPolicy(self.n_actions, (*self.networks, network), (*kept, weight))
+        return replace(self, networks=(*self.networks, network), weights=(*kept, weight))
 
     def probabilities(self, h: int, observations: ArrayLike) -> Floats:
-        inputs = self._inputs(h, observations)
-        mixture = np.full((len(inputs), self.n_actions), self.weights[0] / self.n_actions)
+        inputs, allowed = self._read(h, observations)
+        uniform = np.ones((len(inputs), self.n_actions)) if allowed is None else allowed
+        mixture = self.weights[0] * uniform / uniform.sum(axis=1, keepdims=True)
         with one_thread():
+            if len(inputs) <= FEW_ROWS and (stack := self._stack):
+                choices = stack.choice(stack.scores(h, inputs), allowed)
+                return mixture + np.einsum("k,kna->na", self.weights[1:], choices)
             for start in range(0, len(inputs), CACHED_ROWS):
                 rows = slice(start, start + CACHED_ROWS)
                 for network, weight in zip(self.networks, self.weights[1:], strict=True):
-                    mixture[rows] += weight * network.probabilities(h, inputs[rows])
+                    scores = network.scores(h, inputs[rows])
+                    mixture[rows] += weight * network.choice(
+                        scores, None if allowed is None else allowed[rows]
+                    )
         return mixture
 
     def act(self, h: int, observations: ArrayLike, rng: np.random.Generator) -> Ints:
         """Each observation passes through one network only, however many there are."""
-        inputs = self._inputs(h, observations)
+        inputs, allowed = self._read(h, observations)
+        if allowed is not None:
+            return super().act(h, observations, rng)
         actions = rng.integers(self.n_actions, size=len(inputs))
         drawn = sampling.draw_many(np.array(self.weights), len(inputs), rng)
         order, counts = np.argsort(drawn, kind="stable"), np.bincount(drawn)
@@ -95,15 +135,42 @@ class NetworkPolicy(Policy, tag="network-policy"):
                 actions[rows] = self.networks[index].act(h, inputs[rows], rng)
         return actions
 
-    def _inputs(self, h: int, observations: ArrayLike) -> Reals:
-        inputs = np.asarray(observations, dtype=np.float32)
+    @cached_property
+    def _stack(self) -> ActionNetwork | None:
+        """All the networks as one, whose scores are (networks, n, A), if they are plain and alike."""
+        networks = self.networks
+        if len(networks) < 2 or networks[0].decoder or networks[0].standardisation is None:
+            return None
+        if not np.array_equal(networks[0].standardisation, networks[-1].standardisation or ()):
+            return None
+        layers = zip(*(network.layers for network in networks), strict=True)
+        return replace(
+            networks[0],
+            first=np.stack([network.first for network in networks]),
+            step_biases=np.stack([network.step_biases for network in networks], axis=1)[:, :, None],
+            layers=tuple(
+                (np.stack([weights for weights, _ in layer]), np.stack([bias for _, bias in layer])[:, None])
+                for layer in layers
+            ),
+        )
+
+    def _read(self, h: int, observations: ArrayLike) -> tuple[Reals, Mask | None]:
+        """The player's own flat observations and masks."""
+        given = np.asarray(observations)
+        rows = given.reshape(len(given), int(np.prod(given.shape[1:])))
+        inputs = rows if self.columns is None else rows[:, slice(*self.columns)]
         if self.networks:
             checks.index("step", h, len(self.networks[0].step_biases))
-            width = len(self.networks[0].first)
-            if inputs.ndim < 2 or inputs.size != len(inputs) * width:
-                raise ValueError(f"observations must have shape (n, {width}), got {inputs.shape}")
-            inputs = inputs.reshape(len(inputs), width)
-        return inputs
+            if given.ndim < 2 or inputs.shape[1] != self.networks[0].n_inputs:
+                wanted = "all players' side by side" if self.columns else f"(n, {self.networks[0].n_inputs})"
+                raise ValueError(f"observations must have shape {wanted}, got {given.shape}")
+        return inputs, None if self.mask_columns is None else read_masks(rows, self.mask_columns)
+
+
+def read_masks(observations: Reals, columns: Columns) -> Mask:
+    """The masks in these columns. One that is all zero, as after an episode's end, allows everything."""
+    allowed = observations[..., slice(*columns)] > 0
+    return allowed | ~allowed.any(axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,5 +182,6 @@ class GaussianActor(Storable, tag="gaussian-actor"):
 
     def act(self, h: int, observations: ArrayLike, rng: np.random.Generator) -> Floats:
         with one_thread():
-            means = self.network.scores(h, np.asarray(observations, dtype=np.float32))
+            # A stationary game's network has one row for all steps.
+            means = self.network.scores(h % len(self.network.step_biases), np.asarray(observations))
         return means + self.spread * rng.standard_normal(means.shape)

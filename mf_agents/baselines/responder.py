@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
@@ -15,11 +15,15 @@ from stable_baselines3.common.type_aliases import Schedule
 from mf_agents.baselines.features import Features
 from mf_agents.baselines.isolation import isolated
 from mf_agents.baselines.networks import ActionNetwork
+from mf_agents.baselines.sb3_policies import Unmasked, input_width
 from mf_agents.baselines.settings import Recipe
 from mf_agents.baselines.trajectories import RewardMoments, Trajectories
 from mf_agents.core.networks import ACTIVATIONS, Reals, perceptron
 from mf_agents.core.threads import one_thread
+from mf_agents.core.torch_modules import TrainedModule
 from mf_envs.storage import Storable
+
+Keywords = dict[str, object]
 
 
 @dataclass(eq=False)
@@ -53,16 +57,22 @@ class Responder(ABC):
     greedy: ClassVar[bool]
 
     def __init__(self, recipe: Recipe, features: Features, action_space: spaces.Space, seed: int) -> None:
-        self.recipe = recipe
+        self.recipe, self.action_space = recipe, action_space
         self.memory = Memory(features, RewardMoments(0, np.zeros(1), np.zeros(1)))
-        options, policy_options = self.options(action_space)
+        options, policy_options = self.options()
+        reading = {"start": features.nodes.shape[1], "shape": features.shape, "decoder": recipe.decoder}
+        policy_options |= {"features_extractor_class": Unmasked, "features_extractor_kwargs": reading}
         policy_options["net_arch"] = [int(width) for width in recipe.hidden]
         policy_options |= recipe.options.get("policy_kwargs", {})
-        options = {"gamma": 1.0, **options, **recipe.options, "policy_kwargs": policy_options}
-        env, rate = _Spaces(features.width, action_space), float(recipe.learning_rate)
+        options |= {**recipe.options, "policy_kwargs": policy_options}
+        n_masked = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
+        self.width = input_width(features, n_masked)
+        env, rate = _Spaces(self.width, action_space), float(recipe.learning_rate)
         with isolated(seed):
             try:
-                self.model = self.algorithm()("MlpPolicy", env, learning_rate=rate, device="cpu", **options)
+                self.model = self.algorithm()(
+                    options.pop("policy"), env, learning_rate=rate, device="cpu", **options
+                )
             except TypeError as error:
                 name = recipe.algorithm.__name__
                 raise ValueError(f"{name} does not take these options: {error}") from error
@@ -73,15 +83,19 @@ class Responder(ABC):
         return self.recipe.algorithm
 
     @abstractmethod
-    def options(self, action_space: spaces.Space) -> tuple[dict[str, object], dict[str, object]]:
+    def options(self) -> tuple[Keywords, Keywords]:
         """Keywords for the algorithm's constructor, and for its policy's."""
 
     @abstractmethod
-    def actor(self) -> list[torch.nn.Module]:
-        """The modules that lead from features to the actions' scores, in order."""
+    def extractor(self) -> Unmasked:
+        """The module that reads the inputs."""
 
     @abstractmethod
-    def scores(self, features: torch.Tensor) -> torch.Tensor:
+    def actor(self) -> list[torch.nn.Module]:
+        """The modules that lead from its features to the actions' scores, in order."""
+
+    @abstractmethod
+    def scores(self, inputs: torch.Tensor) -> torch.Tensor:
         """The Q-values, logits or means by which the model's own policy acts."""
 
     @abstractmethod
@@ -90,14 +104,18 @@ class Responder(ABC):
 
     def train(self, episodes: Trajectories, schedule: UpdateSchedule, rng: np.random.Generator) -> None:
         memory = self.memory
-        if not memory.moments.episodes:
-            memory.features = memory.features.fitted(episodes.inputs)
+        if not episodes.played.any():
+            return
+        # A user's own decoder gets the observations as they are.
+        if not memory.moments.episodes and not isinstance(self.recipe.decoder, torch.nn.Module):
+            seen = episodes.inputs[:, :-1][episodes.played]
+            memory.features = memory.features.fitted(seen, by_column=self.recipe.decoder is None)
         memory.moments = memory.moments.updated(episodes.rewards)
-        self.model.num_timesteps += episodes.rewards.size
+        self.model.logger.record("rollout/ep_rew_mean", episodes.mean_return())
         with isolated(int(rng.integers(2**32))):
             self.fit(episodes, schedule, rng)
 
-    def adam(self, **options: float) -> dict[str, object]:
+    def adam(self, **options: float) -> Keywords:
         """Policy keywords for Adam, unless the user names another optimiser."""
         if "optimizer_class" in self.recipe.options.get("policy_kwargs", {}):
             return {}
@@ -109,9 +127,20 @@ class Responder(ABC):
         first, *layers = self._layers()
         if not all(np.isfinite(weights).all() for weights, _ in (first, *layers)):
             raise FloatingPointError("the network's weights are no longer finite: lower learning_rate")
-        activation = self.model.policy.activation_fn.__name__
+        features, decoder, trained = self.memory.features, self.recipe.decoder, self.extractor().decoder
+        of_nodes, of_inputs = np.split(first[0], [features.nodes.shape[1]])
         with one_thread():
-            return ActionNetwork(*self.memory.features.fold(*first), tuple(layers), activation, self.greedy)
+            biases, activation = (
+                features.nodes @ of_nodes + first[1],
+                self.model.policy.activation_fn.__name__,
+            )
+            network = features.reading(
+                ActionNetwork(of_inputs, biases, tuple(layers), activation, self.greedy)
+            )
+        if trained is None:
+            return network
+        own = decoder if isinstance(decoder, torch.nn.Module) else None
+        return replace(network, decoder=TrainedModule.of(own, trained, features.shape, "cpu"))
 
     def snapshot(self) -> dict[str, Any]:
         """All that it has learned, as data. The counters include those of a user's subclass."""
@@ -132,7 +161,7 @@ class Responder(ABC):
     __setstate__ = restore
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.recipe, self.memory.features, self.model.action_space, 0), self.snapshot()
+        return type(self), (self.recipe, self.memory.features, self.action_space, 0), self.snapshot()
 
     def _layers(self) -> list[tuple[Reals, Reals]]:
         linear = [module for module in self.actor() if isinstance(module, torch.nn.Linear)]
@@ -141,15 +170,17 @@ class Responder(ABC):
     def _check_architecture(self) -> None:
         """Policies act by a NumPy copy of the network, which must compute what the model does."""
         layers, activation = self._layers(), self.model.policy.activation_fn.__name__
-        probe = torch.randn(8, self.memory.features.width)
-        if activation in ACTIVATIONS and len(layers[0][0]) == probe.shape[1]:
+        if activation in ACTIVATIONS and isinstance(self.extractor(), Unmasked):
+            self.model.policy.set_training_mode(False)
+            probe = torch.randn(8, self.width)
+            probe[:, self.extractor().stop :] = 0
+            ours = perceptron(_array(self.extractor()(probe)), layers, activation)
             # Logits are known only up to a constant.
-            errors = perceptron(probe.numpy(), layers, activation) - _array(self.scores(probe))
-            if np.ptp(errors, axis=1).max() < 1e-5:
+            if np.ptp(ours - _array(self.scores(probe)), axis=1).max() < 1e-5 * (1 + np.abs(ours).max()):
                 return
         raise ValueError(
             f"a responder's network must be SB3's plain MlpPolicy, with one of {', '.join(ACTIVATIONS)}. "
-            "Train any other network yourself, and wrap it with from_sb3."
+            "Put a module before it with decoder=, or train any other yourself and wrap it with from_sb3."
         )
 
 

@@ -7,10 +7,9 @@ import numpy as np
 from torch import nn
 
 from mf_agents.baselines.fictitious_play import DQNFictitiousPlay
+from mf_agents.baselines.rounds import Episodes
 from mf_agents.baselines.settings import Changes, FictitiousPlaySettings
-from mf_agents.core.requests import GameEpisodes, Reply
 from mf_agents.core.specs import GameSpec
-from mf_envs import checks
 
 DECAY_STEPS = 8000  # ε's distance from its last value falls by a factor of e in this many steps
 # The tables leave these open.
@@ -28,11 +27,6 @@ class SelfPlaySettings(FictitiousPlaySettings):
     """
 
     lead: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.lead is not None:
-            checks.real_number("lead", self.lead)
 
 
 class SelfPlay(DQNFictitiousPlay):
@@ -62,8 +56,7 @@ class SelfPlay(DQNFictitiousPlay):
             "memory": REPLAY_STEPS / request_steps,
         }
 
-    def may_end_turn(self, reply: Reply) -> bool:
-        assert isinstance(reply, GameEpisodes)
+    def may_end_turn(self, reply: Episodes) -> bool:
         returns, player = reply.rewards.sum(axis=1).mean(axis=0), self.state.turn
         return bool(returns[player] - np.delete(returns, player).mean() > self.recipe.lead)
 

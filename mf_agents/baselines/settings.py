@@ -1,14 +1,16 @@
 """The settings that all the Stable-Baselines3 baselines share, and their tuned values."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from stable_baselines3 import A2C, DQN, PPO
 from torch import nn
 
+from mf_agents.baselines.tabular import Growth, Recency
+from mf_agents.core.settings import NonNegative, Positive, PositiveCount, Share
 from mf_agents.core.specs import GameSpec, Spec
 from mf_envs import checks
 
@@ -39,6 +41,8 @@ class BaselineSettings:
     Attributes:
         algorithm: "dqn", "ppo", "a2c", or one of SB3's DQN, PPO and A2C or a subclass.
         hidden: The widths of the hidden layers.
+        decoder: In a Markov game, what reads an observation before those layers: "conv" for a small
+            convolutional network, or a torch module from (n, *shape) to (n, d), of which a copy is trained.
         learning_rate: Its first value. It falls linearly to zero over each round, or over `budget`.
         weight_decay: Adam's decoupled decay, by which a network forgets noise (DQN and PPO).
         batch_size: The steps in a minibatch (DQN and PPO).
@@ -54,45 +58,27 @@ class BaselineSettings:
     """
 
     algorithm: str | type | None = None
-    hidden: Sequence[int] | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    batch_size: int | None = None
-    updates: int | None = None
-    round_episodes: float | None = None
-    growth: float | None = None
-    round_requests: int | None = None
-    exploration: Sequence[float] | None = None
-    memory: float | None = None
-    target_interval: int | None = None
-    entropy: float | None = None
+    hidden: tuple[PositiveCount, ...] | None = None
+    decoder: str | nn.Module | None = None
+    learning_rate: Positive | None = None
+    weight_decay: NonNegative | None = None
+    batch_size: Annotated[int, Meta(ge=2)] | None = None
+    updates: PositiveCount | None = None
+    round_episodes: Positive | None = None
+    growth: Growth | None = None
+    round_requests: PositiveCount | None = None
+    exploration: tuple[Share, Share] | None = None
+    memory: Positive | None = None
+    target_interval: PositiveCount | None = None
+    entropy: NonNegative | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.algorithm is not None:
-            family_of(self.algorithm)
-        for name in ("batch_size", "updates", "round_requests", "target_interval"):
-            if getattr(self, name) is not None:
-                checks.whole_number(name, getattr(self, name), 2 if name == "batch_size" else 1)
-        for name in ("learning_rate", "round_episodes", "memory"):
-            if getattr(self, name) is not None and checks.real_number(name, getattr(self, name), 0) == 0:
-                raise ValueError(f"{name} must be positive")
-        for name, most in (("growth", 4), ("entropy", math.inf), ("weight_decay", math.inf)):
-            if getattr(self, name) is not None:
-                checks.real_number(name, getattr(self, name), 0, most)
-        if self.hidden is not None:
-            if not isinstance(self.hidden, (list, tuple)):
-                raise ValueError(f"hidden must be a list of layer widths, got {self.hidden!r}")
-            widest = max(
-                (checks.whole_number("a width in hidden", width) for width in self.hidden), default=1
-            )
+        if self.hidden:
+            widest = max(self.hidden)
             checks.refuse_oversize("the hidden layers", len(self.hidden), widest, widest, limit=2**26)
-        if self.exploration is not None:
-            for epsilon in checks.finite("exploration, a first and a last ε,", self.exploration, (2,)):
-                checks.real_number("exploration", epsilon, 0, 1)
-        self._check_options()
-
-    def _check_options(self) -> None:
+        if self.decoder is not None and not isinstance(self.decoder, nn.Module):
+            checks.one_of("decoder", self.decoder, ("conv",))
         if not isinstance(self.options, Mapping):
             raise ValueError(f"options must be a dict of SB3 keywords, got {self.options!r}")
         for name in self.options.keys() & _NOT_OPTIONS.keys():
@@ -115,14 +101,8 @@ class FictitiousPlaySettings(BaselineSettings):
             rounds of the latest response. With 0 they train against the average itself.
     """
 
-    recency: float | None = None
-    anticipation: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, most in (("recency", 8), ("anticipation", 100)):
-            if getattr(self, name) is not None:
-                checks.real_number(name, getattr(self, name), 0, most)
+    recency: Recency | None = None
+    anticipation: Annotated[float, Meta(ge=0, le=100)] | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +111,7 @@ class Recipe:
 
     algorithm: type = DQN
     hidden: Sequence[int] = (64,)
+    decoder: str | nn.Module | None = None
     learning_rate: float = 0.01
     weight_decay: float = 0.5
     batch_size: int = 256
@@ -146,6 +127,8 @@ class Recipe:
     recency: float = 1
     anticipation: float = 4
     lead: float = 0
+    temperature: float = 1
+    alpha: float = 1
     # DQN's targets keep moving, and a plain ReLU that dies then leaves states merged for good.
     activation: type[nn.Module] = nn.LeakyReLU
 
@@ -192,7 +175,12 @@ def recipe_of(
     for name in given.keys() & _UNUSED[family]:
         raise ValueError(f"{name} does not apply to {family.upper()}")
     of_kind = _IN_GAMES if isinstance(spec, GameSpec) else _IN_MEAN_FIELD
-    recipe = Recipe(algorithm if isinstance(algorithm, type) else ALGORITHMS[family])
+    if "decoder" in given and not isinstance(spec, GameSpec):
+        raise ValueError("decoder applies only to the observations of a Markov game")
+    discount = 1.0 if isinstance(spec, GameSpec) else spec.discount
+    recipe = Recipe(
+        algorithm if isinstance(algorithm, type) else ALGORITHMS[family], options={"gamma": discount}
+    )
     for layer in (_TUNED[family], of_kind.get(family, {}), changes(family), given):
         options = {**recipe.options, **layer.get("options", {})}
         recipe = dataclasses.replace(dataclasses.replace(recipe, **layer), options=options)

@@ -2,9 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from mf_agents.baselines.features import ObservationFeatures, StateFeatures
 from mf_agents.baselines.networks import ActionNetwork, GaussianActor, NetworkPolicy
 from mf_agents.baselines.trajectories import RewardMoments, Trajectories
+from mf_agents.core.networks import Reals
 from mf_agents.planning.averaging import OccupancyAverage
 from mf_envs.policies import Policy
 from mf_envs.version_1 import Record
@@ -19,14 +22,21 @@ def _sb3_policy(**fields: object) -> Policy:
     return SB3Policy(**fields)  # type: ignore[arg-type]
 
 
+def _state_features(steps: Reals, n_states: int, places: Reals | None) -> StateFeatures:
+    return StateFeatures(steps[:-1], n_states, places)
+
+
+def _observation_features(steps: Reals, centre: Reals, scale: Reals) -> ObservationFeatures:
+    return ObservationFeatures(steps[:-1], centre, scale, centre.shape)
+
+
 CLASSES = {
     "Network": ActionNetwork,
     "NetworkPolicy": NetworkPolicy,
     "GaussianActor": GaussianActor,
     "SB3Policy": _sb3_policy,
-    "StateFeatures": StateFeatures,
-    "ObservationFeatures": ObservationFeatures,
-    "Experience": Trajectories,
+    "StateFeatures": _state_features,
+    "ObservationFeatures": _observation_features,
     "RewardUnits": RewardMoments,
     "OccupancyAverage": OccupancyAverage,
 }
@@ -34,7 +44,7 @@ CLASSES = {
 
 def restore(agent: "Agent", old: Record) -> None:
     from mf_agents.baselines.responder import Memory
-    from mf_agents.baselines.rounds import Progress
+    from mf_agents.baselines.rounds import Baseline, Progress
 
     progress = Progress(old.round, old.turn, old.request, old.episodes)
     match old.answer:
@@ -42,14 +52,15 @@ def restore(agent: "Agent", old: Record) -> None:
             progress.averages, progress.anticipated = old.answer.present, old.answer.anticipated
         case Record(class_name="Trace"):
             progress.best = old.answer.policy, old.answer.value
-    snapshots = [
-        {
-            "parameters": training.parameters,
-            "counters": training.counters,
-            "memory": Memory(
-                training.features, training.units, training.replay, training.counters["_n_updates"]
-            ),
-        }
-        for training in old.trainings
-    ]
-    agent.learner.restore((progress, snapshots))
+    learner = agent.learner
+    assert isinstance(learner, Baseline)
+    responders = []
+    for training, space in zip(old.trainings, learner.arena.action_spaces, strict=True):
+        replay = training.replay
+        if replay is not None:
+            replay = Trajectories.of(replay.inputs, replay.actions, replay.rewards, np.ones(space.n, bool))
+        memory = Memory(training.features, training.units, replay, training.counters["_n_updates"])
+        responders.append(
+            {"parameters": training.parameters, "counters": training.counters, "memory": memory}
+        )
+    learner.restore({"progress": progress, "allowed": learner.arena.allowed, "responders": responders})

@@ -75,6 +75,7 @@ AGENTS = {
         "Independent PPO learners, or PPO on control",
         on_control="baselines.control:ControlPPO",
     ),
+    "dqn-md": Entry("baselines.munchausen:MunchausenMirrorDescent", "Munchausen deep mirror descent"),
     "q-md": Entry("baselines.tabular:TabularMirrorDescent", "Mirror descent with tabular Q-learning"),
     "q-fp": Entry("baselines.tabular:TabularFictitiousPlay", "Fictitious play with tabular Q-learning"),
     "uniform": Entry("baselines.reference:Uniform", "Reference: uniformly random play"),

@@ -19,6 +19,7 @@ BRIEF = {"updates": 2, "round_episodes": 6}
 SIS = ("mf/SIS-v0", {"horizon": 4})
 CONTROL = ("mf/SIS-v0", {"horizon": 4, "mode": "control"})
 GAME = ("mf/BlockGame-v0", {})
+IMAGES = ("mf/PursuitGame-v0", {"horizon": 2, "cell_pixels": 2})
 THREE_PLAYERS = ("mf/BlockGame-v0", {"n_players": 3, "n_actions": (2, 3, 1), "horizon": 2})
 
 
@@ -50,6 +51,8 @@ class CountingDQN(DQN):
         ("ppo-fp", SIS, {"algorithm": "a2c", "round_requests": 3}),
         ("dqn", GAME, BRIEF),
         ("ppo", SIS, BRIEF),
+        ("dqn-md", SIS, BRIEF | {"round_requests": 2}),
+        ("dqn-fp", IMAGES, BRIEF | {"decoder": "conv", "batch_size": 8, "hidden": []}),
         ("ppo", CONTROL, BRIEF | {"round_requests": 2}),
     ],
 )
@@ -122,8 +125,8 @@ def test_short_calls_make_their_updates_and_never_overspend():
     for _ in range(10):
         result = agent.learn(7)
     assert result.episodes == 70
-    counters = agent.learner.state.trainings[0].counters
-    assert (counters["steps_taken"], counters["num_timesteps"]) == (7 * 3, 70 * 4)
+    model = agent.learner.responders[0].model
+    assert (model.steps_taken, model.num_timesteps) == (7 * 3, 70 * 4)
 
 
 def test_updates_keep_up_with_large_requests():
@@ -131,7 +134,7 @@ def test_updates_keep_up_with_large_requests():
         "dqn", make_env(SIS), updates=1, batch_size=100, round_episodes=500, round_requests=1
     )
     agent.learn(500)
-    assert agent.learner.state.trainings[0].counters["_n_updates"] == 500 * 4 / 100
+    assert agent.learner.responders[0].memory.updates == 500 * 4 / 100
 
 
 @pytest.mark.parametrize(("budget", "expected"), [(None, [1, 0.5, 0, 1, 0.5, 0]), (60, 1 - np.arange(6) / 6)])
@@ -167,11 +170,11 @@ def test_evaluate_policy_agrees_with_the_exact_return(name, env):
     [
         ("dqn-fp", SIS, {"algorithm": "sac"}, "unknown algorithm"),
         ("dqn-fp", SIS, {"algorithm": dict}, "DQN, PPO or A2C"),
-        ("dqn-fp", SIS, {"learning_rate": 0}, "learning_rate must be positive"),
-        ("dqn-fp", SIS, {"hidden": 64}, "list of layer widths"),
+        ("dqn-fp", SIS, {"learning_rate": 0}, "learning_rate=0 is not valid"),
+        ("dqn-fp", SIS, {"hidden": 64}, "hidden=64 is not valid"),
         ("dqn-fp", SIS, {"hidden": [10**6] * 2}, "limit"),
-        ("dqn-fp", SIS, {"exploration": (1, 2)}, "exploration must lie"),
-        ("dqn-fp", SIS, {"exploration": 0.1}, "a first and a last"),
+        ("dqn-fp", SIS, {"exploration": (1, 2)}, "exploration=.* is not valid"),
+        ("dqn-fp", SIS, {"exploration": 0.1}, "exploration=0.1 is not valid"),
         ("dqn-fp", SIS, {"entropy": 0.1}, "does not apply to DQN"),
         ("dqn-fp", SIS, {"options": {"train_freq": 4}}, "use updates="),
         ("dqn-fp", SIS, {"options": {"clip_range": 0.1}}, "does not take"),
@@ -189,6 +192,12 @@ def test_evaluate_policy_agrees_with_the_exact_return(name, env):
         ),
         ("dqn-fp", SIS, {"literal": True}, "two or more players"),
         ("dqn-fp", GAME, {"lead": 1}, "only with literal"),
+        ("dqn-fp", SIS, {"decoder": "conv"}, "only to the observations"),
+        ("dqn-fp", GAME, {"decoder": "conv"}, "needs images"),
+        ("dqn-fp", GAME, {"decoder": torch.nn.Linear(3, 3)}, "decoder must map"),
+        ("dqn-md", SIS, {"algorithm": "ppo"}, "needs DQN"),
+        ("dqn-md", GAME, {}, "does not apply"),
+        ("q-md", CONTROL, {}, 'only "ppo"'),
         ("ppo-fp", CONTROL, {}, 'only "ppo"'),
         ("dqn", CONTROL, {}, 'only "ppo"'),
     ],

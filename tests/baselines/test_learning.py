@@ -7,10 +7,12 @@ import torch
 
 import mf_agents
 import mf_envs
-from mf_agents.baselines.experience import Experience, RewardUnits
-from mf_agents.baselines.exploiter import Deviation, train_best_response, trained_exploitability
-from mf_agents.baselines.networks import ACTIVATIONS
-from mf_agents.baselines.occupancy import sampled_occupancy
+from mf_agents import train_best_response, trained_exploitability
+from mf_agents.baselines.deviations import deviation
+from mf_agents.baselines.probing import first_masks, probe_trajectories, sampled_occupancy
+from mf_agents.baselines.sb3_policies import encode
+from mf_agents.baselines.trajectories import RewardMoments
+from mf_agents.core.networks import ACTIVATIONS
 
 
 def share_of_uniform(env, policy):
@@ -79,8 +81,7 @@ def test_dqn_does_not_bootstrap_past_the_horizon():
     settings = {"exploration": (1, 1), "weight_decay": 0, "round_episodes": 400, "growth": 0}
     agent = mf_agents.make("dqn", gym.make("mf/MeanField-v0", model=model), budget=2000, **settings)
     agent.learn()
-    network = agent.learner.state.trainings[0].network
-    values = [network.scores(h, np.array([0]))[0] for h in range(2)]
+    values = agent.learner.responders[0].network().state_scores()[:, 0]
     np.testing.assert_allclose(values, [[2, 0], [1, -1]], atol=0.2)
 
 
@@ -102,11 +103,12 @@ def test_the_numpy_network_computes_what_the_torch_one_does(activation, env_id, 
     keywords = {"policy_kwargs": {"activation_fn": getattr(torch.nn, activation)}}
     agent = mf_agents.make("dqn", env, updates=2, hidden=[8, 8], options=keywords)
     agent.learn(iterations=1)
-    training, layers = agent.learner.state.trainings[0], agent.learner.responders[0].model.q_net.q_net
-    inputs = training.replay.inputs[:, 2]
-    features = torch.from_numpy(training.features.encode(np.full(len(inputs), 2), inputs))
-    expected = torch.nn.Sequential(*layers)(features).detach()
-    np.testing.assert_allclose(training.network.scores(2, inputs), expected, atol=1e-5)
+    responder = agent.learner.responders[0]
+    network, replay = responder.network(), responder.memory.replay
+    seen = replay.inputs[:, 2]
+    inputs = encode(responder.memory.features, replay.nodes[:, 2], seen, replay.masks[:, 2])
+    ours = network.state_scores()[2, seen] if seen.ndim == 1 else network.scores(2, seen)
+    np.testing.assert_allclose(ours, responder.model.q_net(torch.from_numpy(inputs)).detach(), atol=1e-5)
 
 
 def test_an_average_of_networks_acts_as_its_probabilities_say():
@@ -119,24 +121,29 @@ def test_an_average_of_networks_acts_as_its_probabilities_say():
     np.testing.assert_allclose(
         np.eye(3)[actions].mean(axis=0), seat.probabilities(1, observations), atol=0.015
     )
+    many = seat.probabilities(1, np.tile(observations, (10, 1)))
+    np.testing.assert_allclose(many[:3], seat.probabilities(1, observations))
     with pytest.raises(ValueError, match="must have shape"):
         seat.probabilities(1, observations[:, 1:])
 
 
-def test_the_sampled_occupancy_is_the_response_s_and_not_the_explorer_s(random_model):
-    model = random_model(0, horizon=4)
-    population = mf_envs.TabularPolicy.uniform(*model.policy_shape)
-    request = mf_agents.ProbeRequest(population=population, policy=population, episodes=50_000)
-    reply = mf_agents.answer(gym.make("mf/MeanField-v0", model=model), request)
-    table = mf_envs.best_response(model, population).table
-    exact = model.crowd(population).deviator_flow(table)[:-1, :, None] * table
-    sampled = sampled_occupancy(table, Experience(reply.states, reply.actions, reply.rewards))
-    np.testing.assert_allclose(sampled, exact, atol=0.01)
+@pytest.mark.parametrize("kind", ["legal", "shocks", "stationary"])
+def test_the_sampled_occupancy_is_the_response_s_and_not_the_explorer_s(ring, kind):
+    model = ring(kind)
+    env, population = gym.make("mf/MeanField-v0", model=model), mf_envs.TabularPolicy(model.table(None))
+    reply = mf_agents.answer(
+        env, mf_agents.ProbeRequest(population=population, policy=population, episodes=40_000)
+    )
+    spec, table = mf_agents.spec_of(env), mf_envs.best_response(model, population).table
+    # The moves ignore the crowd, so the response's own flow is where it gets to.
+    exact = model.crowd(table).present[..., None] * table
+    sampled = sampled_occupancy(spec.timeline, table, probe_trajectories(spec, reply, first_masks(spec)))
+    np.testing.assert_allclose(sampled, exact, atol=0.03)
 
 
-def test_reward_units_pool_requests_exactly():
+def test_reward_moments_pool_requests_exactly():
     rewards = np.random.default_rng(0).normal([0, 5], [1, 3], (50, 2))
-    units = RewardUnits(0, np.zeros(2), np.zeros(2)).updated(rewards[:7]).updated(rewards[7:])
+    units = RewardMoments(0, np.zeros(2), np.zeros(2)).updated(rewards[:7]).updated(rewards[7:])
     np.testing.assert_allclose((units.means, units.variances), (rewards.mean(axis=0), rewards.var(axis=0)))
 
 
@@ -149,9 +156,7 @@ def test_literal_self_play_has_the_paper_s_settings(horizon, lead):
     assert type(model.policy.optimizer) is torch.optim.Adam
     assert model.policy.optimizer.param_groups[0]["lr"] == 1e-4
     assert learner.recipe.target_interval * 10 * horizon == pytest.approx(1000, abs=10)
-    assert learner.epsilon(learner.state.trainings[0]) == pytest.approx(
-        0.01 + 0.99 * np.exp(-20 * horizon / 8000)
-    )
+    assert learner.epsilon(20) == pytest.approx(0.01 + 0.99 * np.exp(-20 * horizon / 8000))
 
 
 @pytest.mark.parametrize(("lead", "players"), [(-7, [0, 1, 0]), (7, [])])
@@ -185,10 +190,10 @@ class Together(mf_envs.Policy):
 
 
 def test_a_deviation_leaves_the_others_correlated():
-    deviation, observations = Deviation(Together(), 1, mf_envs.UniformPolicy((2,))), np.zeros((4000, 1))
+    deviating, observations = deviation(Together(), 1, mf_envs.UniformPolicy((2,))), np.zeros((4000, 1))
     expected = np.zeros((2, 2, 2))
     expected[0, :, 0], expected[1, :, 1] = 0.125, 0.375
-    np.testing.assert_allclose(deviation.probabilities(0, observations)[0], expected)
+    np.testing.assert_allclose(deviating.probabilities(0, observations)[0], expected)
     counts = np.zeros((2, 2, 2))
-    np.add.at(counts, tuple(deviation.act(0, observations, np.random.default_rng(0)).T), 1)
+    np.add.at(counts, tuple(deviating.act(0, observations, np.random.default_rng(0)).T), 1)
     np.testing.assert_allclose(counts / 4000, expected, atol=0.025)

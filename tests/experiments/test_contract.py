@@ -118,6 +118,7 @@ BUILT_IN = [
     ("ppo", ("mf/SIS-v0", {"horizon": 3, "mode": "control"}), BRIEF_SB3),
     *((name, env, {}) for name in ("uniform", "myopic") for env in (FIELD, GAME)),
     *((name, FIELD, {}) for name in ("q-md", "q-fp")),
+    ("dqn-md", FIELD, BRIEF_SB3),
     ("latent-oracle", GAME, {}),
     *((name, ("mf/SIS-v0", {"horizon": 10}), {"iterations": 20}) for name in PLANNERS),
 ]

@@ -1,0 +1,65 @@
+"""Stable-Baselines3's callbacks and logger, for algorithms whose own `learn` never runs."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from mf_agents.core.agent import Agent
+
+
+def log_request(models: Sequence[BaseAlgorithm], steps: int) -> None:
+    """Write all that was recorded for a request to player 0's logger, the others' as "player_i/…"."""
+    logger = models[0].logger
+    for player, model in enumerate(models[1:], start=1):
+        for key, value in model.logger.name_to_value.items():
+            logger.record(f"player_{player}/{key}", value)
+        model.logger.dump()
+    logger.record("time/total_timesteps", steps, exclude="tensorboard")
+    logger.dump(step=steps)
+
+
+@contextmanager
+def relayed(callback: BaseCallback, agent: Agent, model: BaseAlgorithm) -> Iterator[Callable[[Agent], bool]]:
+    """A callback for `Agent.learn` that gives an SB3 callback one `on_step` for each step sampled.
+
+    Meanwhile the model predicts and saves as the agent does. So `EvalCallback` scores the policy that the
+    agent would return, and `CheckpointCallback` writes files that `mf_agents.load` opens.
+    """
+    horizon, budget = agent.spec.horizon, agent.learner.budget
+    steps = agent.episodes * horizon
+
+    def after_request(agent: Agent) -> bool:
+        nonlocal steps
+        callback.on_rollout_start()
+        going_on = True
+        while going_on and steps < agent.episodes * horizon:
+            model.num_timesteps = steps = steps + 1
+            callback.update_locals({"dones": np.array([steps % horizon == 0])})
+            going_on = callback.on_step() is not False
+        if going_on:
+            callback.on_rollout_end()
+        return going_on
+
+    stand_ins = {
+        "predict": agent.predict,
+        "save": agent.save,
+        "dump_logs": lambda: model.logger.dump(step=model.num_timesteps),
+    }
+    for name, method in stand_ins.items():
+        setattr(model, name, method)
+    try:
+        model.num_timesteps = steps
+        callback.init_callback(model)
+        total = math.inf if budget is None else budget * horizon
+        callback.on_training_start(
+            {"self": model, "agent": agent, "total_timesteps": total, "infos": [{}]}, {}
+        )
+        yield after_request
+        callback.on_training_end()
+    finally:
+        for name in stand_ins:
+            delattr(model, name)
