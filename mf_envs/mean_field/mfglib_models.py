@@ -1,5 +1,6 @@
 """An MFGLib environment as a model. This module loads torch, as MFGLib itself does."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ def from_mfglib(env: Any) -> MeanFieldModel:
         _array(env.mu0).ravel(),
         functions.n_actions,
         functions.fixed_transitions() or functions.transition,
-        functions.reward if rewards is None else rewards,
+        functions.without_transition().reward if rewards is None else rewards,
         coupling="state_action",
         coordinates=grids.cells(functions.state_shape),
     )
@@ -64,6 +65,18 @@ class _Functions:
             first = self._arrivals(0, np.full(n_rows, 1 / n_rows))
             if np.count_nonzero(first) < SPARSE_SHARE * first.size:
                 self.usual = first.copy(), csr_array(first.T)
+
+    def without_transition(self) -> "_Functions":
+        """A copy whose reward a learner can hold, unless that reward itself reads the transition."""
+        bare = copy.copy(self)
+        bare.env, bare.usual = copy.copy(self.env), None
+        vars(bare.env).pop("transition_fn", None)
+        try:
+            for h in (0, self.last_step):
+                bare.reward(h, self.generic)
+        except AttributeError:
+            return self
+        return bare
 
     def fixed_rewards(self) -> Floats | None:
         """The rewards (H, S, A), if they ignore the density."""

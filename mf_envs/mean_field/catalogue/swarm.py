@@ -59,7 +59,8 @@ class SwarmModel(GaussianModel):
             return _outcomes(positions, actions, mu, *values)[0]
 
         def reward(h: int, positions: Floats, actions: Ints, mu: Floats) -> Floats:
-            return _outcomes(positions, actions, mu, *values)[1]
+            # Learners hold this function, so it must not hold the parameter.
+            return _outcomes(positions, actions, mu, 0.0, 0.0, 0.0)[1]
 
         start = np.exp(2 * np.cos(2 * np.pi * ((np.arange(bins) + 0.5) / bins - 0.3)))
         super().__init__(horizon, start / start.sum(), 3, drift, reward, sigma, 0.0, 1.0, bins, "wrap")
