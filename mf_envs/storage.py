@@ -7,6 +7,7 @@ A file is a NumPy .npz archive. Its member `manifest` is UTF-8 JSON with the key
 import copy
 import dataclasses
 import importlib
+import importlib.util
 import json
 import os
 import pkgutil
@@ -27,7 +28,7 @@ from mf_envs.fingerprints import fingerprint
 
 FORMAT = "mean-field-rl"
 VERSION = 2
-# Searched in this order for a tag that no imported class has. The last two load torch.
+# Searched for a tag that no imported class has.
 _PACKAGES = (
     "mf_envs",
     "mf_agents.core",
@@ -318,9 +319,13 @@ def _bit_generator(state: Node) -> np.random.BitGenerator:
 def _tagged(tag: str) -> "type[Storable]":
     """The class with this tag. A file never makes us import code other than our own."""
     if ":" not in tag:
-        modules = _own_modules()
-        while tag not in Storable._by_tag and (module := next(modules, None)):
-            importlib.import_module(module)
+        for module in () if tag in Storable._by_tag else _own_modules():
+            # Reading a module is far quicker than importing it, which may load torch.
+            source = importlib.util.find_spec(module).loader.get_source(module)  # type: ignore[union-attr]
+            if source is None or f'tag="{tag}"' in source:
+                importlib.import_module(module)
+                if tag in Storable._by_tag:
+                    break
     elif tag.startswith(("mf_envs.", "mf_agents.")):
         importlib.import_module(tag.partition(":")[0])
     if tag not in Storable._by_tag:

@@ -109,7 +109,7 @@ class Agent:
         if request is None or self.account.parts:
             raise RuntimeError("there is no open request: call ask() before tell()")
         checked = request.checked(reply, self.spec)
-        if self.account.source is None and isinstance(reply, Reply) and reply.source is not None:
+        if self.account.source is None and isinstance(reply, Reply):
             self.account.source = reply.source()
         self._receive(checked, request.episodes, request.queries)
 

@@ -128,7 +128,7 @@ class Predictor:
         allowed = _as_masks(masks, len(batch), sum(spec.action_counts))
         actions = self._act(_deciding(steps, spec.horizon), batch, spec.action_counts, allowed)
         if spec.players is not None:
-            actions = actions + [player.first_action for player in spec.players]
+            actions = actions + np.array([player.first_action for player in spec.players], np.int64)
         if spec.seat is not None:
             actions = actions[:, spec.seat]
         return actions[0] if single else actions, (steps + 1,)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,15 +23,17 @@ from mf_envs.storage import Storable
 class Reply(Storable, tag="reply"):
     """Arrays with one entry per episode, or per query point, along their first axis."""
 
-    source: ClassVar[Callable[[], str] | None] = None  # see `signed`
-
     def __getitem__(self, episodes: slice | Ints) -> Self:
         return type(self)(**{name: array[episodes] for name, array in self._arrays().items()})
 
     def signed(self, identity: Callable[[], str]) -> Self:
         """Note which env gave it, for the agent's checkpoints. A learner is never shown this."""
-        object.__setattr__(self, "source", identity)
+        vars(self)["_identity"] = identity
         return self
+
+    def source(self) -> str | None:
+        """The identity of the env that gave it, or None if it was built by hand."""
+        return vars(self).get("_identity", lambda: None)()
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

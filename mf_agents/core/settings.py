@@ -8,7 +8,6 @@ import dataclasses
 import math
 import typing
 from collections.abc import Mapping
-from functools import cache
 from types import UnionType
 from typing import Annotated, TypeVar
 
@@ -48,7 +47,6 @@ def build(kind: type[Settings], values: Mapping[str, object], owner: str) -> Set
     return kind(**own)
 
 
-@cache
 def _checkable_types(kind: type) -> dict[str, object]:
     """The fields that hold plain data. Those that may hold a user's object are left to `__post_init__`."""
     types = {}

@@ -61,11 +61,10 @@ def require_same_env(path: PathLike, saved: dict[str, str], agent: Agent, env: E
     if saved["spec"] != sizes:
         raise CheckpointError(f"{another_env}: its sizes or its start differ")
     if "model" in saved and agent.sampler is not None:
-        model = agent.sampler.model
-        same = model is not None and model.fingerprint() == saved["model"]
-        if not same or (
-            "member" in saved and innermost(env).problem.member not in (None, int(saved["member"]))
-        ):  # type: ignore[union-attr]
+        model, inner = agent.sampler.model, innermost(env)
+        member = inner.problem.member if inner is not None and "member" in saved else None
+        other_member = member is not None and str(member) != saved["member"]
+        if model is None or model.fingerprint() != saved["model"] or other_member:
             raise CheckpointError(f"{another_env}: its dynamics or rewards differ")
 
 

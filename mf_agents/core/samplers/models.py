@@ -160,7 +160,9 @@ class MeanFieldSampler(_ModelSampler):
             # Row 0 of the flow is the start, and row n + 1 follows node n.
             densities = crowd.flow[np.pad(paths.T + 1, ((0, 0), (1, 0)))]
         return ProbeEpisodes(
-            *map(_by_episode, (states, actions, rewards)),
+            _by_episode(states),
+            _by_episode(actions),
+            _by_episode(rewards),
             masks=_by_episode(shown) if shown else None,
             nodes=paths.T if branches else None,
             densities=densities,
@@ -234,7 +236,9 @@ class PopulationSampler(MeanFieldSampler):
             rewards.append(step_rewards)
             densities.append(games.density())
         return ProbeEpisodes(
-            *map(_by_agent, (states, actions, rewards)),
+            _by_agent(states),
+            _by_agent(actions),
+            _by_agent(rewards),
             masks=_masks_by_agent(shown),
             nodes=_by_agent(paths) if grid.timeline.n_shocks else None,
             densities=np.repeat(_by_episode(densities), n_agents, axis=0),

@@ -5,6 +5,7 @@ have checked. NumPy's cost for each call would be most of their time.
 """
 
 import copy
+import dataclasses
 import math
 from bisect import bisect_right
 from collections.abc import Hashable
@@ -106,7 +107,7 @@ class ManyAgentsSampler:
             episodes += game
         reply = self._reader.reply(episodes)
         densities = np.repeat(_densities(reply, n_agents, self.spec.n_states), n_agents, axis=0)
-        reply = ProbeEpisodes(**vars(reply) | {"densities": densities, "probes": probes.ravel()})
+        reply = dataclasses.replace(reply, densities=densities, probes=probes.ravel())
         return request.first(stop - start).checked(reply, self.spec)
 
     def _play(self, seed: int, playing: dict[Hashable, "_Episode"]) -> None:
