@@ -2,22 +2,24 @@
 
 import bisect
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, sampling
-from mf_envs.checks import Floats, Ints
+from mf_envs import checks, masks, sampling
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.fingerprints import fingerprint
 from mf_envs.immutable import Immutable
 from mf_envs.mean_field.grids import Grid, PositionObserver
 from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.rewards import Function
+from mf_envs.policies import PolicyLike
 
-AgentFunction = Callable[[int, Floats, Ints, Floats], Any]
+AgentFunction = Callable[[int, Floats, Ints, Floats], ArrayLike]
 # One agent's, with a number for each axis.
 Position = Sequence[float]
 
@@ -33,6 +35,10 @@ class _Dynamics:
     reward: AgentFunction
     sigma: Floats
     grid: Grid
+    legal: Mask | None  # (H, S, A)
+    terminal_reward: "ArrayLike | Function | None"
+    discount: float
+    action_names: list[str] | None
 
     def means(self, h: int, positions: Floats, actions: Ints, density: Floats) -> Floats:
         means = self.drift(h, positions.copy(), actions.copy(), density.copy())
@@ -57,19 +63,43 @@ class _Dynamics:
             remedy="Use fewer bins.",
         )
         parents = self.grid.cells(fine.centres())
-        positions = np.repeat(fine.centres(), n_actions, axis=0)
-        actions = np.tile(np.arange(n_actions), fine.n_cells)
+        shape, terminal = (fine.n_cells, n_actions), self.terminal_reward
+        legal = np.ones((horizon, *shape), dtype=bool) if self.legal is None else self.legal[:, parents]
+        centres = fine.centres()
+        # At each step: the legal rows, and the positions and actions behind them.
+        rows = [np.flatnonzero(mask) for mask in legal]
+        agents = [(centres[each // n_actions], each % n_actions) for each in rows]
+
+        def coarse(density: Floats) -> Floats:
+            return np.bincount(parents, density).astype(np.float64)
 
         def transition(h: int, density: Floats) -> Floats:
-            means = self.means(h, positions, actions, np.bincount(parents, density).astype(np.float64))
-            return fine.spread(means, self.sigma).reshape(fine.n_cells, n_actions, -1)
+            means = np.zeros((legal[h].size, centres.shape[1]))
+            means[rows[h]] = self.means(h, *agents[h], coarse(density))
+            return fine.spread(means, self.sigma).reshape(*shape, -1)
 
         def reward(h: int, density: Floats) -> Floats:
-            rewards = self.rewards(h, positions, actions, np.bincount(parents, density).astype(np.float64))
-            return rewards.reshape(-1, n_actions)
+            rewards = np.zeros(legal[h].size)
+            rewards[rows[h]] = self.rewards(h, *agents[h], coarse(density))
+            return rewards.reshape(shape)
 
-        initial = histogram[parents] / factor ** len(fine.bins)
-        return MeanFieldModel(horizon, initial, n_actions, transition, reward, coordinates=fine.coordinates())
+        def terminal_reward(density: Floats) -> Floats:
+            assert terminal is not None
+            given = terminal(coarse(density)) if callable(terminal) else terminal
+            return checks.finite("the terminal reward", np.ravel(given), histogram.shape)[parents]
+
+        return MeanFieldModel(
+            horizon,
+            histogram[parents] / factor ** len(fine.bins),
+            n_actions,
+            transition,
+            reward,
+            legal=None if self.legal is None else legal,
+            terminal_reward=None if terminal is None else terminal_reward,
+            discount=self.discount,
+            action_names=self.action_names,
+            coordinates=fine.coordinates(),
+        )
 
 
 class DiscretizationError(NamedTuple):
@@ -87,12 +117,28 @@ class GaussianModel(Immutable):
     Sampled agents move continuously. Exact scores, and the crowd's flow, are those of `discretize()`.
 
     Args:
+        horizon: The number of decisions H.
         initial: The first histogram: (S,), or shaped like `bins`. Agents start uniformly within cells.
+        n_actions: The number of actions A.
         drift: A function (h, positions (n, d), actions (n,), mu) that returns the mean next positions.
         reward: A function of the same arguments that returns (n,).
         sigma: The noise's standard deviation: a number, or one for each axis.
         low, high, bins: The box's corners and its number of cells: numbers, or one for each axis.
         boundary: "reflect", "wrap" or "clip".
+        legal: Booleans (S, A) or (H, S, A), by cell. The functions never get an illegal action.
+        terminal_reward: (S,), by cell, or a function (mu) of the last histogram that returns it.
+        discount: Step h's reward is weighted by discount**h, and the terminal one by discount**H.
+        action_names: A name for each action, for plots.
+
+    Example:
+        Agents on [0, 1] step left or right, and want to be near 0.8.
+
+        >>> model = GaussianModel(
+        ...     5, np.full(20, 0.05), 2,
+        ...     drift=lambda h, x, actions, mu: x + 0.2 * actions[:, None] - 0.1,
+        ...     reward=lambda h, x, actions, mu: -abs(x[:, 0] - 0.8),
+        ...     sigma=0.05, bins=20,
+        ... )
     """
 
     def __init__(
@@ -107,7 +153,14 @@ class GaussianModel(Immutable):
         high: ArrayLike = 1.0,
         bins: ArrayLike = 32,
         boundary: str = "reflect",
+        *,
+        legal: ArrayLike | None = None,
+        terminal_reward: ArrayLike | Function | None = None,
+        discount: float = 1.0,
+        action_names: Iterable[str] | None = None,
     ) -> None:
+        if horizon is None:
+            raise ValueError("a GaussianModel needs a horizon; only a MeanFieldModel may be stationary")
         self.horizon = checks.whole_number("horizon", horizon)
         self.n_actions = checks.whole_number("n_actions", n_actions)
         if not callable(drift) or not callable(reward):
@@ -130,7 +183,17 @@ class GaussianModel(Immutable):
         self.initial = checks.read_only(checks.distributions("initial", histogram.ravel()))
         self.n_states = self.grid.n_cells
         self.sigma = checks.read_only(sigmas.copy())
-        self._dynamics = _Dynamics(drift, reward, self.sigma, self.grid)
+        allowed, shape = None, (self.horizon, self.n_states, self.n_actions)
+        if legal is not None:
+            if (allowed := masks.booleans("legal", legal)).shape not in (shape, shape[1:]):
+                raise ValueError(f"legal must have shape {shape[1:]} or {shape}, got {allowed.shape}")
+            allowed = np.broadcast_to(allowed, shape)
+        if terminal_reward is not None and not callable(terminal_reward):
+            terminal_reward = checks.finite("terminal_reward", terminal_reward)
+        names = None if action_names is None else list(action_names)
+        self._dynamics = _Dynamics(
+            drift, reward, self.sigma, self.grid, allowed, terminal_reward, discount, names
+        )
         self._discrete = self._dynamics.on_grid(horizon, self.initial, n_actions, 1)
 
     def __repr__(self) -> str:
@@ -140,7 +203,7 @@ class GaussianModel(Immutable):
         """The model in which each agent stands at the centre of its cell."""
         return self._discrete
 
-    def discretization_error(self, policy: Any = None, factor: int = 4) -> DiscretizationError:
+    def discretization_error(self, policy: PolicyLike = None, factor: int = 4) -> DiscretizationError:
         """The change in a policy's scores when each cell is split `factor` times along each axis.
 
         On the finer cells a deviator may also act more finely than the policy does.
@@ -162,9 +225,11 @@ class GaussianModel(Immutable):
         checks.one_of("observation", observation, ("state", "coordinates"))
         return PositionObserver(self.horizon, self.grid)
 
-    def crowd(self, population: Any) -> "GaussianCrowd":
+    def crowd(self, population: PolicyLike) -> "GaussianCrowd":
         """What one agent faces while all the others follow `population`."""
-        return GaussianCrowd(self, self._discrete.crowd(population).flow)
+        crowd = self._discrete.crowd(population)
+        terminal = self._discrete.discount * crowd.terminal[0] if self._discrete.reward.has_terminal else None
+        return GaussianCrowd(self, crowd.flow, self._discrete.legal, terminal)
 
     def step_agents(
         self, h: int, states: Floats, actions: Ints, density: Floats, rng: np.random.Generator
@@ -216,7 +281,8 @@ class GaussianCrowd:
 
     model: GaussianModel
     flow: Floats  # (H + 1, S)
-    allowed: None = None
+    allowed: Mask | None  # (H, S, A)
+    terminal: Floats | None  # (S,), discounted by one step
 
     def start(self, n: int, rng: np.random.Generator) -> Floats:
         grid = self.model.grid
@@ -224,7 +290,12 @@ class GaussianCrowd:
         return grid.inside(corners, grid.widths, rng.random(corners.shape))
 
     def step(self, h: int, states: Floats, actions: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        return self.model.step_agents(h, states, actions, self.flow[h], rng)
+        if self.allowed is not None:
+            actions = masks.played(actions, self.allowed[h, self.model.grid.cells(states)])
+        moved, rewards = self.model.step_agents(h, states, actions, self.flow[h], rng)
+        if self.terminal is not None and h + 1 == self.model.horizon:
+            rewards = rewards + self.terminal[self.model.grid.cells(moved)]
+        return moved, rewards
 
     def start_one(self, rng: np.random.Generator) -> Position:
         cumulative, corners, widths = self._start_lists
@@ -234,7 +305,10 @@ class GaussianCrowd:
     def step_one(
         self, h: int, state: Position, action: int, rng: np.random.Generator
     ) -> tuple[Position, float]:
-        return self.model.step_agent(h, state, action, self._densities[h], rng)
+        if self.allowed is None and self.terminal is None:
+            return self.model.step_agent(h, state, action, self._densities[h], rng)
+        moved, rewards = self.step(h, np.array([state]), np.array([action]), rng)
+        return moved[0].tolist(), rewards.item()
 
     # For one agent, Python's lists are several times quicker than arrays.
     @cached_property

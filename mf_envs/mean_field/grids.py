@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
@@ -60,8 +60,7 @@ class Grid:
     def cells(self, positions: Floats) -> Ints:
         """The cells (n,) of positions (n, d). The far face belongs to the last cell."""
         steps = ((positions - self.low) / self.widths).astype(np.int64)
-        cells: Any = np.ravel_multi_index(tuple(steps.T), self.bins, mode="clip")
-        return cells
+        return np.asarray(np.ravel_multi_index(tuple(steps.T), self.bins, mode="clip"))
 
     def inside(self, origins: Floats, scales: Floats, draws: Floats) -> Floats:
         """The positions `origins + scales * draws` (n, d), after the boundary rule."""
@@ -78,7 +77,7 @@ class Grid:
         """One entry (n,) of each row of `spread`."""
         return np.prod(self._by_axis(means, sigma, np.unravel_index(cells, self.bins)), axis=0)[:, 0]
 
-    def _by_axis(self, means: Floats, sigma: Floats, targets: Any) -> list[Floats]:
+    def _by_axis(self, means: Floats, sigma: Floats, targets: tuple[Ints, ...] | None) -> list[Floats]:
         widths, rule = self.widths, BOUNDARIES.index(self.boundary)
         return [
             _axis_probabilities(
@@ -155,6 +154,6 @@ class PositionObserver:
     def encode_one(self, h: int, state: Sequence[float]) -> Floats:
         return np.array((h / self._horizon, *state))
 
-    def decode(self, observations: Any) -> tuple[Ints, Floats]:
+    def decode(self, observations: ArrayLike) -> tuple[Ints, Floats]:
         observations = checks.finite("observations", observations)
         return np.rint(observations[:, 0] * self._horizon).astype(np.int64), observations[:, 1:]

@@ -98,3 +98,25 @@ def test_observations_decode_to_the_state_and_survive_pickling():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         mf_envs.value(model_of(**changes), None)
+
+
+def test_masks_terminal_rewards_and_discounts_are_sampled_as_they_are_scored():
+    legal = np.ones((20, 2), dtype=bool)
+    legal[10:, 1] = False
+
+    def drift(h, x, actions, mu):
+        return np.where((x >= 0.5) & (actions[:, None] == 1), np.nan, x + 0.2 * actions[:, None])
+
+    extras = {"legal": legal, "discount": 0.5, "terminal_reward": lambda mu: np.arange(20) - 10 * mu}
+    model = GaussianModel(
+        2, np.full(20, 0.05), 2, drift, lambda h, x, a, mu: x[:, 0] + a, 0.1, bins=20, **extras
+    )
+    crowd, rng = model.crowd(None), np.random.default_rng(0)
+    states, returns = crowd.start(100_000, rng), 0.0
+    for h in range(2):
+        # Where action 1 is illegal, action 0 is played in its place, as the uniform policy does.
+        states, rewards = crowd.step(h, states, rng.integers(2, size=len(states)), rng)
+        returns += 0.5**h * rewards.mean()
+    assert returns == pytest.approx(mf_envs.value(model, None), abs=0.02)
+    assert crowd.step_one(1, [0.9], 1, rng)[1] > 0.9 + 0.5 * 10
+    assert model.discretization_error().value < 0.02
