@@ -1,6 +1,7 @@
 """How often `omle` and `bridge` certify, err and reject, and what that costs in samples.
 
-Run as `python -m benchmarks.omle_guarantees [certify] [continuous] [fit] [literal] [bridge] [separation]`.
+Run as `python -m benchmarks.omle_guarantees [PART...]`. The parts are certify, continuous, screening,
+small_errors, larger_game, cost, literal, bridge and separation.
 """
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import mf_agents
 import mf_envs
 from benchmarks.harness import run_parts, show
 from mf_agents.mean_field.separation import separation_samples
+from mf_envs.mean_field.catalogue.random_classes import crowd_averse_reward
 from mf_envs.mean_field.catalogue.sis import INFECTION_RATES, RECOVERY_RATES, SISClass
 from mf_envs.mean_field.classes.linear import TabularClass
 
@@ -46,7 +48,7 @@ def sis_off_grid(seed):
     return env_of(epidemics.model([0.81, 0.35 if seed % 2 else 0.25]), epidemics.grid())
 
 
-def low_rank_off(seed, steps=None):
+def low_rank_off(seed):
     """A random row gives 0.2 of its mass, taken in proportion, to a random next state with room for it."""
     problem = low_rank(seed).unwrapped.problem
     model, rng = problem.model, np.random.default_rng(seed)
@@ -55,16 +57,63 @@ def low_rank_off(seed, steps=None):
     target = rng.choice(np.flatnonzero(corners.max(axis=0) < 0.8))
 
     def transition(h, mu):
-        chances = model.transition(h, mu)
-        if steps is None or h in steps:
-            row = chances[state, action]
-            moved = row[target] + 0.2
-            row *= (1 - moved) / (1 - row[target])
-            row[target] = moved
-        return chances
+        rows = model.transition(h, mu)
+        row = rows[state, action]
+        moved = row[target] + 0.2
+        row *= (1 - moved) / (1 - row[target])
+        row[target] = moved
+        return rows
 
-    changed = mf_envs.MeanFieldModel(model.horizon, model.initial, model.n_actions, transition, model.reward)
-    return env_of(changed, problem.model_class())
+    return env_of(model.with_transition(transition), problem.model_class())
+
+
+def harmful_error(seed, one_step, share, n_states=4, n_actions=3):
+    """A class, and a truth that moves a tenth of one member's row to one next state, with epsilon.
+
+    Errors are drawn until one puts the gap of that member's equilibrium above epsilon, which is `share`
+    of the uniform policy's gap. So a run that misses the error is wrong.
+    """
+    rng, horizon = np.random.default_rng(seed), 6
+    while True:
+        family = TabularClass(
+            horizon,
+            np.full(n_states, 1 / n_states),
+            n_actions,
+            crowd_averse_reward(n_states, n_actions, rng),
+            groups=2,
+        )
+        members = family.members(rng.dirichlet(np.full(n_states, 2 / n_states), (8, *family.shape[:-1])))
+        model = members[0]
+        epsilon, policy = share * mf_envs.exploitability(model, None), mf_agents.solve(model).policy
+        for _ in range(100):
+            state, action, target = rng.integers([n_states, n_actions, n_states])
+            steps = [rng.integers(horizon)] if one_step else range(horizon)
+            truth = tilted(model, steps, state, action, target)
+            if mf_envs.exploitability(truth, policy) > epsilon:
+                return env_of(truth, members), epsilon
+
+
+def tilted(model, steps, state, action, target):
+    def transition(h, mu):
+        rows = model.transition(h, mu)
+        if h in steps:
+            rows[state, action] *= 0.9
+            rows[state, action, target] += 0.1
+        return rows
+
+    return model.with_transition(transition)
+
+
+def peaks(seed):
+    """Each action leads to a bump at an unknown place on a ring. The likelihood has several maxima."""
+
+    def build(places):
+        rows = np.exp(4 * np.cos(2 * np.pi * (np.arange(12) - places[:, None]) / 12))
+        rows = np.tile(rows / rows.sum(axis=1, keepdims=True), (12, 1, 1))
+        return mf_envs.MeanFieldModel(3, np.full(12, 1 / 12), 3, rows, np.outer(np.arange(12) / 12, [1] * 3))
+
+    truth = build(np.random.default_rng(seed).uniform(0, 12, 3))
+    return env_of(truth, mf_envs.ParametricClass(build, [0] * 3, [12] * 3))
 
 
 def tenth(env):
@@ -108,12 +157,15 @@ def certify():
 
 
 def continuous(seeds=range(20)):
-    envs = {name: {"n_models": None} for name in ("LowRank", "LinearMixture", "Kernel", "GeneralizedLinear")}
+    builders = {
+        name: lambda seed, name=name: gym.make(f"mf/{name}-v0", instance=seed, n_models=None)
+        for name in ("LowRank", "LinearMixture", "Kernel", "GeneralizedLinear")
+    }
     rows = []
-    for name, settings in (envs | {"RandomLinear": {}}).items():
+    for name, build in (builders | {"bumps on a ring": peaks}).items():
         outcomes = []
         for seed in seeds:
-            env = gym.make(f"mf/{name}-v0", instance=seed, **settings)
+            env = build(seed)
             result = learn("omle", env, seed, 20_000)
             ended = result.status == "estimated"
             wrong = ended and mf_envs.exploitability(env.unwrapped.model, result.policy) > tenth(env)
@@ -123,11 +175,10 @@ def continuous(seeds=range(20)):
     show(f"Runs of omle out of {len(seeds)} with a continuous class, up to 20,000 episodes", header, rows)
 
 
-def fit(seeds=range(100)):
+def screening(seeds=range(100)):
     cases = {
         "SIS, recovery 0.05 off the grid": sis_off_grid,
         "LowRank, a row 0.2 off": low_rank_off,
-        "LowRank, a row 0.2 off at one step (no target)": lambda seed: low_rank_off(seed, steps=[2]),
     }
     rows = []
     for label, build in cases.items():
@@ -140,6 +191,50 @@ def fit(seeds=range(100)):
             rows.append((label, name, len(rejected), certified, int(np.median(rejected or [0]))))
     header = ("case", "agent", "rejected (>= 95%)", "certified", "median samples to reject")
     show(f"Runs out of {len(seeds)} within 1,000 episodes, or as many transitions in queries", header, rows)
+
+
+def small_errors(seeds=range(60), **sizes):
+    rows = []
+    for one_step in (False, True):
+        problems = [harmful_error(seed, one_step, 0.01, **sizes) for seed in seeds]
+        for name, screening_only in (("omle", {"fit_episodes": 800}), ("bridge", {"fit_queries": 4200})):
+            for label, settings in (("screening only", screening_only), ("default", {})):
+                outcomes = []
+                for seed, (env, epsilon) in zip(seeds, problems, strict=True):
+                    result = mf_agents.make(name, env, seed, epsilon=epsilon, **settings).learn(200_000)
+                    above = mf_envs.exploitability(env.unwrapped.model, result.policy) > epsilon
+                    ends = (result.status == "converged" and above, result.status == "class_rejected")
+                    outcomes.append((*ends, result.episodes + result.queries))
+                counts, samples = np.sum(outcomes, axis=0)[:2], int(np.median(outcomes, axis=0)[2])
+                rows.append(("one step" if one_step else "all steps", name, label, *counts, samples))
+    header = ("error at", "agent", "test", "converged above epsilon (<= 5%)", "rejected", "median samples")
+    show(
+        f"Runs out of {len(seeds)} with a harmful error of 0.1 in one row, {sizes or 'S=4, A=3'}",
+        header,
+        rows,
+    )
+
+
+def larger_game():
+    """Too large for exact harms, so the test aims by its first-order bound."""
+    small_errors(range(20), n_states=10, n_actions=4)
+
+
+def cost(seeds=range(20)):
+    rows = []
+    for build in (low_rank, unstructured):
+        for name in ("omle", "bridge"):
+            row = [build.__name__, name]
+            for share in (0.1, 0.01):
+                samples = []
+                for seed in seeds:
+                    env = build(seed)
+                    result = mf_agents.make(name, env, seed, epsilon=10 * share * tenth(env)).learn()
+                    samples.append(result.details["fit_episodes" if name == "omle" else "fit_queries"])
+                row += np.percentile(samples, [50, 90]).astype(int).tolist()
+            rows.append(row)
+    header = ("class", "agent", "10%: median", "90th percentile", "1%: median", "90th percentile")
+    show("Samples of the test of fit on a right class, by epsilon's share of the uniform gap", header, rows)
 
 
 def literal():
@@ -161,7 +256,7 @@ def literal():
             )
         )
     header = ("class", "certified", "default", "literal", "ratio (<= 0.25)")
-    show("Median episodes of omle; the test of fit would add 800", header, rows)
+    show("Median episodes of omle, with the test of fit off", header, rows)
 
 
 def bridge(seeds=range(25)):
@@ -205,4 +300,4 @@ def separation(seeds=range(9)):
 
 
 if __name__ == "__main__":
-    run_parts(certify, continuous, fit, literal, bridge, separation)
+    run_parts(certify, continuous, screening, small_errors, larger_game, cost, literal, bridge, separation)

@@ -1,6 +1,6 @@
 """The CPU time of scoring a class and of running `omle`.
 
-Run as `python -m benchmarks.omle_speed [scoring] [iterations] [large] [runs]`.
+Run as `python -m benchmarks.omle_speed [scoring] [iterations] [large] [large_list] [runs]`.
 """
 
 import resource
@@ -92,6 +92,36 @@ def large(seeds=range(5)):
     show(f"omle on 200 low-rank models with S=100, A=50, H=3; peak memory {megabytes} MB", header, rows)
 
 
+def large_list(seeds=range(2)):
+    """Dense models written one by one, as a user would. They differ little, so many last long."""
+    rows, (n_states, n_actions, rank) = [], (100, 50, 5)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        features, pull = rng.random((n_states * n_actions, rank)) ** 3, rng.random((n_states, rank))
+        prizes, centre = rng.random((n_states, 1)), rng.random((rank, n_states)) ** 3
+
+        def member(components, features=features, pull=pull, prizes=prizes):
+            def transition(h, mu):
+                weights = (features * (mu @ pull)) @ components
+                return (weights / weights.sum(axis=1, keepdims=True)).reshape(n_states, n_actions, n_states)
+
+            def reward(h, mu):
+                return np.repeat(prizes - 0.1 * np.log(mu[:, None]), n_actions, axis=1)
+
+            return mf_envs.MeanFieldModel(3, np.full(n_states, 0.01), n_actions, transition, reward)
+
+        models = [member(centre * rng.lognormal(0, rng.uniform(0, 0.3), centre.shape)) for _ in range(200)]
+        env = gym.make("mf/MeanField-v0", model=models[7], model_class=mf_envs.FiniteClass(models))
+        started = time.process_time()
+        result = mf_agents.make("omle", env, seed).learn(10_000)
+        seconds = time.process_time() - started
+        share = mf_envs.exploitability(models[7], result.policy) / mf_envs.exploitability(models[7], None)
+        rows.append((seed, result.status, result.episodes, result.details["survivors"], share, seconds))
+    header = ("seed", "status", "episodes", "survivors", "gap / uniform", "seconds (<= 180)")
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    show(f"omle on a list of 200 models with S=100, A=50, H=3; peak memory {megabytes} MB", header, rows)
+
+
 def runs():
     names = [
         "SIS",
@@ -100,8 +130,6 @@ def runs():
         "Kernel",
         "GeneralizedLinear",
         "Swarm",
-        "BeachBar",
-        "RandomLinear",
     ]
     mf_agents.make("omle", gym.make("mf/Swarm-v0")).learn(10)
     rows = []
@@ -120,4 +148,4 @@ def runs():
 
 
 if __name__ == "__main__":
-    run_parts(large, iterations, runs, scoring)
+    run_parts(large, large_list, iterations, runs, scoring)

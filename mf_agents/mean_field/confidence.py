@@ -4,21 +4,23 @@ Both kinds give their `members` with the likeliest first, and `labels` that name
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mf_agents.mean_field import estimation
 from mf_agents.mean_field.settings import ModelClass
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.samples import Batch
 from mf_envs.storage import Storable
 
 MOST_SAMPLES, LEAST_SAMPLES, SAMPLED_ENTRIES = 24, 8, 2**20
-PULLS = 3
+PULLS, GLOBAL_SEARCHES = 3, 4
+
+Refutation = Callable[[FiniteClass], bool]
 
 
 @dataclass
@@ -68,7 +70,10 @@ class FiniteSet(Storable, tag="finite-confidence-set"):
         likelihoods = np.exp(self.log_likelihoods)
         self.keep(likelihoods > self.level * likelihoods.sum() / len(model_class))
 
-    def keep(self, kept: NDArray[np.bool_]) -> None:
+    def is_refuted(self, model_class: ModelClass, refutes: Refutation, rng: np.random.Generator) -> bool:
+        return refutes(self.members(model_class))
+
+    def keep(self, kept: Mask) -> None:
         """Drop the members of the set where the mask `kept` is false."""
         self.ranked, self.log_likelihoods = self.labels[kept], self.log_likelihoods[: self.size][kept]
         self.size = len(self.ranked)
@@ -115,8 +120,22 @@ class SampledSet(Storable, tag="sampled-confidence-set"):
         fresh = estimation.log_likelihoods(self.members(model_class), [batch])
         self.predicted += float(np.logaddexp.reduce(fresh)) - math.log(self.size)
         self.batches = batch.appended_to(self.batches)
+        self._fit(
+            model_class, self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")], rng
+        )
+
+    def is_refuted(self, model_class: ModelClass, refutes: Refutation, rng: np.random.Generator) -> bool:
+        """The samples may all lie near a local maximum, so the whole class is searched before it falls."""
+        assert isinstance(model_class, ContinuousClass)
+        for _ in range(GLOBAL_SEARCHES):
+            if not refutes(self.members(model_class)):
+                return False
+            best = estimation.global_search(model_class, self.parameters[0], self.batches, rng)
+            self._fit(model_class, np.repeat(best[None], self.size, axis=0), rng)
+        return refutes(self.members(model_class))
+
+    def _fit(self, model_class: ContinuousClass, start: Floats, rng: np.random.Generator) -> None:
         self.fits += 1
-        start = self.parameters[np.argsort(-(self.log_likelihoods + fresh), kind="stable")]
         parameters = estimation.estimate(model_class, start, self.batches, rng)
         totals = estimation.log_likelihoods(model_class.trusted_members(parameters), self.batches)
         slack = max(totals[0] - self.predicted, 0) - math.log(self.level)

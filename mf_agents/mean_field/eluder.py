@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mf_agents.mean_field.distances import squared_hellinger, total_variation
 from mf_agents.mean_field.lipschitz import as_finite, random_density
 from mf_envs import checks
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 
@@ -22,6 +22,8 @@ DISTANCES_KEPT, LEAST_PAIRS, MOST_DEFAULT_POINTS = 2**19, 1024, 96
 MAX_POINTS = 4096
 DEFAULT_DENSITIES, GREEDY_SCALES = 8, 12
 
+ProbePoint = tuple[int, int, ArrayLike]
+
 
 class EluderDimension(NamedTuple):
     """`exact` says that `value` is the longest sequence among the probe points; otherwise it is a lower
@@ -32,18 +34,27 @@ class EluderDimension(NamedTuple):
 
 
 def eluder_dimension(
-    model_class: Any,
+    model_class: FiniteClass | ContinuousClass,
     epsilon: float,
     alpha: float = 1.0,
     distance: str | None = None,
-    points: Sequence[tuple[int, int, ArrayLike]] | None = None,
+    points: Sequence[ProbePoint] | None = None,
     seed: int = 0,
 ) -> EluderDimension:
     """The longest α-weakly-ε'-independent sequence for any ε' ≥ ε, at the step where it is longest.
 
+    A probe point is independent of earlier ones if two models nearly agree on those and differ on it.
+
     Args:
+        model_class: A finite class, or a continuous one, of which 32 random members are used.
+        epsilon: ε, the least distance that counts as differing.
+        alpha: α ≥ 1; the models must differ by more than α ε'.
         distance: "total_variation" or "hellinger". None takes the lesser of the two, as Def. 3.3 does.
         points: The probe points (state, action, density). The default is a random set.
+        seed: Fixes the random members, points and pairs.
+
+    Returns:
+        The sequence's length, and whether it is exactly the longest among the probe points.
     """
     checks.positive("epsilon", epsilon)
     checks.real_number("alpha", alpha, 1)
@@ -64,8 +75,10 @@ def eluder_dimension(
     first, second = places.reshape(2, -1)
     longest, exact = 0, every_pair and not isinstance(model_class, ContinuousClass)
     squares = np.empty(0)
-    for h in range(members.known.horizon):
-        before, squares = squares, _squared_distances(members.take(used), first, second, h, probes)
+    timeline = members.known.timeline
+    # A model's functions see only the step and the latest shock.
+    for node in np.unique([timeline.steps, timeline.shocks], axis=1, return_index=True)[1].tolist():
+        before, squares = squares, _squared_distances(members.take(used), first, second, node, probes)
         if np.array_equal(before, squares):
             continue
         found = [longest_sequence(squares[DISTANCES.index(name)], epsilon, alpha) for name in names]
@@ -100,7 +113,7 @@ def _by_subsets(squares: Floats, ends: Floats, scales: Floats) -> int:
     layer, length = {frozenset[int](): np.ones(len(scales), dtype=bool)}, -1
     while layer:
         length += 1
-        longer: dict[frozenset[int], Any] = {}
+        longer: dict[frozenset[int], Mask] = {}
         for earlier, feasible in layer.items():
             starts = scales.searchsorted(squares[:, list(earlier)].sum(axis=1), side="right")
             for point in set(range(squares.shape[1])) - earlier:
@@ -125,16 +138,21 @@ def _greedy(squares: Floats, ends: Floats, scale: float) -> int:
     return length
 
 
-def _squared_distances(members: FiniteClass, first: Any, second: Any, h: int, points: Any) -> Floats:
+def _squared_distances(
+    members: FiniteClass, first: Ints, second: Ints, node: int, points: Sequence[ProbePoint]
+) -> Floats:
     """(2, pairs, points), in the order of `DISTANCES`."""
-    known, squares = members.known, np.empty((2, len(first), len(points)))
+    known, squares = members.known, np.zeros((2, len(first), len(points)))
+    timeline, legal = known.timeline, known.table(None)[node] > 0
+    h, shock = timeline.steps.item(node), timeline.shocks.item(node) if timeline.n_shocks else None
     last, transitions = None, np.empty(0)
     for i, (state, action, density) in enumerate(points):
         if density is not last:
-            last, transitions = density, members.transition(h, density)
-        rows = transitions[
-            :, checks.index("state", state, known.n_states), checks.index("action", action, known.n_actions)
-        ]
+            last, transitions = density, members.transition(h, density, shock)
+        pair = checks.index("state", state, known.n_states), checks.index("action", action, known.n_actions)
+        if not legal[pair]:
+            continue
+        rows = transitions[:, *pair]
         squares[:, :, i] = (
             total_variation(rows[first], rows[second]) ** 2,
             squared_hellinger(rows[first], rows[second]),

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 from scipy.sparse import csr_array
 
-from mf_agents.mean_field.goodness_of_fit import LEAST_PROBABILITY
+from mf_agents.mean_field.evidence import LEAST_PROBABILITY
 from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import BoxClass, ContinuousClass
@@ -21,6 +21,8 @@ DIFFERENCE = 1e-6
 BOX_INFORMATION = 12.0
 NEWTON_STEPS, STEP_SHARES = 20, np.array([2.0, 1.0, 0.4, 0.1])
 FLOW_UPDATES, EM_STEPS, ALTERNATIVE_EM_STEPS = 3, 200, 30
+# A global search draws this many parameters, or what fits in these numbers, and climbs from the best few.
+SEARCH_DRAWS, SEARCH_ENTRIES, SEARCH_CLIMBS = 128, 2**22, 4
 NEGLIGIBLE_GAIN = 0.02  # in nats
 
 
@@ -39,6 +41,17 @@ def estimate(
         return _fit_linear(family, parameters, batches, rng)
     assert isinstance(family, BoxClass)
     return _fit_box(family, parameters, batches, rng)
+
+
+def global_search(
+    family: ContinuousClass, incumbent: Floats, batches: Sequence[Batch], rng: np.random.Generator
+) -> Floats:
+    """The best of several local maxima of the likelihood, from `incumbent` and from random starts."""
+    draws = family.draw(min(SEARCH_DRAWS, SEARCH_ENTRIES // incumbent.size), rng)
+    promising = np.argsort(-log_likelihoods(family.trusted_members(draws), batches))[:SEARCH_CLIMBS]
+    starts = [incumbent, *draws[promising]]
+    tops = np.array([estimate(family, np.array([start, start]), batches, rng)[0] for start in starts])
+    return tops[log_likelihoods(family.trusted_members(tops), batches).argmax()]
 
 
 def _log_probabilities(members: FiniteClass, batch: Batch) -> Floats:

@@ -1,14 +1,15 @@
-"""Estimates of the constants in the paper's Assumptions B and D, from sampled pairs of densities."""
+"""Estimates of the constants in Assumptions B and D of Huang, Yardim and He, from pairs of densities."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mf_agents.mean_field.distances import total_variation
-from mf_envs import checks
+from mf_envs import checks, masks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.continuous import ContinuousClass
+from mf_envs.mean_field.classes.families import Member
 from mf_envs.mean_field.classes.finite import BATCH_ENTRIES, FiniteClass
 
 SAMPLED_MEMBERS = 32
@@ -24,7 +25,7 @@ class LipschitzEstimates(NamedTuple):
     contraction: float  # L_Γ; Assumption D needs it below 1
 
 
-def as_finite(models: Any, seed: int) -> FiniteClass:
+def as_finite(models: FiniteClass | ContinuousClass | Member, seed: int) -> FiniteClass:
     """A finite class as it is, random members of a continuous one, or one model as a class."""
     if isinstance(models, ContinuousClass):
         return models.sample(SAMPLED_MEMBERS, seed)
@@ -39,8 +40,19 @@ def random_density(size: int, rng: np.random.Generator) -> Floats:
     return rng.dirichlet(np.full(size, 1 / size if kind == 1 else 1.0))
 
 
-def lipschitz_estimates(models: Any, pairs: int = 300, seed: int = 0) -> LipschitzEstimates:
-    """The constants of a model or a model class, from `pairs` pairs of densities at random steps."""
+def lipschitz_estimates(
+    models: FiniteClass | ContinuousClass | Member, pairs: int = 300, seed: int = 0
+) -> LipschitzEstimates:
+    """Estimate how much transitions and rewards change with the density.
+
+    Args:
+        models: A model, a finite class, or a continuous class, of which 32 random members are used.
+        pairs: The number of pairs of densities to compare, each at a random step.
+        seed: Fixes those pairs.
+
+    Returns:
+        The largest ratios seen, which are lower bounds on the Lipschitz constants.
+    """
     members, rng = as_finite(models, seed), np.random.default_rng(seed)
     known = members.known
     checks.refuse_oversize("a dense transition", known.n_states, known.n_actions, known.n_states)
@@ -52,7 +64,7 @@ def lipschitz_estimates(models: Any, pairs: int = 300, seed: int = 0) -> Lipschi
         if (distance := float(total_variation(first, second))) < 1e-6:
             continue
         h, densities = (
-            int(rng.integers(known.horizon)),
+            int(rng.integers(known.timeline.n_nodes)),
             np.reshape([first, second], (2, *known.density_shape)),
         )
         for start in range(0, len(members), at_once):
@@ -68,16 +80,18 @@ def _changes(members: FiniteClass, h: int, densities: Floats, rng: np.random.Gen
     rewarded = members.take(slice(1)) if members.family.shares_reward else members
     rewards = [model.discretize().reward.batch(np.array([h, h]), densities) for model in rewarded]
     # The change in the next density is convex in the decision rule, so a deterministic one is worst.
-    rule = np.eye(known.n_actions)[rng.integers(known.n_actions, size=known.n_states)]
+    legal = known.table(None)[h] > 0
+    rule = np.eye(known.n_actions)[masks.played(rng.integers(known.n_actions, size=known.n_states), legal)]
     states = densities.reshape(2, known.n_states, -1).sum(axis=2)
     occupancies = states[:, :, None] * rule
-    steps = [members.step(h, mu) for mu in (states if known.coupling == "state" else occupancies)]
+    steps = [members.step(h, mu) for mu in (states if known.by_state else occupancies)]
     images = [
         step.push(np.tile(mass.ravel(), (len(members), 1)))
         for step, mass in zip(steps, occupancies, strict=True)
     ]
     apart = total_variation(states[0], states[1])
     contraction = total_variation(images[0], images[1]).max() / apart if apart >= 1e-6 else 0
-    return np.array(
-        [total_variation(rows[0], rows[1]).max(), np.abs(np.diff(rewards, axis=1)).max(), contraction]
-    )
+    allowed = np.isfinite(rewards).all(axis=1, keepdims=True)
+    reward_change = np.abs(np.diff(np.where(allowed, rewards, 0), axis=1)).max()
+    moves = total_variation(rows[0], rows[1]).max(where=legal.ravel(), initial=0)
+    return np.array([moves, reward_change, contraction])

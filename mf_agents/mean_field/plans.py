@@ -1,5 +1,6 @@
 """Policy selection (Alg. 1, lines 10 to 13): plan in one model, and score in all that are left."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from mf_agents.core.results import Status
 from mf_agents.mean_field.settings import ClassSettings
+from mf_agents.planning.mean_field.scale import scale_of
 from mf_agents.planning.mean_field.solving import solve
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -24,12 +26,14 @@ PLANNER_SHARE, ROUGH_SHARE = 0.1, 0.03
 class MemberPlan(Storable, tag="member-plan"):
     """A model's equilibrium with its gap, or its social optimum with its return.
 
-    `final` says that the planner can do no better: it gave up, or the optimum is proven.
+    `final` says that the planner can do no better: it gave up, or the optimum is proven. `exact`
+    is false where the flow is so sensitive that rounding decides the gap.
     """
 
     table: Floats
     score: float
     final: bool
+    exact: bool = True
 
     def is_fine_enough(self, epsilon: float, bound: float) -> bool:
         """Whether solving an equilibrium more finely would hardly lower its worst gap, `bound`."""
@@ -38,11 +42,14 @@ class MemberPlan(Storable, tag="member-plan"):
 
 @dataclass(frozen=True, eq=False)
 class BoundedPolicy(Storable, tag="bounded-policy"):
-    """A policy and its worst gap over a confidence set. `exact` is false if that rests on local search."""
+    """A policy and its worst gap over a confidence set.
+
+    `exact` is false if that rests on local search, or if rounding decides it.
+    """
 
     table: Floats
-    bound: float = math.inf
-    epsilon: float = 0.0
+    bound: float
+    epsilon: float
     exact: bool = True
     stalled: bool = False
 
@@ -77,14 +84,16 @@ def equilibrium(
         again = solve(model, tolerance=tolerance, iterations=settings.planner_iterations)
         found = min(found, again, key=lambda result: result.details["exploitability"])
     gave_up = found.status != Status.CONVERGED
-    return MemberPlan(found.policy.table.copy(), found.details["exploitability"], gave_up)
+    return MemberPlan(
+        found.policy.table.copy(), found.details["exploitability"], gave_up, found.certificate is not None
+    )
 
 
 def bounded_equilibrium(plan: MemberPlan, gaps: Floats, epsilon: float) -> BoundedPolicy:
     """It is stalled if the planner failed and the models agree, so that data cannot help."""
     bound = float(gaps.max())
     stalled = plan.final and plan.score > epsilon and bound <= plan.score + epsilon / 4
-    return BoundedPolicy(plan.table, bound, epsilon, stalled=stalled and bound > epsilon)
+    return BoundedPolicy(plan.table, bound, epsilon, plan.exact, stalled and bound > epsilon)
 
 
 def solve_and_score(
@@ -98,13 +107,14 @@ def solve_and_score(
 
     `plan` is an earlier one of the same model, if there is one, and `last` the previous round's choice.
     """
-    uniform_gap = model.crowd(None).exploitability()
-    epsilon, bound = settings.target(model, uniform_gap), min(uniform_gap, last.bound)
+    scale = scale_of(model)
+    epsilon, bound = settings.target(scale), min(scale.gap, last.bound)
     while True:
         if plan is None or not plan.is_fine_enough(epsilon, bound):
             plan = equilibrium(model, planner_tolerance(epsilon, bound), (plan or last).table, settings)
         gaps = members.exploitability(plan.table)
-        bound = float(gaps.max())
+        # A member in which the plan is forbidden, or penalised, says nothing of the plan's own precision.
+        bound = min(float(gaps.max()), scale.gap)
         if plan.is_fine_enough(epsilon, bound):
             return plan, gaps, bounded_equilibrium(plan, gaps, epsilon)
 
@@ -131,8 +141,15 @@ def social_optima(
 
 def social_target(members: FiniteClass, optima: Optima, settings: ClassSettings) -> float:
     """Epsilon, whose default comes from the uniform policy's shortfall in the likeliest solved member."""
-    model = members.discrete(int(optima.solved.argmax()))
-    return settings.target(model, optima.returns[0] - model.crowd(None).value())
+    scale = scale_of(members.discrete(int(optima.solved.argmax())))
+    shortfall = optima.returns[0] - scale.crowd.value()
+    return settings.target(dataclasses.replace(scale, gap=shortfall) if shortfall < math.inf else scale)
+
+
+def first_answer(members: FiniteClass, settings: ClassSettings) -> BoundedPolicy:
+    """The uniform policy, less any illegal, forbidden or heavily penalised actions. It has no bound."""
+    scale = scale_of(members.discrete(0))
+    return BoundedPolicy(scale.crowd.policy, math.inf, settings.target(scale))
 
 
 def plans_of(labels: Ints, plans: dict[int, MemberPlan]) -> dict[int, MemberPlan]:
@@ -141,14 +158,14 @@ def plans_of(labels: Ints, plans: dict[int, MemberPlan]) -> dict[int, MemberPlan
 
 
 def _social_optimum(model: MeanFieldModel, start: Floats, settings: ClassSettings) -> MemberPlan:
-    if model.transitions.fixed is not None and model.reward.fixed is not None:
+    if model.transitions.fixed is not None and model.reward.constant and model.reward.terminal_is_constant:
         # With no interaction this is an ordinary MDP, whose optimum is a best response.
         table = model.crowd(None).best_response()
         return MemberPlan(table, model.crowd_of_table(table).value(), True)
     found = solve(
         model,
         objective="social",
-        tolerance=PLANNER_SHARE * settings.target(model, model.crowd(None).exploitability()),
+        tolerance=PLANNER_SHARE * settings.target(scale_of(model)),
         start=start,
         iterations=settings.planner_iterations,
     )

@@ -1,10 +1,15 @@
 """What the probe agent should play. It does not move the crowd, so each choice is an ordinary MDP."""
 
+import copy
+import dataclasses
+from collections.abc import Sequence
+
 import numpy as np
 
 from mf_agents.mean_field.distances import squared_hellinger
-from mf_agents.mean_field.goodness_of_fit import evidence_by_row
+from mf_agents.mean_field.evidence import evidence_by_row, node_groups, sum_by_group
 from mf_agents.planning.averaging import OccupancyAverage
+from mf_envs import masks, simplex
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.samples import Batch
@@ -15,6 +20,7 @@ MOST_RIVALS, COMPARED_ENTRIES = 8, 2**22
 DISCRIMINATING_SHARE = 0.9
 # Fewer visits than this show little, so a row that cannot get them draws no special effort.
 USEFUL_VISITS = 50
+LEAST_RATE = 1e-6  # visits in an episode
 COVERING_STEPS, MOST_EVIDENCE = 16, 6.0
 
 
@@ -29,36 +35,59 @@ def discriminating_probe(members: FiniteClass, worst: Crowd, gaps: Floats, epsil
     room = COMPARED_ENTRIES // (worst.policy.size * members.known.n_states) - 1
     rivals = np.flatnonzero(gaps[1:] > epsilon)[: max(0, min(MOST_RIVALS, room))] + 1
     if not len(rivals):
-        return modes.table()
+        return _table(worst, modes)
     rows = members.take([0, *rivals]).rows_along(worst.policy)
     distances = squared_hellinger(rows[1:], rows[0]).reshape(len(rivals), *worst.policy.shape)
     # The rivals that are hardest to tell apart last longest, so they count most.
     bonus = (distances / np.maximum(distances.sum(axis=(1, 2, 3), keepdims=True), 1e-300)).sum(axis=0)
-    return modes.mixed(worst.deviator_occupancy(_seeking(worst, bonus)), DISCRIMINATING_SHARE).table()
+    return _table(worst, modes.mixed(worst.deviator_occupancy(_seeking(worst, bonus)), DISCRIMINATING_SHARE))
 
 
-def covering_probe(members: FiniteClass, seen: Batch, episodes: int) -> Floats:
-    """A policy that evens out the visits to all rows, but favours those that fit badly so far.
+def screening_probe(member: FiniteClass, population: Floats, seen: Sequence[Batch], episodes: int) -> Floats:
+    """A policy that evens out the visits to all rows, but favours those that fit badly so far."""
+    groups, (evidence, visits) = node_groups(member.known.timeline), evidence_by_row(member, seen)
+    weights = np.exp(np.minimum(evidence, MOST_EVIDENCE))
+    # A row may be wrong in one group of nodes alone, and each group has its share of the prior for that.
+    for partition in groups[1:]:
+        weights[np.unique(partition)] /= np.ptp(partition) + 1
+    weights[0] += 1
+    crowd = member.discrete(0).crowd_of_table(population)
+    return _covering_probe(crowd, weights, (USEFUL_VISITS + visits) / episodes)[0]
 
-    It is Frank-Wolfe on Σ weight / visits in the likeliest member.
-    """
-    crowd = members.discrete(0).crowd(seen.population)
-    horizon = len(crowd.policy)
-    pooled, by_step = (
-        np.exp(np.minimum(evidence_by_row(members, seen, apart), MOST_EVIDENCE)) for apart in (False, True)
-    )
-    before = np.zeros(by_step.shape)
-    np.add.at(before, (seen.transitions.nodes, seen.transitions.rows), seen.transitions.counts)
-    average = OccupancyAverage(crowd.deviator_occupancy(members.known.table(None)))
+
+def aimed_probe(member: FiniteClass, population: Floats, missing: Floats) -> tuple[Floats, float]:
+    """A policy that makes the `missing` visits (G, S*A) soon, and the episodes that it needs for them."""
+    crowd, shares = member.discrete(0).crowd_of_table(population), missing / missing.max()
+    # Minimising Σ missing² / visits makes the visits proportional to the missing ones, where it can.
+    probe, rates = _covering_probe(crowd, shares**2, np.full(shares.shape, LEAST_RATE))
+    return probe, float((missing / (rates + LEAST_RATE)).max())
+
+
+def _covering_probe(crowd: Crowd, weights: Floats, before: Floats) -> tuple[Floats, Floats]:
+    """Frank-Wolfe on Σ weights / (before + visits), and the visits (G, S*A) in an episode of its policy."""
+    timeline, groups = crowd.timeline, node_groups(crowd.timeline)
+
+    def visits(occupancy: Floats) -> Floats:
+        return sum_by_group(groups, timeline.probabilities[:, None] * occupancy.reshape(timeline.n_nodes, -1))
+
+    # The uniform policy keeps a share, for the rows that the model wrongly takes to be out of reach.
+    allowed = np.ones(crowd.policy.shape) if crowd.allowed is None else crowd.allowed.astype(np.float64)
+    uniform = simplex.normalise(allowed)
+    average = OccupancyAverage(crowd.deviator_occupancy(uniform))
     for step in range(COVERING_STEPS):
-        visits = before + episodes * average.occupancy.reshape(horizon, -1)
-        bonus = (1 + pooled) / (USEFUL_VISITS + visits.sum(axis=0)) ** 2
-        # A row may be wrong at one step alone, and each step has its share of the prior for that.
-        bonus = (bonus + by_step / horizon / (USEFUL_VISITS + visits) ** 2).reshape(crowd.policy.shape)
-        # The uniform policy keeps a share, for the rows that the model wrongly takes to be out of reach.
-        average = average.mixed(crowd.deviator_occupancy(_seeking(crowd, bonus)), 1 / (step + 4))
-    return average.table()
+        bonus = (weights / (before + visits(average.occupancy)) ** 2)[groups].sum(axis=0)
+        response = _seeking(crowd, bonus.reshape(uniform.shape))
+        average = average.mixed(crowd.deviator_occupancy(response), 1 / (step + 4))
+    return _table(crowd, average), visits(average.occupancy)
 
 
 def _seeking(crowd: Crowd, bonus: Floats) -> Floats:
-    return crowd.with_rewards(bonus).best_response()
+    """The policy that collects most of a bonus. A late visit tells as much as an early one."""
+    undiscounted = copy.copy(crowd.timeline)
+    undiscounted.discount = 1.0
+    return dataclasses.replace(crowd.with_rewards(bonus), timeline=undiscounted).best_response()
+
+
+def _table(crowd: Crowd, average: OccupancyAverage) -> Floats:
+    """The average's policy, which keeps to the allowed actions in the states that it never reaches too."""
+    return average.table() if crowd.allowed is None else masks.restricted(average.table(), crowd.allowed)

@@ -37,6 +37,18 @@ def omle_episodes(
     """The episodes of Alg. 1 by Theorems D.5 and D.6: H K for control and 2 H K for the game.
 
     The theorems hide constants and logarithms, which are taken as 1: this is an order of magnitude.
+
+    Args:
+        epsilon: The gap to reach.
+        horizon: H.
+        eluder_dimension: The class's, as from `eluder_dimension`.
+        transition_lipschitz: L_T, as from `lipschitz_estimates`.
+        reward_lipschitz: L_r, likewise.
+        contraction: L_Γ < 1, if Assumption D holds. It removes the growth that is exponential in H.
+        objective: "nash" or "social".
+
+    Returns:
+        The number of episodes.
     """
     growth = error_growth(horizon, transition_lipschitz, contraction)
     if contraction is not None:
@@ -54,7 +66,16 @@ class Regret2PacSizes(NamedTuple):
 
 
 def regret2pac_sizes(epsilon: float, delta: float, printed: bool = False) -> Regret2PacSizes:
-    """Alg. 3 for returns in [0, 1]: the sizes that its proof needs, or the larger `printed` ones."""
+    """The sizes of Alg. 3, which picks a good one among the policies played, for returns in [0, 1].
+
+    Args:
+        epsilon: The shortfall from the social optimum that is allowed.
+        delta: The probability of missing that.
+        printed: Whether to give the paper's sizes, and not the smaller ones that its proof needs.
+
+    Returns:
+        The number of policies to draw, and the episodes for each.
+    """
     base, constant = (1.5, 16) if printed else (3, 8)
     policies = math.ceil(math.log(1 / confidence_level(delta), base))
     each = constant * math.log(2 * policies / delta) / checks.positive("epsilon", epsilon) ** 2
@@ -80,7 +101,21 @@ def bridge_sizes(
     contraction: float | None = None,
     alignment: float | None = None,
 ) -> BridgeSizes:
-    """The settings of Alg. 2 by Theorem G.3, for `policy_shape` (H, S, A) and its ε̃ or a given one."""
+    """The settings of Alg. 2 by Theorem G.3.
+
+    Args:
+        epsilon: The gap to reach.
+        delta: The probability of missing it.
+        n_models: The size of the class.
+        policy_shape: (H, S, A).
+        transition_lipschitz: L_T, as from `lipschitz_estimates`.
+        reward_lipschitz: L_r, likewise.
+        contraction: L_Γ < 1, if Assumption D holds.
+        alignment: ε̃, in place of the theorem's.
+
+    Returns:
+        The rounds, ε̃, the grid's resolution, both sample sizes, and the queries in all.
+    """
     horizon, n_states, n_actions = (checks.whole_number("each of H, S and A", n) for n in policy_shape)
     rounds, n_rows = checks.whole_number("n_models", n_models).bit_length(), horizon * n_states * n_actions
     growth = error_growth(horizon, transition_lipschitz, contraction)
@@ -98,8 +133,16 @@ def bridge_sizes(
 
 
 def control_lower_bound(epsilon: float, d: int, transition_lipschitz: float) -> int:
-    """Theorem 5.2: with this many queries or episodes, every algorithm fails half the time on some
-    member of `mf/HardControl-v0`'s class. It is |M| / 2 - 1."""
+    """Theorem 5.2's lower bound for control on the class of `mf/HardControl-v0`.
+
+    Args:
+        epsilon: The shortfall from the social optimum that is allowed.
+        d: The number of states and of actions.
+        transition_lipschitz: L_T.
+
+    Returns:
+        |M| / 2 - 1. With this many queries or episodes, every algorithm fails half the time on some member.
+    """
     from mf_envs.mean_field.catalogue.hard_control import resolution
 
     zeta = resolution(epsilon, transition_lipschitz)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import gymnasium
 
 import mf_envs
-from mf_agents.core.registry import make
+from mf_agents.core.making import make
 from mf_agents.core.results import Status
 
 
@@ -24,7 +24,16 @@ def separation_samples(
 ) -> SeparationSamples:
     """Learn instance `seed` of `mf/Separation-v0` with d states, for control and for the game.
 
-    The test of fit is off, since it would add the same constant to both counts.
+    The test of fit is off, since the class is known to hold the truth.
+
+    Args:
+        d: The number of states and of actions.
+        seed: Picks the instance, and fixes the samples.
+        epsilon: The gap that both learners must certify.
+        delta: Their confidence level.
+
+    Returns:
+        The samples that each took, and the exact gaps of their policies.
     """
     env = gymnasium.make("mf/Separation-v0", mode="generative", d=d, epsilon=epsilon, instance=seed)
     problem = env.unwrapped.problem  # type: ignore[attr-defined]

@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from mf_agents.planning.mean_field.scale import Scale
 from mf_envs import checks
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
-from mf_envs.mean_field.model import MeanFieldModel
 
 ModelClass = FiniteClass | ContinuousClass
 
 RELATIVE_TARGET = 0.01
 # The shares of delta. The set's bound is nearly tight and a lost truth costs a run, so it gets little.
 SET_SHARE, FIT_SHARE = 0.2, 0.8
-FIT_QUERIES_PER_STEP, MOST_FIT_QUERIES = 700, 8000
+SCREENING_EPISODES, SCREENING_QUERIES_PER_STEP, MOST_SCREENING_QUERIES = 800, 700, 8000
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class ClassSettings:
         model_class: The candidate models. None is the env's own class.
         objective: "nash" for the game, or "social" for the population's best return.
         epsilon: The gap to stop at, in the reward's units. None is 1% of the uniform policy's gap
-            in the best-fitting model.
+            in the best-fitting model, with illegal and heavily penalised actions left out.
         delta: The most that a false certificate or a false rejection may be probable.
         planner_iterations: The most iterations that one call of the planner may take.
     """
@@ -37,24 +35,17 @@ class ClassSettings:
     planner_iterations: int = 5000
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model_class, ModelClass | None):
-            raise ValueError(
-                "model_class must be a class of mf_envs, such as FiniteClass(models) or ParametricClass; "
-                f"got a {type(self.model_class).__name__}"
-            )
+        if self.model_class is not None:
+            require_model_class(self.model_class)
         checks.one_of("objective", self.objective, ("nash", "social"))
         if self.epsilon is not None:
             checks.positive("epsilon", self.epsilon)
         confidence_level(self.delta)
         checks.whole_number("planner_iterations", self.planner_iterations)
 
-    def target(self, model: MeanFieldModel, uniform_gap: float) -> float:
-        """Epsilon, or its default for a model in which the uniform policy has this gap."""
-        if self.epsilon is not None:
-            return self.epsilon
-        crowd = model.crowd(None)
-        rounding = 1e-13 * len(crowd.rewards) * float(np.abs(crowd.rewards).max())
-        return max(RELATIVE_TARGET * uniform_gap, 1e-9 * crowd.return_range(), rounding)
+    def target(self, scale: Scale) -> float:
+        """Epsilon, or its default in a model of this scale."""
+        return self.epsilon or max(scale.target(RELATIVE_TARGET, 1e-9), 100 * scale.rounding)
 
 
 @dataclass(frozen=True)
@@ -62,14 +53,19 @@ class OmleSettings(ClassSettings):
     """The settings of `omle` with a model class.
 
     Attributes:
-        fit_episodes: The episodes that the test of fit takes for itself. 0 turns the test off.
+        fit_episodes: The episodes that the test of fit takes for itself. None screens the class on 800,
+            and then takes as many as the rows that decide the gap need. 0 turns the test off.
     """
 
-    fit_episodes: int = 800
+    fit_episodes: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole_number("fit_episodes", self.fit_episodes, 0)
+        if self.fit_episodes is not None:
+            checks.whole_number("fit_episodes", self.fit_episodes, 0)
+
+    def screening_size(self) -> int:
+        return SCREENING_EPISODES if self.fit_episodes is None else self.fit_episodes
 
 
 @dataclass(frozen=True)
@@ -77,8 +73,8 @@ class BridgeSettings(ClassSettings):
     """The settings of `bridge`.
 
     Attributes:
-        fit_queries: The queries that the test of fit takes for itself. None is 700 H, up to 8,000;
-            0 turns the test off.
+        fit_queries: The queries that the test of fit takes for itself. None screens the class on 700 H,
+            up to 8,000, and then takes as many as the rows that decide the gap need. 0 turns the test off.
     """
 
     fit_queries: int | None = None
@@ -90,10 +86,19 @@ class BridgeSettings(ClassSettings):
         if self.fit_queries is not None:
             checks.whole_number("fit_queries", self.fit_queries, 0)
 
-    def fit_size(self, horizon: int) -> int:
+    def screening_size(self, horizon: int) -> int:
         if self.fit_queries is None:
-            return min(FIT_QUERIES_PER_STEP * horizon, MOST_FIT_QUERIES)
+            return min(SCREENING_QUERIES_PER_STEP * horizon, MOST_SCREENING_QUERIES)
         return self.fit_queries
+
+
+def require_model_class(given: object) -> ModelClass:
+    if not isinstance(given, ModelClass):
+        raise ValueError(
+            "model_class must be a class of mf_envs, such as FiniteClass(models) or ParametricClass; "
+            f"got a {type(given).__name__}"
+        )
+    return given
 
 
 def confidence_level(delta: float) -> float:

@@ -11,12 +11,13 @@ from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
 from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 from mf_envs.version_1 import Record
 
+# Version 1 stored its default as this number, which today would ask for a test of fixed size.
+DEFAULT_FIT_EPISODES = 800
 CLASSES = {
     "Tally": lambda steps, **fields: CountedTransitions(steps, **fields),
     "Batch": lambda tally, **fields: Batch(tally, **fields),
     "FiniteSet": FiniteSet,
     "SampledSet": SampledSet,
-    "FitTest": FitTest,
     "Plan": MemberPlan,
     "Verdict": BoundedPolicy,
     "Regret2Pac": Regret2Pac,
@@ -38,18 +39,20 @@ def restore(agent: Agent, old: Record) -> None:
 
 def _omle(learner: Omle, old: Record) -> OmleState:
     new, last = learner.state, old.selector.last
-    sampled = (
+    population, probe, leader = (
         (new.population, new.probe, new.leader) if last is None else (last.population, last.probe, last.label)
     )
     return OmleState(
         _confidence_set(learner, old.confidence),
-        old.fit,
+        _fit_test(old.fit, old.fit.size == DEFAULT_FIT_EPISODES and not learner.unproven),
         old.verdict or new.answer,
-        *sampled,
+        population,
+        probe,
+        leader,
         plans=old.selector.plans,
         episodes=old.episodes,
         episodes_by_leader=old.episodes_by_model,
-        rejected=old.rejected,
+        rejected_by=_rejected_by(old),
     )
 
 
@@ -57,7 +60,7 @@ def _paper_omle(learner: PaperOmle, old: Record) -> PaperOmleState:
     new, last, rounds = learner.state, old.selector.last, old.rounds
     return PaperOmleState(
         _confidence_set(learner, old.confidence),
-        old.fit,
+        _fit_test(old.fit, old.fit.size == DEFAULT_FIT_EPISODES and not learner.unproven),
         old.verdict or new.answer,
         new.policy if last is None else last.verdict,
         new.deviation if last is None else last.probe,
@@ -67,8 +70,18 @@ def _paper_omle(learner: PaperOmle, old: Record) -> PaperOmleState:
         rounds.played,
         rounds.conversion,
         old.episodes,
-        old.rejected,
+        _rejected_by(old),
     )
+
+
+def _fit_test(old: Record, aimed: bool) -> FitTest:
+    """A test that had ended stays so. One that had not goes on to today's aimed stage."""
+    own = [] if old.own is None else [old.own]
+    return FitTest(old.size, old.level, aimed and old.spent < old.size, old.spent, own, old.batches)
+
+
+def _rejected_by(old: Record) -> str:
+    return "transitions" if old.rejected else ""
 
 
 def _confidence_set(learner: Omle | PaperOmle, old: ConfidenceSet) -> ConfidenceSet:
@@ -92,19 +105,27 @@ def _bridge(new: BridgeState, old: Record) -> BridgeState:
     if search.plan is not None:
         parts = (search.committee, search.plan, search.densities, search.labels, search.gaps)
         bridge = SolvedBridge(*parts, answer.epsilon, search.solved_at)
-    return BridgeState(old.survivors, old.fit, answer, bridge, search.rounds, old.queries, old.rejected)
+    return BridgeState(
+        old.survivors,
+        _fit_test(old.fit, new.fit.aimed),
+        answer,
+        bridge,
+        search.rounds,
+        old.queries,
+        _rejected_by(old),
+    )
 
 
 def _paper_bridge(new: PaperBridgeState, old: Record) -> PaperBridgeState:
     search = old.search
     return PaperBridgeState(
         old.survivors,
-        old.fit,
+        _fit_test(old.fit, new.fit.aimed),
         search.verdict or new.answer,
         search.rounds,
         search.table,
         search.densities,
         search.rows if search.phase == "bridge" else None,
         old.queries,
-        old.rejected,
+        _rejected_by(old),
     )

@@ -1,5 +1,6 @@
 """Batched scores and likelihoods against one model at a time, and bad input."""
 
+import itertools
 import pickle
 
 import gymnasium as gym
@@ -74,6 +75,36 @@ def test_listed_models_match_each_member_in_any_batch_size(
     assert_matches_each_member(members, random_policy(first))
     monkeypatch.setattr(finite, "BATCH_ENTRIES", 170)
     assert_matches_each_member(members, random_policy(first))
+
+
+@pytest.mark.parametrize("shocks", [None, mf_envs.Shocks([0.3, 0.7], [[0.5, 0.5], [0, 1]])])
+@pytest.mark.parametrize("coupling", ["state", "state_action"])
+def test_masks_terminal_rewards_discounts_and_shocks_match_each_member(shocks, coupling):
+    rng, legal = np.random.default_rng(0), np.array([[True, False], [True, True], [True, True]])
+    mixtures = rng.dirichlet(np.ones(2), (2, 2, 3, 2))
+    mixtures[:, :, ~legal] = np.nan
+
+    def features(h, mu, z=0):
+        return mu.flat[0] * mixtures[z, 0] + (1 - mu.flat[0]) * mixtures[z, 1]
+
+    def reward(h, mu, z=0):
+        return np.where([[0, 0], [0, h == 1], [0, 0]], -np.inf, REWARD * (z - mu.flat[2]))
+
+    extras = {
+        "legal": legal,
+        "discount": 0.7,
+        "terminal_reward": lambda mu, z=0: (1 + z) * mu,
+        "shocks": shocks,
+    }
+    structured = LowRankClass(3, START, 2, features, reward, coupling, **extras).sample(3)
+    forbidden = structured.known.table(None)
+    allowed = forbidden.copy()
+    allowed[:, 1] = [1, 0]
+    for members in (structured, FiniteClass(list(structured))):
+        assert (members.exploitability(forbidden) == np.inf).all()
+        for table, score in itertools.product((forbidden, allowed), ("flow", "value", "exploitability")):
+            one_by_one = [getattr(mf_envs, score)(model, table) for model in members]
+            np.testing.assert_allclose(getattr(members, score)(table), one_by_one, atol=1e-12)
 
 
 def test_sparse_and_dense_members_mix(random_policy):

@@ -50,10 +50,11 @@ def test_a_continuous_class_is_rejected_too(coin, env_of):
     assert mf_agents.make("omle", env_of(coin(0.8), chances)).learn(1000).status == "class_rejected"
 
 
-def test_a_finite_class_of_continuous_models_certifies():
+def test_a_finite_class_of_continuous_models_gives_an_estimate():
     env = gym.make("mf/Swarm-v0", horizon=4, bins=10, n_models=6, instance=4)
     result = mf_agents.make("omle", env).learn()
-    assert result.status == "converged"
+    assert (result.status, result.certificate) == ("estimated", None)
+    assert "discretisation error" in result.message
     assert 4 in result.details["confidence_set"]
     on_grid = FiniteClass([env.unwrapped.model.discretize()])
     with pytest.raises(ValueError, match="different state spaces"):
@@ -111,7 +112,7 @@ def test_literal_control_ends_in_regret2pac(coin, env_of):
     result = mf_agents.make(
         "omle", env, objective="social", literal=True, epsilon=0.2, fit_episodes=0
     ).learn()
-    sizes = regret2pac_sizes(0.2 / 2, 0.05)
+    sizes = regret2pac_sizes(0.2, 0.05)
     assert result.episodes - result.details["learning_episodes"] == sizes.policies * sizes.episodes_each
     assert result.status == "converged"
     assert mf_envs.value(coin(0.9), result.policy) == pytest.approx(0.9)

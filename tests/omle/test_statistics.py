@@ -6,9 +6,17 @@ import numpy as np
 import pytest
 
 from mf_agents.mean_field.confidence import FiniteSet
-from mf_agents.mean_field.goodness_of_fit import log_evidence
+from mf_agents.mean_field.evidence import log_evidence
+from mf_envs import MeanFieldModel
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
+
+
+def sized(horizon, n_states, n_actions):
+    start = np.eye(n_states)[0]
+    return MeanFieldModel(
+        horizon, start, n_actions, np.tile(start, (n_states, n_actions, 1)), np.zeros((n_states, n_actions))
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -22,7 +30,7 @@ def test_the_evidence_against_the_truth_has_a_mean_of_at_most_one(seed):
     mean = 0.0
     for outcome in itertools.product(range(3), repeat=5):
         seen = CountedTransitions.of(steps, rows, np.array(outcome), np.ones(5, dtype=int))
-        evidence = log_evidence(seen, truth[seen.nodes, seen.rows, seen.next_states][None], (2, 3, 2))
+        evidence = log_evidence(seen, truth[seen.nodes, seen.rows, seen.next_states][None], sized(2, 3, 2))
         mean += truth[steps, rows, outcome].prod() * np.exp(evidence.item())
     # Only the tilts towards next states that never occurred are missing from 1.
     assert 0.7 < mean <= 1
@@ -37,7 +45,7 @@ def test_a_row_that_is_off_is_found_although_it_changes_with_the_step():
         hits = np.random.default_rng(0).binomial(10, chances + shift)
         counts = np.stack([10 - hits, hits], axis=1).ravel()
         evidence.append(
-            log_evidence(CountedTransitions(steps, rows, next_states, counts), model, (50, 2, 2)).item()
+            log_evidence(CountedTransitions(steps, rows, next_states, counts), model, sized(50, 2, 2)).item()
         )
     assert evidence[0] < 1 < 10 < evidence[1]
 

@@ -4,6 +4,7 @@ Each round splits the class where it disagrees, or else bridges it over a grid o
 are added: the returned policy's gap is bounded over the survivors, and the class's fit is tested.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -15,13 +16,15 @@ from mf_agents.core.requests import QueryCounts, QueryRequest
 from mf_agents.core.results import Report
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field import matching, plans, reporting, sampling
-from mf_agents.mean_field.confidence import FiniteSet
+from mf_agents.mean_field.confidence import FiniteSet, Refutation
 from mf_agents.mean_field.distances import total_variation
 from mf_agents.mean_field.goodness_of_fit import FitTest
 from mf_agents.mean_field.lipschitz import lipschitz_estimates
 from mf_agents.mean_field.plans import BoundedPolicy
 from mf_agents.mean_field.sample_sizes import BridgeSizes, bridge_sizes
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
+from mf_agents.planning.mean_field.scale import scale_of
+from mf_agents.planning.mean_field.solving import solve
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.density_grid import density_grid
@@ -71,7 +74,7 @@ class PaperBridgeState(Storable, tag="bridge-paper"):
     densities: Floats | None = None  # those of the last request
     rows: Floats | None = None  # the bridge's transitions (H, S, A, S) there; None in a round that splits
     queries: int = 0  # without those of the test of fit
-    rejected: bool = False
+    rejected_by: str = ""
 
 
 class PaperBridge(Learner):
@@ -80,7 +83,7 @@ class PaperBridge(Learner):
     Settings = PaperBridgeSettings
     accepts = (MeanFieldSpec,)
     unit = "queries"
-    ends_alone = True
+    ends_alone = needs_horizon = knows_masks = True
     state: PaperBridgeState
 
     def __init__(
@@ -97,12 +100,16 @@ class PaperBridge(Learner):
             check_samples=settings.check_samples or needed.check_samples,
         )
         _refuse_large_sizes(self.model_class, sizes)
-        self._proven = (
-            sizes.split_samples >= needed.split_samples and sizes.check_samples >= needed.check_samples
-        )
+        enough = sizes.split_samples >= needed.split_samples and sizes.check_samples >= needed.check_samples
+        self.unproven = "" if enough else "the samples are too few to prove that the true model survives"
         survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(settings.fit_size(spec.horizon), FIT_SHARE * settings.delta)
-        self.state = PaperBridgeState(survivors, fit, BoundedPolicy(self.model_class.known.table(None)))
+        fit = FitTest(
+            settings.screening_size(spec.horizon),
+            FIT_SHARE * settings.delta,
+            enough and settings.fit_queries is None,
+        )
+        first = plans.first_answer(survivors.members(self.model_class), settings)
+        self.state = PaperBridgeState(survivors, fit, first)
 
     @property
     def iterations(self) -> int:  # type: ignore[override]
@@ -110,23 +117,25 @@ class PaperBridge(Learner):
 
     def ask(self) -> QueryRequest | None:
         state, members, sizes = self.state, self._members(), self._sizes
-        if state.rejected or (state.answer.settled and state.fit.passed):
+        if state.rejected_by or (state.answer.settled and state.fit.finished):
             return None
         if state.answer.settled:
             assert state.densities is not None
             room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
-            return sampling.fit_query_request(self.spec, state.fit, state.densities, room, self.rng)
+            return sampling.fit_query_request(members, state.fit, state.densities, room, self.rng)
         known, samples = members.known, np.zeros(self.spec.policy_shape, dtype=np.int64)
+        legal = known.table(None) > 0
         points = density_grid(math.prod(known.density_shape), int(sizes.grid))
-        centres = np.empty((known.horizon, len(points), known.n_states * known.n_actions, known.n_states))
+        centres = np.empty((self.spec.horizon, len(points), known.n_states * known.n_actions, known.n_states))
         for h, point in np.ndindex(centres.shape[:2]):
             density = points[point].reshape(known.density_shape)
             centres[h, point], ball_sizes = central_rows(
                 members.step(h, density).dense(), sizes.alignment / 10
             )
+            ball_sizes[~legal[h].ravel()] = len(members)
             # Lines 3 and 4: sample a row at which no ball holds more than half of the models.
             if 2 * ball_sizes.min() <= len(members):
-                state.densities, state.rows = np.repeat(density[None], known.horizon, axis=0), None
+                state.densities, state.rows = np.repeat(density[None], self.spec.horizon, axis=0), None
                 samples[h].flat[ball_sizes.argmin()] = sizes.split_samples
                 return sampling.query_request(samples, state.densities)
         # Lines 8 and 9: sample every row along the bridge's equilibrium.
@@ -136,14 +145,14 @@ class PaperBridge(Learner):
         ).table
         state.densities = bridge.crowd_of_table(state.table).densities
         state.rows = np.array([bridge.transition(h, mu) for h, mu in enumerate(state.densities)])
-        return sampling.query_request(samples + int(sizes.check_samples), state.densities)
+        return sampling.query_request(legal * int(sizes.check_samples), state.densities)
 
     def tell(self, request: QueryRequest, reply: QueryCounts) -> dict[str, object] | None:
         state, alignment = self.state, self._sizes.alignment
         assert state.densities is not None
         batch = sampling.query_batch(self.spec, request, reply, state.densities)
         if state.answer.settled:
-            state.rejected = state.fit.rejects_own(self._members(), batch, request.queries)
+            self._test_fit(state.fit.add_own(batch, request.queries))
             return None
         state.rounds, state.queries = state.rounds + 1, state.queries + request.queries
         observed, before = reply.counts / request.samples[:, None], state.survivors.size
@@ -156,10 +165,10 @@ class PaperBridge(Learner):
             aligned = bool(errors.max() < alignment)
             points = np.arange(len(errors)) if aligned else np.array([errors.argmax()])
             self._eliminate(request, observed, points, alignment / 2)
-        state.rejected = state.fit.rejects(self._members(), batch)
+        self._test_fit(state.fit.add_learners(batch))
         # A round that removes nobody would only be repeated.
         is_last = aligned or state.survivors.size == before or state.rounds == self._sizes.rounds
-        if not state.rejected and (is_last or state.table is not None):
+        if not state.rejected_by and (is_last or state.table is not None):
             self._bound_gap(is_last)
         return reporting.record(
             "split" if state.rows is None else "bridge", state.answer, state.survivors.size
@@ -169,11 +178,22 @@ class PaperBridge(Learner):
         state = self.state
         details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
         return reporting.report_of(
-            state.answer, state.fit, state.rejected, self._proven, details | state.survivors.details()
+            state.answer,
+            state.fit,
+            state.rejected_by,
+            self.model_class,
+            self.unproven,
+            details | state.survivors.details(),
         )
 
     def _members(self) -> FiniteClass:
         return self.state.survivors.members(self.model_class)
+
+    def _test_fit(self, refutes: Refutation) -> None:
+        if refutes(self._members()):
+            self.state.rejected_by = "transitions"
+        else:
+            self.state.fit.aim(self._members(), self.state.answer, self.settings)
 
     def _eliminate(self, request: QueryRequest, observed: Floats, points: Ints, radius: float) -> None:
         """Keep the members within `radius` in ℓ1 of the rows observed at these points of the request."""
@@ -186,12 +206,12 @@ class PaperBridge(Learner):
                 return
 
     def _bound_gap(self, is_last: bool) -> None:
-        state, members = self.state, self._members()
-        table = members.known.table(state.table)
+        state, members, before = self.state, self._members(), self.state.answer
+        table = before.table if state.table is None else state.table
         bound = float(members.exploitability(table).max())
-        state.answer = BoundedPolicy(table, bound, self._epsilon, stalled=is_last and bound > self._epsilon)
-        if state.answer.settled:
-            matching.require_known_reward_along(self.spec, members, table)
+        exact = solve(members[0], start=table, tolerance=self._epsilon, iterations=0).certificate is not None
+        state.answer = BoundedPolicy(table, bound, self._epsilon, exact, is_last and bound > self._epsilon)
+        matching.require_declared_reward_along(self.spec, members, state.answer, before)
 
 
 def central_rows(rows: Floats, radius: float) -> tuple[Floats, Ints]:
@@ -205,13 +225,11 @@ def central_rows(rows: Floats, radius: float) -> tuple[Floats, Ints]:
 
 def interpolated_model(members: FiniteClass, points: Floats, centres: Floats, grid: int) -> MeanFieldModel:
     """Alg. 4, line 8: a weighted mean of the central rows (H, points, S*A, S) at nearby grid points."""
-    n_states = members.known.n_states
 
     def transition(h: int, density: Floats) -> Floats:
         weights = 2 * points.shape[1] / grid - np.abs(points - density.ravel()).sum(axis=1)
         near = np.flatnonzero(weights > 0)
-        mean = np.tensordot(weights[near] / weights[near].sum(), centres[h, near], 1)
-        return mean.reshape(n_states, -1, n_states)
+        return np.tensordot(weights[near] / weights[near].sum(), centres[h, near], 1)
 
     return members.family.with_transition(transition)
 
@@ -219,10 +237,12 @@ def interpolated_model(members: FiniteClass, points: Floats, centres: Floats, gr
 def _theorem_sizes(members: FiniteClass, settings: PaperBridgeSettings) -> tuple[float, BridgeSizes]:
     """Epsilon, and the sizes that Theorem G.3 needs for it."""
     known, probed = members.known, members.take(slice(PROBED_MEMBERS))
-    epsilon = settings.target(members[0], float(probed.exploitability(None).mean()))
+    scales = [scale_of(probed.discrete(number)) for number in range(len(probed))]
+    epsilon = settings.target(dataclasses.replace(scales[0], gap=float(np.mean([one.gap for one in scales]))))
     constants = lipschitz_estimates(probed, pairs=32)
     # The theorem takes each reward to lie in [0, 1/H].
-    scale = known.horizon * float(np.ptp(members[0].crowd(None).rewards)) or 1.0
+    rewards = scales[0].crowd.rewards[scales[0].crowd.policy > 0]
+    scale = known.timeline.n_steps * float(np.ptp(rewards[np.isfinite(rewards)])) or 1.0
     return epsilon, bridge_sizes(
         epsilon / scale or 1.0,
         SET_SHARE * settings.delta,

@@ -6,6 +6,7 @@ differs from it, half of the models behind it differ at least as much. `paper.py
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from mf_agents.mean_field.distances import squared_hellinger
 from mf_agents.mean_field.goodness_of_fit import FitTest
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
-from mf_envs import simplex
+from mf_agents.planning.mean_field.scale import scale_of
+from mf_envs import masks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.model import MeanFieldModel
@@ -57,7 +59,7 @@ class BridgeState(Storable, tag="bridge"):
     bridge: SolvedBridge | None = None
     rounds: int = 0
     queries: int = 0  # without those of the test of fit
-    rejected: bool = False
+    rejected_by: str = ""
 
 
 class Bridge(Learner):
@@ -66,7 +68,7 @@ class Bridge(Learner):
     Settings = BridgeSettings
     accepts = (MeanFieldSpec,)
     unit = "queries"
-    ends_alone = True
+    ends_alone = needs_horizon = knows_masks = True
     state: BridgeState
 
     def __init__(
@@ -76,17 +78,20 @@ class Bridge(Learner):
         self.model_class = matching.finite_class_for(spec, settings)
         self.given = matching.knowledge_given(self.model_class)
         survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(settings.fit_size(spec.horizon), FIT_SHARE * settings.delta)
-        self.state = BridgeState(survivors, fit, BoundedPolicy(self.model_class.known.table(None)))
+        fit = FitTest(
+            settings.screening_size(spec.horizon), FIT_SHARE * settings.delta, settings.fit_queries is None
+        )
+        first = plans.first_answer(survivors.members(self.model_class), settings)
+        self.state = BridgeState(survivors, fit, first)
 
     def ask(self) -> QueryRequest | None:
         state = self.state
-        if state.rejected:
+        if state.rejected_by:
             return None
         bridge = state.bridge or self._review()
         room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
         if self._testing():
-            return sampling.fit_query_request(self.spec, state.fit, bridge.densities, room, self.rng)
+            return sampling.fit_query_request(self._members(), state.fit, bridge.densities, room, self.rng)
         if state.answer.settled:
             return None
         size = int(min(max(FIRST_BATCH, GROWTH * state.queries), room))
@@ -99,20 +104,25 @@ class Bridge(Learner):
         densities = state.fit.densities(state.bridge.densities) if testing else state.bridge.densities
         batch = sampling.query_batch(self.spec, request, reply, densities)
         state.survivors.observe(self.model_class, batch, self.rng)
-        if testing:
-            state.rejected = state.fit.rejects_own(self._members(), batch, request.queries)
+        refutes = state.fit.add_own(batch, request.queries) if testing else state.fit.add_learners(batch)
+        state.queries += 0 if testing else request.queries
+        if refutes(self._members()):
+            state.rejected_by = "transitions"
         else:
-            state.rejected = state.fit.rejects(self._members(), batch)
-            state.queries += request.queries
-        if not state.rejected:
             self._review()
+            state.fit.aim(self._members().take([0]), state.answer, self.settings)
         return reporting.record("fit" if testing else "learn", state.answer, state.survivors.size)
 
     def report(self) -> Report:
         state = self.state
         details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
         return reporting.report_of(
-            state.answer, state.fit, state.rejected, True, details | state.survivors.details()
+            state.answer,
+            state.fit,
+            state.rejected_by,
+            self.model_class,
+            "",
+            details | state.survivors.details(),
         )
 
     def _members(self) -> FiniteClass:
@@ -123,7 +133,7 @@ class Bridge(Learner):
 
     def _review(self) -> SolvedBridge:
         """Bring the answer up to date with the survivors, on a new bridge if the old one is spent."""
-        state = self.state
+        state, before = self.state, self.state.answer
         bridge = state.bridge or self._solve()
         while True:
             gaps = bridge.gaps_of(state.survivors.labels)
@@ -131,8 +141,7 @@ class Bridge(Learner):
             if state.answer.bound <= bridge.epsilon or not self._is_spent(bridge):
                 break
             bridge = self._solve()
-        if state.answer.settled:
-            matching.require_known_reward_along(self.spec, self._members(), state.answer.table)
+        matching.require_declared_reward_along(self.spec, self._members(), state.answer, before)
         state.bridge = bridge
         return bridge
 
@@ -149,9 +158,9 @@ class Bridge(Learner):
         state, members, labels = self.state, self._members(), self.state.survivors.labels
         committee = labels[: _committee_size(members)]
         median = median_model(self.model_class.take(committee))
-        uniform_gap = members[0].crowd(None).exploitability()
-        epsilon = self.settings.target(members[0], uniform_gap)
-        tolerance = plans.planner_tolerance(epsilon, min(uniform_gap, state.answer.bound))
+        scale = scale_of(members.discrete(0))
+        epsilon = self.settings.target(scale)
+        tolerance = plans.planner_tolerance(epsilon, min(scale.gap, state.answer.bound))
         plan = plans.equilibrium(median, tolerance, state.answer.table, self.settings)
         densities, order = median.crowd_of_table(plan.table).densities, np.argsort(labels)
         gaps = members.exploitability(plan.table)[order]
@@ -169,17 +178,17 @@ class Bridge(Learner):
                 for h, mu in enumerate(bridge.densities)
             ]
         )
-        disagreements = np.array([distances[:, 0].ravel(), distances[:, 1:].mean(axis=1).ravel()])
+        legal = members.known.table(None).ravel() > 0
+        disagreements = legal * np.array([distances[:, 0].ravel(), distances[:, 1:].mean(axis=1).ravel()])
         relative = disagreements / np.maximum(disagreements.max(axis=1, keepdims=True), 1e-300)
-        return simplex.normalise(relative**FOCUS).mean(axis=0)
+        return masks.restricted(relative**FOCUS, legal).mean(axis=0)
 
 
 def median_model(members: FiniteClass) -> MeanFieldModel:
     """The model whose rows are the members' coordinatewise median, projected onto the simplex."""
     if len(members) == 1:
-        return members[0]
-    shape = (*members.known.policy_shape[1:], members.known.n_states)
-    return members.family.with_transition(lambda h, mu: _median_rows(members, h, mu).reshape(shape))
+        return members.discrete(0)
+    return members.family.with_transition(partial(_median_rows, members))
 
 
 def _median_rows(members: FiniteClass, h: int, density: Floats) -> Floats:

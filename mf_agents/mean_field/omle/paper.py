@@ -3,7 +3,6 @@
 Two things are added: a game ends once its bound meets the target, and the class's fit is tested.
 """
 
-import dataclasses
 import math
 from dataclasses import dataclass, field
 
@@ -11,14 +10,16 @@ import numpy as np
 
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
-from mf_agents.core.results import Report, Status
+from mf_agents.core.results import Report
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field import matching, plans, reporting, sampling
 from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, whole_class
 from mf_agents.mean_field.goodness_of_fit import FitTest
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan, Optima
+from mf_agents.mean_field.reward_check import rewards_refute
 from mf_agents.mean_field.sample_sizes import regret2pac_sizes
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
+from mf_agents.planning.mean_field.scale import scale_of
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -69,7 +70,7 @@ class PaperOmleState(Storable, tag="omle-paper"):
     played: list[BoundedPolicy] = field(default_factory=list)  # in control, every π^k
     conversion: Regret2Pac | None = None
     episodes: int = 0  # without those of the test of fit and of Alg. 3
-    rejected: bool = False
+    rejected_by: str = ""
 
 
 class PaperOmle(Learner):
@@ -77,7 +78,7 @@ class PaperOmle(Learner):
 
     Settings = PaperOmleSettings
     accepts = (MeanFieldSpec,)
-    ends_alone = True
+    ends_alone = needs_horizon = knows_masks = True
     state: PaperOmleState
 
     def __init__(
@@ -86,15 +87,21 @@ class PaperOmle(Learner):
         super().__init__(spec, settings, rng, budget)
         self.model_class = matching.class_for(spec, settings)
         self.given = matching.knowledge_given(self.model_class)
+        self.unproven = reporting.why_unproven(spec, self.model_class)
+        if spec.n_agents is not None:
+            raise ValueError(
+                "literal=True needs a probe agent's episodes; an N-agent env needs the default form"
+            )
         self._is_game = settings.objective == "nash"
         confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(settings.fit_episodes, FIT_SHARE * settings.delta)
-        first = BoundedPolicy(self.model_class.known.table(None))  # Line 2
+        aimed = settings.fit_episodes is None and not self.unproven
+        fit = FitTest(settings.screening_size(), FIT_SHARE * settings.delta, aimed)
+        first = plans.first_answer(confidence.members(self.model_class), settings)  # Line 2
         self.state = PaperOmleState(confidence, fit, first, first, first.table)
 
     def ask(self) -> ProbeRequest | None:
         state = self.state
-        if state.rejected:
+        if state.rejected_by:
             return None
         if self._testing():
             return sampling.fit_probe_request(self.spec, state.fit, self._members(), state.answer.table)
@@ -110,16 +117,27 @@ class PaperOmle(Learner):
         return sampling.probe_request(self.spec, state.policy.table, probe, self.spec.horizon)
 
     def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, object]:
-        state = self.state
-        if self._testing():
+        state, members, testing = self.state, self._members(), self._testing()
+        steps, population = sampling.PlayedSteps.of(self.spec, reply), request.population
+        wrong_rewards = rewards_refute(
+            self.spec, members, population.table.copy(), steps, state.answer.epsilon, thorough=testing
+        )
+        if testing:
             phase = "fit"
-            self._test_fit(request, reply)
+            self._test_fit(steps.batch(members, population), len(reply.actions))
         elif state.conversion is not None:
             phase = "regret2pac"
             self._add_returns(state.conversion, reply)
         else:
             phase = "learn"
-            self._learn(request, reply)
+            state.episodes += request.episodes
+            # Lines 5 and 6 keep step h of the h-th episode alone.
+            diagonal = steps.where(steps.episodes == self.spec.timeline.steps[steps.nodes])
+            self._learn(diagonal.batch(members, population))
+        if wrong_rewards and not self.unproven:
+            state.rejected_by = state.rejected_by or "rewards"
+        if self._ended() and not state.rejected_by:
+            state.fit.aim(self._members(), state.answer, self.settings)
         return reporting.record(phase, state.answer, state.confidence.size)
 
     def report(self) -> Report:
@@ -129,23 +147,22 @@ class PaperOmle(Learner):
             "learning_episodes": state.episodes,
             "rounds": state.rounds,
         }
-        finite = isinstance(state.confidence, FiniteSet)
-        report = reporting.report_of(
-            state.answer, state.fit, state.rejected, finite, details | state.confidence.details()
-        )
-        return (
-            report if state.rejected or self._ended() else dataclasses.replace(report, status=Status.BUDGET)
+        return reporting.report_of(
+            state.answer,
+            state.fit,
+            state.rejected_by,
+            self.model_class,
+            self.unproven,
+            details | state.confidence.details(),
+            cut_short=not self._ended(),
         )
 
-    def _learn(self, request: ProbeRequest, reply: ProbeEpisodes) -> None:
+    def _learn(self, batch: Batch) -> None:
         state = self.state
-        state.episodes += request.episodes
-        # Lines 5 and 6 keep step h of the h-th episode alone.
-        diagonal = np.eye(*reply.actions.shape, dtype=bool)
-        self._update_set(sampling.episode_batch(self.spec, self._members(), request, reply, diagonal))
-        state.rejected = not state.confidence.size
+        self._update_set(batch)
+        state.rejected_by = "" if state.confidence.size else "transitions"
         state.deviating = self._is_game and not state.deviating
-        if state.rejected or state.deviating:
+        if state.rejected_by or state.deviating:
             return
         state.rounds += 1
         state.plans = plans.plans_of(state.confidence.labels, state.plans)
@@ -154,8 +171,7 @@ class PaperOmle(Learner):
             self._select_for_game(members)
         else:
             self._select_for_control(members)
-        if state.policy.settled:
-            matching.require_known_reward_along(self.spec, members, state.policy.table)
+        matching.require_declared_reward_along(self.spec, members, state.policy, state.answer)
         # Line 17. Only over a finite set does an earlier bound stay valid.
         if state.policy.bound <= state.answer.bound or not isinstance(state.confidence, FiniteSet):
             state.answer = state.policy
@@ -203,7 +219,7 @@ class PaperOmle(Learner):
     def _draw_policies(self, members: FiniteClass, optima: Optima) -> Regret2Pac:
         """Alg. 3, lines 2 and 3. It takes returns to lie in [0, 1]."""
         last = self.state.policy
-        spread = members.discrete(0).crowd(last.table).return_range()
+        spread = scale_of(members.discrete(0)).return_range
         sizes = regret2pac_sizes(last.epsilon / spread if spread > last.epsilon else 1.0, self.settings.delta)
         tables = [
             self.state.played[k].table for k in self.rng.integers(self.state.rounds, size=sizes.policies)
@@ -216,7 +232,8 @@ class PaperOmle(Learner):
 
     def _add_returns(self, conversion: Regret2Pac, reply: ProbeEpisodes) -> None:
         """Alg. 3, lines 6 and 8."""
-        conversion.returns[conversion.episodes // conversion.episodes_each] += reply.rewards.sum()
+        returns = reply.rewards @ self.model_class.known.discount ** np.arange(self.spec.horizon)
+        conversion.returns[conversion.episodes // conversion.episodes_each] += returns.sum()
         conversion.episodes += len(reply.rewards)
         if conversion.finished:
             self.state.answer = conversion.drawn[int(conversion.returns.argmax())]
@@ -231,13 +248,13 @@ class PaperOmle(Learner):
     def _testing(self) -> bool:
         return self.state.rounds > 0 and self.state.fit.due(self._ended(), self.state.episodes)
 
-    def _test_fit(self, request: ProbeRequest, reply: ProbeEpisodes) -> None:
+    def _test_fit(self, batch: Batch, episodes: int) -> None:
         state = self.state
-        batch = sampling.episode_batch(self.spec, self._members(), request, reply)
         # The set of line 9 sees the paper's data only.
         if not isinstance(state.confidence, FiniteSet):
             self._update_set(batch)
-        state.rejected = state.fit.rejects_own(self._members(), batch, request.episodes)
+        if state.confidence.is_refuted(self.model_class, state.fit.add_own(batch, episodes), self.rng):
+            state.rejected_by = "transitions"
 
     def _members(self) -> FiniteClass:
         return self.state.confidence.members(self.model_class)

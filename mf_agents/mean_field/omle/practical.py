@@ -18,6 +18,7 @@ from mf_agents.mean_field.confidence import ConfidenceSet, whole_class
 from mf_agents.mean_field.goodness_of_fit import FitTest
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
 from mf_agents.mean_field.probing import discriminating_probe
+from mf_agents.mean_field.reward_check import rewards_refute
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -25,6 +26,7 @@ from mf_envs.storage import Storable
 
 # On a finite class a batch is capped, so that an iteration's cost stops growing.
 LARGEST_BATCH = 256
+ENTRIES_PER_EPISODE, FIRST_COSTLY_BATCH = 2**16, 32
 # A continuous class is refitted to every batch so far, so its batches grow fast and stay few.
 FIRST_CONTINUOUS_BATCH, CONTINUOUS_GROWTH = 8, 0.5
 # Returns within this share of the target are equally optimistic.
@@ -43,7 +45,7 @@ class OmleState(Storable, tag="omle"):
     plans: dict[int, MemberPlan] = field(default_factory=dict)
     episodes: int = 0  # without those of the test of fit
     episodes_by_leader: dict[int, int] = field(default_factory=dict)
-    rejected: bool = False
+    rejected_by: str = ""
 
 
 class Omle(Learner):
@@ -51,7 +53,7 @@ class Omle(Learner):
 
     Settings = OmleSettings
     accepts = (MeanFieldSpec,)
-    ends_alone = True
+    ends_alone = needs_horizon = knows_masks = True
     state: OmleState
 
     def __init__(
@@ -60,15 +62,17 @@ class Omle(Learner):
         super().__init__(spec, settings, rng, budget)
         self.model_class = matching.class_for(spec, settings)
         self.given = matching.knowledge_given(self.model_class)
+        self.unproven = reporting.why_unproven(spec, self.model_class)
         self._finite = isinstance(self.model_class, FiniteClass)
         confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(settings.fit_episodes, FIT_SHARE * settings.delta)
-        uniform = self.model_class.known.table(None)
-        self.state = OmleState(confidence, fit, BoundedPolicy(uniform), uniform, uniform)
+        aimed = settings.fit_episodes is None and not self.unproven
+        fit = FitTest(settings.screening_size(), FIT_SHARE * settings.delta, aimed)
+        first = plans.first_answer(confidence.members(self.model_class), settings)
+        self.state = OmleState(confidence, fit, first, first.table, first.table)
 
     def ask(self) -> ProbeRequest | None:
         state = self.state
-        if state.rejected:
+        if state.rejected_by:
             return None
         if self._testing():
             return sampling.fit_probe_request(self.spec, state.fit, self._members(), state.answer.table)
@@ -77,27 +81,41 @@ class Omle(Learner):
         return sampling.probe_request(self.spec, state.population, state.probe, self._batch_size())
 
     def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, object]:
-        state, testing = self.state, self._testing()
-        batch = sampling.episode_batch(self.spec, self._members(), request, reply)
+        state, testing, members = self.state, self._testing(), self._members()
+        steps, episodes = sampling.PlayedSteps.of(self.spec, reply), len(reply.actions)
+        batch = steps.batch(members, request.population)
+        wrong_rewards = rewards_refute(
+            self.spec, members, request.population.table.copy(), steps, state.answer.epsilon, thorough=testing
+        )
         state.confidence.observe(self.model_class, batch, self.rng)
-        members = self._members()
         if testing:
-            state.rejected = state.fit.rejects_own(members, batch, request.episodes)
+            refutes = state.fit.add_own(batch, episodes)
         else:
-            state.rejected = state.fit.rejects(members, batch)
-            state.episodes += request.episodes
+            refutes = state.fit.add_learners(batch)
+            state.episodes += episodes
             if self._finite:
-                before = state.episodes_by_leader.get(state.leader, 0)
-                state.episodes_by_leader[state.leader] = before + request.episodes
-        if not state.rejected:
-            self._select(members)
+                state.episodes_by_leader[state.leader] = (
+                    state.episodes_by_leader.get(state.leader, 0) + episodes
+                )
+        if state.confidence.is_refuted(self.model_class, refutes, self.rng):
+            state.rejected_by = "transitions"
+        elif wrong_rewards and not self.unproven:
+            state.rejected_by = "rewards"
+        else:
+            self._select(members := self._members())
+            state.fit.aim(members.take([0]), state.answer, self.settings)
         return reporting.record("fit" if testing else "learn", state.answer, state.confidence.size)
 
     def report(self) -> Report:
         state = self.state
         details = {"fit_episodes": state.fit.spent, "learning_episodes": state.episodes}
         return reporting.report_of(
-            state.answer, state.fit, state.rejected, self._finite, details | state.confidence.details()
+            state.answer,
+            state.fit,
+            state.rejected_by,
+            self.model_class,
+            self.unproven,
+            details | state.confidence.details(),
         )
 
     def _members(self) -> FiniteClass:
@@ -112,14 +130,16 @@ class Omle(Learner):
             return max(FIRST_CONTINUOUS_BATCH, int(CONTINUOUS_GROWTH * (state.episodes + state.fit.spent)))
         # A model that has lasted long earns a longer turn; a new one is tried briefly.
         on_this_model = state.episodes_by_leader.get(state.leader, 0)
-        return min(LARGEST_BATCH, max(1, on_this_model // 6, state.episodes // 32))
+        size = min(LARGEST_BATCH, max(1, on_this_model // 6, state.episodes // 32))
+        # Where a pass over the set is costly, batches double until they repay it.
+        entries = state.confidence.size * self.spec.policy_shape[0] * self._members().family.step_entries
+        return max(size, min(entries // ENTRIES_PER_EPISODE, max(FIRST_COSTLY_BATCH, state.episodes)))
 
     def _select(self, members: FiniteClass) -> None:
         state, old = self.state, self.state.answer
         state.plans = plans.plans_of(state.confidence.labels, state.plans)
         new = self._plan_game(members) if self.settings.objective == "nash" else self._plan_control(members)
-        if new.settled:
-            matching.require_known_reward_along(self.spec, members, new.table)
+        matching.require_declared_reward_along(self.spec, members, new, old)
         # A bound over a finite set stays valid. But until one meets the target, the likeliest
         # model's plan is the better guess.
         old_is_better = self._finite and old.bound <= old.epsilon and old.bound < new.bound
@@ -138,7 +158,7 @@ class Omle(Learner):
         if self._finite:
             return answer
         # While little is known, a plan can be far worse than no plan.
-        uniform = members.known.table(None)
+        uniform = plans.first_answer(members, self.settings).table
         bound = float(members.exploitability(uniform).max())
         return BoundedPolicy(uniform, bound, answer.epsilon) if bound < answer.bound else answer
 

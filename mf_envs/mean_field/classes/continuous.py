@@ -1,5 +1,6 @@
 """Classes with a continuum of members, and those among them whose parameters lie in a box."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Unpack
@@ -45,6 +46,11 @@ class ContinuousClass(Family):
         self.check_sample(n_models)
         return self.trusted_members(self.draw(n_models, np.random.default_rng(seed)))
 
+    def describe(self) -> str:
+        """A short name of the class, for messages and tables."""
+        size = math.prod(self.shape)
+        return f"{type(self).__name__}, {size:,} parameter{'s' * (size != 1)}"
+
     def check_sample(self, n_models: int) -> None:
         """Refuse a number of members that is past the limits, before they are drawn."""
         checked_size(checks.whole_number("n_models", n_models))
@@ -83,8 +89,18 @@ class BoxClass(ContinuousClass):
 class ParametricClass(BoxClass):
     """The models `build(theta)` for all vectors `low <= theta <= high`.
 
-    `build` returns a `MeanFieldModel`, or a `GaussianModel` (Prop. 3.5). Only the transitions may
-    depend on theta, and they should do so smoothly.
+    Args:
+        build: A function of a vector (p,) that returns a `MeanFieldModel` or a `GaussianModel`. Only
+            the transitions may depend on the vector, and they should do so smoothly.
+        low: The least value (p,) of each entry.
+        high: The greatest value (p,) of each entry.
+
+    Example:
+        >>> def coin(theta):
+        ...     rows = np.tile([1 - theta[0], theta[0]], (2, 1, 1))
+        ...     return mf_envs.MeanFieldModel(2, [1, 0], 1, rows, [[0], [1]])
+        >>> ParametricClass(coin, low=[0], high=[1]).members([[0.2], [0.8]]).value(None)
+        array([0.2, 0.8])
     """
 
     def __init__(self, build: Callable[[Floats], Member], low: ArrayLike, high: ArrayLike) -> None:
@@ -109,14 +125,19 @@ def _logistic(x: Floats) -> Floats:
 
 
 class GeneralizedLinearClass(BoxClass):
-    """Prop. B.7: P(s' | s, a, μ) = (2 / S) link(φ(s, a, μ) · ψ(s')), with φ known and |ψ| ≤ `bound`.
+    """P(s' | s, a, μ) = (2 / S) link(φ(s, a, μ) · ψ(s')), with φ known and |ψ| ≤ `bound`.
+
+    This is the class of Prop. B.7 of Huang, Yardim and He.
 
     The paper's rows sum to 1 with no normaliser, which rules out softmax. Here they do so by
     symmetry: link(x) + link(-x) = 1, and ψ(S - 1 - s') = -ψ(s'). A parameter is ψ (d, S // 2), flat.
 
     Args:
+        horizon, initial, n_actions, reward, coupling: As for `MeanFieldModel`; all members share them.
         features: φ as (S, A, d): an array, a function (h, mu), or a `Batched` one.
         link: An increasing function into [0, 1] with that symmetry, applied entry by entry.
+        bound: The largest size of an entry of ψ.
+        **shared: `legal`, `terminal_reward`, `discount`, `shocks` and the names, as for `MeanFieldModel`.
     """
 
     def __init__(

@@ -212,7 +212,7 @@ class KnownPart(Immutable):
 
     def _checked(self, values: Floats, nodes: Ints) -> Floats:
         if (legal := self._known.legal) is not None:
-            np.copyto(values, 1 / self.shape[-1], where=~legal[nodes].any(axis=0)[..., None])
+            np.copyto(values, 1 / self.shape[-1], where=~legal[nodes, ..., None].any(axis=0))
         # The quick tests come first, and the slow ones only name the fault.
         if self._stochastic:
             starts = np.arange(0, values.size + 1, self.shape[-1])

@@ -32,9 +32,20 @@ def checked_size(n_members: int) -> int:
 
 
 class FiniteClass(Immutable):
-    """Candidate models with the same sizes, start and coupling. It indexes and iterates like a list.
+    """A list of candidate models, among which `omle` and `bridge` look for the true one.
 
-    Every score has one entry per member, and each member is scored at its own flow.
+    It indexes and iterates like a list. Every score has one entry for each of its n members, and each
+    member is scored at its own flow.
+
+    Args:
+        models: `MeanFieldModel`s or `GaussianModel`s. They must agree in their horizon, sizes, start,
+            coupling, legal actions, discount and shocks. The learners need one reward for all, too.
+
+    Example:
+        >>> rows = [np.tile([1 - p, p], (2, 1, 1)) for p in (0.2, 0.8)]
+        >>> models = FiniteClass(MeanFieldModel(2, [1, 0], 1, each, [[0], [1]]) for each in rows)
+        >>> models.value(None)
+        array([0.2, 0.8])
     """
 
     family: Family
@@ -67,6 +78,11 @@ class FiniteClass(Immutable):
     def __iter__(self) -> Iterator[Member]:
         return map(self.family.model, self.parameters)
 
+    def describe(self) -> str:
+        """A short name of the class, for messages and tables."""
+        kind = "FiniteClass" if isinstance(self.family, Listed) else type(self.family).__name__
+        return f"{kind}, {len(self):,} model{'s' * (len(self) != 1)}"
+
     def discrete(self, number: int) -> MeanFieldModel:
         """A member, or its grid model if its states are continuous."""
         return self[number].discretize()
@@ -76,6 +92,7 @@ class FiniteClass(Immutable):
         return FiniteClass.of(self.family, self.parameters[members])
 
     def fingerprint(self) -> str:
+        """The digest by which a checkpoint recognises the class."""
         return fingerprint(self.family, self.parameters)
 
     def flow(self, policy: PolicyLike) -> Floats:
@@ -130,12 +147,14 @@ class FiniteClass(Immutable):
         else:
             cells, positions = (
                 observer.cells(visited.reshape(-1, shape[2])).reshape(shape[:2]),
-                visited[:, :-1],
+                visited[:, :-1].reshape(-1, shape[2]),
             )
-        transitions = CountedTransitions.of_episodes(
-            np.broadcast_to(path, taken.shape),
-            cells[:, :-1] * known.n_actions + taken,
-            cells[:, 1:],
+        rows = (cells[:, :-1] * known.n_actions + taken).ravel()
+        transitions = CountedTransitions.of(
+            np.broadcast_to(path, taken.shape).ravel(),
+            rows,
+            cells[:, 1:].ravel(),
+            np.ones_like(rows),
             positions,
         )
         return self.log_likelihood_of(Batch(transitions, known.table(population)))
@@ -223,9 +242,8 @@ class FiniteClass(Immutable):
         means = np.empty((2, size * n_actions))
         for node in reversed(range(line.n_nodes)):
             last = terminal[:, max(0, node - line.leaves[0])].flatten()
-            kernels.look_ahead(
-                values, *line.first_children[node : node + 2], line.branching, last, line.discount, ahead
-            )
+            first, stop = line.first_children[node : node + 2]
+            kernels.look_ahead(values, first, stop, line.branching, last, line.discount, ahead)
             means[:] = steps[node].expect(ahead[0].reshape(n, -1)).ravel()
             rules.reshape(n, -1)[:] = table[node].ravel()
             paid = rewards[:, node].flatten().reshape(size, -1)

@@ -46,12 +46,16 @@ class LinearClass(ContinuousClass):
 
 
 class LinearMixtureClass(LinearClass):
-    """Prop. B.3: P = Σ_j φ_j(s, a, μ) Σ_k W[j, k] P_k(s' | s, a, μ), with the parameter W (J, K).
+    """P = Σ_j φ_j(s, a, μ) Σ_k W[j, k] P_k(s' | s, a, μ), with the parameter W (J, K).
+
+    This is the class of Prop. B.3 of Huang, Yardim and He.
 
     Args:
+        horizon, initial, n_actions, reward, coupling: As for `MeanFieldModel`; all members share them.
         kernels: The K known models P_k as (K, S, A, S): an array, a function (h, mu), or a `Batched` one.
         features: The state-action weights φ as distributions (S, A, J), in the same forms. Without
             them J is 1, and one mixture holds everywhere.
+        **shared: `legal`, `terminal_reward`, `discount`, `shocks` and the names, as for `MeanFieldModel`.
     """
 
     def __init__(
@@ -96,10 +100,14 @@ class LinearMixtureClass(LinearClass):
 
 
 class LowRankClass(LinearClass):
-    """Prop. B.4: P(s' | s, a, μ) = φ(s, a, μ) · ψ(s'), with φ known and the parameter ψ (d, S).
+    """P(s' | s, a, μ) = φ(s, a, μ) · ψ(s'), with φ known and the parameter ψ (d, S).
+
+    This is the class of Prop. B.4 of Huang, Yardim and He.
 
     Args:
+        horizon, initial, n_actions, reward, coupling: As for `MeanFieldModel`; all members share them.
         features: φ as distributions (S, A, d): an array, a function (h, mu), or a `Batched` one.
+        **shared: `legal`, `terminal_reward`, `discount`, `shocks` and the names, as for `MeanFieldModel`.
     """
 
     def __init__(
@@ -141,15 +149,19 @@ def gaussian_kernel(points: Floats, anchors: Floats) -> Floats:
 
 
 class KernelClass(LowRankClass):
-    """Prop. B.6: P(s' | x) = Σ_i k(x, x_i) ψ_i(s') / Σ_i k(x, x_i), for a point x = x(s, a, μ).
+    """P(s' | x) = Σ_i k(x, x_i) ψ_i(s') / Σ_i k(x, x_i), for a point x = x(s, a, μ).
+
+    This is the class of Prop. B.6 of Huang, Yardim and He.
 
     This is the part of the normalised kernel's Hilbert space that m anchors x_i span, and the
     parameter ψ (m, S) holds a next-state distribution for each.
 
     Args:
+        horizon, initial, n_actions, reward, coupling: As for `MeanFieldModel`; all members share them.
         embedding: The points x as (S, A, e): an array, a function (h, mu), or a `Batched` one.
         anchors: (m, e).
         kernel: A non-negative function of points (k, e) and anchors (m, e) that returns (k, m).
+        **shared: `legal`, `terminal_reward`, `discount`, `shocks` and the names, as for `MeanFieldModel`.
     """
 
     def __init__(
@@ -192,9 +204,11 @@ class TabularClass(LinearClass):
     noise each shock has a table of its own.
 
     Args:
+        horizon, initial, n_actions, reward, coupling: As for `MeanFieldModel`; all members share them.
         by_step: Whether each step has a table of its own.
         groups: The density's entries are summed in this many consecutive groups; 1 ignores it. The
             default is one group per entry, or as many as keep a table within 131,072 numbers.
+        **shared: `legal`, `terminal_reward`, `discount`, `shocks` and the names, as for `MeanFieldModel`.
     """
 
     def __init__(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.storage import Storable
@@ -36,20 +35,6 @@ class CountedTransitions(Storable, tag="counted-transitions"):
         keys, which = np.unique((nodes * n_rows + rows) * n_states + next_states, return_inverse=True)
         totals = np.bincount(which, counts).astype(np.int64)
         return cls(keys // (n_rows * n_states), keys // n_states % n_rows, keys % n_states, totals)
-
-    @classmethod
-    def of_episodes(
-        cls,
-        nodes: Ints,
-        rows: Ints,
-        next_states: Ints,
-        positions: Floats | None = None,
-        kept: NDArray[np.bool_] | None = None,
-    ) -> "CountedTransitions":
-        """From arrays (episodes, H), and positions (episodes, H, d). The mask `kept` selects steps."""
-        kept = np.ones(rows.shape, dtype=bool) if kept is None else kept
-        origins = None if positions is None else positions[kept]
-        return cls.of(nodes[kept], rows[kept], next_states[kept], np.ones_like(rows[kept]), origins)
 
     def __add__(self, other: "CountedTransitions") -> "CountedTransitions":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

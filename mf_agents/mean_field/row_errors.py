@@ -1,0 +1,183 @@
+"""The errors in one row of a model that would void a policy's certificate, and the samples that exclude them.
+
+An error is a tilt: in one group of nodes, the row p becomes (1 - t) p + t e_j for some next state j.
+`harmful_tilts` finds the t at which the policy's gap passes its target. `missing_visits` runs Wald's
+sequential probability ratio test of the model against that tilt. Only one error can be the true one,
+so the tests need no union bound: the chance of ever excluding it, or a smaller one, is at most their level.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import rel_entr
+
+from mf_agents.mean_field.evidence import joined, node_groups, sum_by_group
+from mf_agents.planning.mean_field.scale import scale_of
+from mf_envs.checks import Floats, Ints
+from mf_envs.fingerprints import fingerprint
+from mf_envs.mean_field.classes.families import Family
+from mf_envs.mean_field.classes.finite import FiniteClass
+from mf_envs.mean_field.classes.samples import Batch
+from mf_envs.mean_field.classes.steps import DenseStep, Step
+from mf_envs.mean_field.model import MeanFieldModel
+from mf_envs.mean_field.transitions import Rows
+
+# Smaller tilts, and those that add less to a probability, are not looked for: the cost of excluding an
+# error grows as one over its square.
+LEAST_TILT, LEAST_RISE = 0.1, 0.05
+BISECTIONS = 4
+# Each tilted model is scored exactly while one round of that reads no more numbers than this.
+# A call of a user's function costs about as much as CALL_ENTRIES numbers.
+EXACT_ENTRIES, CALL_ENTRIES = 2**26, 1500
+
+
+def harmful_tilts(member: FiniteClass, table: Floats, slack: float, objective: str) -> Floats:
+    """Tilts just below those that add `slack` to a policy's gap in one member; inf where none does.
+
+    The result is (G, S*A, S), for each group of nodes, row and next state. In a large game it is
+    (G, S*A, 1), from a bound that holds for every next state.
+    """
+    n_nodes, n_states, n_actions = member.known.policy_shape
+    groups = node_groups(member.known.timeline)
+    shape = (groups.max() + 1, n_states * n_actions, n_states)
+    if math.prod(shape) * n_nodes * (math.prod(shape[1:]) + CALL_ENTRIES) <= EXACT_ENTRIES:
+        return _bisect(_exact_harm(member, table, groups, objective), shape, slack)
+    return _bisect(_first_order_harm(member.discrete(0), table, groups), (*shape[:2], 1), slack)
+
+
+def missing_visits(member: FiniteClass, batches: Sequence[Batch], tilts: Floats, level: float) -> Floats:
+    """About how many more visits (G, S*A) exclude each row's harmful tilts; 0 where the batches do."""
+    groups, n_states = node_groups(member.known.timeline), member.known.n_states
+    seen, (probabilities,) = joined(member, batches)
+    cells = (groups[:, seen.nodes] * tilts.shape[1] + seen.rows).ravel()
+    counts, probabilities, next_states = (
+        np.tile(column, len(groups)) for column in (seen.counts, probabilities, seen.next_states)
+    )
+    tilts = tilts.reshape(-1, tilts.shape[2])
+    visits, needed = np.bincount(cells, counts, len(tilts)), -math.log(level)
+
+    # Until its next state occurs, each visit counts against a tilt by the factor 1 - t.
+    least = tilts.min(axis=1)
+    missing = np.zeros(len(tilts))
+    missing[least < 1] = needed / -np.log1p(-least[least < 1]) - visits[least < 1]
+
+    pairs, pair_of = np.unique(cells * n_states + next_states, return_inverse=True)
+    cell = pairs // n_states
+    usual = np.bincount(pair_of, counts * probabilities) / np.bincount(pair_of, counts)
+    tilt = np.maximum(
+        tilts[cell, pairs % n_states % tilts.shape[1]], LEAST_RISE / np.maximum(1 - usual, 1e-9)
+    )
+    possible = tilt < 1
+    tilt[~possible] = 0
+    wins = np.bincount(pair_of, counts * np.log1p((tilt / (1 - tilt))[pair_of] / probabilities))
+    evidence = -visits[cell] * np.log1p(-tilt) - wins
+    raised = usual + tilt * (1 - usual)
+    divergence = (rel_entr(usual, raised) + rel_entr(1 - usual, 1 - raised))[possible]
+    np.maximum.at(missing, cell[possible], (needed - evidence[possible]) / divergence)
+    return np.maximum(missing, 0).reshape(groups.max() + 1, -1)
+
+
+def _bisect(harm: Callable[[Floats], Floats], shape: tuple[int, ...], slack: float) -> Floats:
+    """`harm` gives the rise in the gap for each of an array of tilts. A tilt of 0 costs nothing to score."""
+    low, high = np.full(shape, LEAST_TILT), np.ones(shape)
+    matters = harm(high) > slack
+    for _ in range(BISECTIONS):
+        middle = np.sqrt(low * high)
+        harmful = harm(middle * matters) > slack
+        low, high = np.where(harmful, low, middle), np.where(harmful, middle, high)
+    return np.where(matters, low, np.inf)
+
+
+class _Tilted(Family):
+    """One member with one row tilted. A parameter is the group, the row, the next state and the tilt."""
+
+    def __init__(self, member: FiniteClass, groups: Ints) -> None:
+        self.known, self._member, self._groups = member.known, member, groups
+        self.step_entries = member.known.n_states**2 * member.known.n_actions
+
+    def step(self, parameters: Floats, node: int, densities: Floats) -> Step:
+        copies = self._member.parameters.repeat(len(parameters), axis=0)
+        table = self._member.family.step(copies, node, densities).dense().copy()
+        here = np.flatnonzero(np.isin(parameters[:, 0], self._groups[:, node]))
+        (rows, next_states), tilts = parameters[here, 1:3].T.astype(np.int64), parameters[here, 3]
+        table[here, rows] *= 1 - tilts[:, None]
+        table[here, rows, next_states] += tilts
+        return DenseStep(table)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self._member)
+
+
+def _exact_harm(
+    member: FiniteClass, table: Floats, groups: Ints, objective: str
+) -> Callable[[Floats], Floats]:
+    """The rise in each tilted model's own gap, which includes how the whole population moves."""
+    family = _Tilted(member, groups)
+    gap, value = member.exploitability(table), member.value(table)
+
+    def harm(tilts: Floats) -> Floats:
+        rises, tried = np.zeros(tilts.shape), tilts > 0
+        if tried.any():
+            models = FiniteClass.of(family, np.column_stack([*np.nonzero(tried), tilts[tried]]))
+            rises[tried] = models.exploitability(table) - gap
+            if objective == "social":
+                # The tilted models' optima are unknown. What one agent gains and what all lose stand in.
+                rises[tried] = np.maximum(rises[tried], value - models.value(table))
+        return rises
+
+    return harm
+
+
+def _first_order_harm(model: MeanFieldModel, table: Floats, groups: Ints) -> Callable[[Floats], Floats]:
+    """What a deviator gains or the population loses at the tilted row, plus the effect of the moved mass.
+
+    The first two are bounds while the crowd stays as it is. For the third, moving a unit of mass is taken
+    to change the gap by at most the range of the returns in the steps that are left.
+    """
+    timeline, crowd = model.timeline, model.crowd_of_table(table)
+    q = crowd.q_values()
+    values, flat = q.max(axis=2), (timeline.n_nodes, -1)
+    ahead = np.zeros(values.shape)
+    ahead[timeline.leaves] = crowd.terminal
+    children = timeline.parents >= 0
+    np.add.at(ahead, timeline.parents[children], (timeline.branching[:, None] * values)[children])
+    ahead *= timeline.discount
+    means = np.array([crowd.rows.at(node).expect(ahead[node]) for node in timeline.nodes])
+    best, worst = ahead.max(axis=1, keepdims=True) - means, means - ahead.min(axis=1, keepdims=True)
+    # No policy is in a state more often than the likeliest row leads there.
+    arrivals = [
+        model.initial,
+        *(_column_maxima(crowd.rows.at(node), model.n_states) for node in timeline.nodes),
+    ]
+    reach = np.array(arrivals)[timeline.parents + 1].repeat(model.n_actions, axis=1)
+    disadvantages = (values[:, :, None] - q).reshape(flat)
+    occupancy = (crowd.present[:, :, None] * table).reshape(flat)
+    steps_left = timeline.n_steps - 1 - timeline.steps + model.reward.has_terminal
+    at_stake = (scale_of(model).return_range * steps_left / timeline.n_steps)[:, None]
+
+    def harm(tilts: Floats) -> Floats:
+        by_node = tilts[groups, :, 0]
+        direct = np.maximum(
+            reach * np.maximum(by_node * best - disadvantages, 0), occupancy * by_node * worst
+        )
+        rises = (
+            timeline.weights[:, None] * direct
+            + timeline.probabilities[:, None] * occupancy * by_node * at_stake
+        )
+        return sum_by_group(groups, rises)[:, :, None]
+
+    return harm
+
+
+def _column_maxima(rows: Rows, n_states: int) -> Floats:
+    size = rows.starts[-1]
+    if not len(rows.successors):
+        return rows.probabilities[:size].reshape(-1, n_states).max(axis=0)
+    matrix = csr_array(
+        (rows.probabilities[:size], rows.successors[:size], rows.starts),
+        (len(rows.starts) - 1, n_states),
+        copy=True,
+    )
+    return matrix.max(axis=0).toarray()
