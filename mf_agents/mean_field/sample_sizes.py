@@ -7,7 +7,6 @@ times the reward's range first. A size past the range of floats is `math.inf`.
 import math
 from typing import NamedTuple
 
-from mf_agents.mean_field.settings import confidence_level
 from mf_envs import checks
 
 
@@ -77,7 +76,7 @@ def regret2pac_sizes(epsilon: float, delta: float, printed: bool = False) -> Reg
         The number of policies to draw, and the episodes for each.
     """
     base, constant = (1.5, 16) if printed else (3, 8)
-    policies = math.ceil(math.log(1 / confidence_level(delta), base))
+    policies = math.ceil(math.log(1 / _confidence_level(delta), base))
     each = constant * math.log(2 * policies / delta) / checks.positive("epsilon", epsilon) ** 2
     return Regret2PacSizes(policies, math.ceil(each))
 
@@ -125,7 +124,7 @@ def bridge_sizes(
     else:
         fineness = 1 / checks.positive("alignment", alignment)
     # Hoeffding's inequality for each next state brings a row within ε̃ / 2 in ℓ1.
-    union = math.log(4 * n_states * n_rows * rounds / confidence_level(delta))
+    union = math.log(4 * n_states * n_rows * rounds / _confidence_level(delta))
     check = 2 * n_states**2 * fineness * fineness * union
     grid = max(1, _ceiling(20 * transition_lipschitz * n_states * fineness))
     split, check = _ceiling(100 * check), _ceiling(check)
@@ -147,6 +146,12 @@ def control_lower_bound(epsilon: float, d: int, transition_lipschitz: float) -> 
 
     zeta = resolution(epsilon, transition_lipschitz)
     return (math.comb(zeta + checks.whole_number("d", d, 2) - 1, d - 1) + 1) // 2 - 1
+
+
+def _confidence_level(delta: float) -> float:
+    if not 0 < checks.real_number("delta", delta) < 1:
+        raise ValueError(f"delta must lie strictly between 0 and 1, got {delta!r}")
+    return float(delta)
 
 
 def _ceiling(size: float) -> float:

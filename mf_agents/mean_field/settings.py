@@ -1,9 +1,10 @@
 """The settings that the forms of `omle` and `bridge` with a model class share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from mf_agents.core.settings import Count, Positive, PositiveCount, Probability
 from mf_agents.planning.mean_field.scale import Scale
-from mf_envs import checks
 from mf_envs.mean_field.classes.continuous import ContinuousClass
 from mf_envs.mean_field.classes.finite import FiniteClass
 
@@ -29,19 +30,14 @@ class ClassSettings:
     """
 
     model_class: ModelClass | None = None
-    objective: str = "nash"
-    epsilon: float | None = None
-    delta: float = 0.05
-    planner_iterations: int = 5000
+    objective: Literal["nash", "social"] = "nash"
+    epsilon: Positive | None = None
+    delta: Probability = 0.05
+    planner_iterations: PositiveCount = 5000
 
     def __post_init__(self) -> None:
         if self.model_class is not None:
             require_model_class(self.model_class)
-        checks.one_of("objective", self.objective, ("nash", "social"))
-        if self.epsilon is not None:
-            checks.positive("epsilon", self.epsilon)
-        confidence_level(self.delta)
-        checks.whole_number("planner_iterations", self.planner_iterations)
 
     def target(self, scale: Scale) -> float:
         """Epsilon, or its default in a model of this scale."""
@@ -57,12 +53,7 @@ class OmleSettings(ClassSettings):
             and then takes as many as the rows that decide the gap need. 0 turns the test off.
     """
 
-    fit_episodes: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.fit_episodes is not None:
-            checks.whole_number("fit_episodes", self.fit_episodes, 0)
+    fit_episodes: Count | None = None
 
     def screening_size(self) -> int:
         return SCREENING_EPISODES if self.fit_episodes is None else self.fit_episodes
@@ -77,14 +68,12 @@ class BridgeSettings(ClassSettings):
             up to 8,000, and then takes as many as the rows that decide the gap need. 0 turns the test off.
     """
 
-    fit_queries: int | None = None
+    fit_queries: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.objective != "nash":
             raise ValueError('bridge finds equilibria only; for objective="social" use omle')
-        if self.fit_queries is not None:
-            checks.whole_number("fit_queries", self.fit_queries, 0)
 
     def screening_size(self, horizon: int) -> int:
         if self.fit_queries is None:
@@ -99,9 +88,3 @@ def require_model_class(given: object) -> ModelClass:
             f"got a {type(given).__name__}"
         )
     return given
-
-
-def confidence_level(delta: float) -> float:
-    if not 0 < checks.real_number("delta", delta) < 1:
-        raise ValueError(f"delta must lie strictly between 0 and 1, got {delta!r}")
-    return float(delta)

@@ -44,10 +44,6 @@ class _Dynamics:
         means = self.drift(h, positions.copy(), actions.copy(), density.copy())
         return checks.finite(f"the drift at step {h}", means, positions.shape)
 
-    def rewards(self, h: int, positions: Floats, actions: Ints, density: Floats) -> Floats:
-        rewards = self.reward(h, positions.copy(), actions.copy(), density.copy())
-        return checks.finite(f"the reward at step {h}", rewards, actions.shape)
-
     def on_grid(self, horizon: int, histogram: Floats, n_actions: int, factor: int) -> MeanFieldModel:
         """The model on cells `factor` times finer on each axis, with each agent at its cell's centre.
 
@@ -63,7 +59,8 @@ class _Dynamics:
             remedy="Use fewer bins.",
         )
         parents = self.grid.cells(fine.centres())
-        shape, terminal = (fine.n_cells, n_actions), self.terminal_reward
+        # Learners hold the reward, so it must not lead to the drift through `self`.
+        shape, paying, terminal = (fine.n_cells, n_actions), self.reward, self.terminal_reward
         legal = np.ones((horizon, *shape), dtype=bool) if self.legal is None else self.legal[:, parents]
         centres = fine.centres()
         # At each step: the legal rows, and the positions and actions behind them.
@@ -80,7 +77,7 @@ class _Dynamics:
 
         def reward(h: int, density: Floats) -> Floats:
             rewards = np.zeros(legal[h].size)
-            rewards[rows[h]] = self.rewards(h, *agents[h], coarse(density))
+            rewards[rows[h]] = _rewards(paying, h, *agents[h], coarse(density))
             return rewards.reshape(shape)
 
         def terminal_reward(density: Floats) -> Floats:
@@ -100,6 +97,11 @@ class _Dynamics:
             action_names=self.action_names,
             coordinates=fine.coordinates(),
         )
+
+
+def _rewards(reward: AgentFunction, h: int, positions: Floats, actions: Ints, density: Floats) -> Floats:
+    rewards = reward(h, positions.copy(), actions.copy(), density.copy())
+    return checks.finite(f"the reward at step {h}", rewards, actions.shape)
 
 
 class DiscretizationError(NamedTuple):
@@ -248,7 +250,7 @@ class GaussianModel(Immutable):
     def outcomes(self, h: int, states: Floats, actions: Ints, density: Floats) -> tuple[Floats, Floats]:
         """The mean next positions (n, d) and the rewards (n,) of n agents."""
         arguments = (h, states, actions, density)
-        return self._dynamics.means(*arguments), self._dynamics.rewards(*arguments)
+        return self._dynamics.means(*arguments), _rewards(self._dynamics.reward, *arguments)
 
     def query(
         self, h: int, state: ArrayLike, action: int, mu: ArrayLike, n: int, rng: np.random.Generator

@@ -14,7 +14,6 @@ from tests.core.test_simulators import Prober
 
 NEEDS_A_MODEL = ("mf/MeanField-v0", "mf/MarkovGame-v0", "mf/Routing-v0")
 IDS = [name for name in registration.MEAN_FIELD | registration.MARKOV_GAMES if name not in NEEDS_A_MODEL]
-PENDING = ("mf/Swarm-v0",)
 HOLDERS = (gym.Env, mf_envs.MarkovGame, mf_envs.GaussianModel, Rows, EpisodeRows)
 
 
@@ -45,7 +44,7 @@ def leaks(spec, model):
     return [thing for thing in reachable(spec) if id(thing) in known or isinstance(thing, HOLDERS)]
 
 
-@pytest.mark.parametrize("name", [name for name in IDS if name not in PENDING])
+@pytest.mark.parametrize("name", IDS)
 def test_nothing_reachable_from_a_spec_holds_the_dynamics(name):
     env = gym.make(name)
     spec = mf_agents.spec_of(env)

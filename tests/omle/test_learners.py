@@ -95,8 +95,8 @@ def test_unequal_rewards_are_refused_and_equal_ones_written_apart_are_not(name, 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"epsilon": 0}, "epsilon must be positive"),
-        ({"delta": 1}, "strictly between"),
+        ({"epsilon": 0}, "epsilon=0 is not valid"),
+        ({"delta": 1}, "delta=1 is not valid"),
         ({"objective": "nasch"}, "Did you mean 'nash'"),
         ({"literal": "no"}, "True or False"),
         ({"model_class": []}, "FiniteClass"),

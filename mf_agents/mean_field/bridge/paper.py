@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import QueryCounts, QueryRequest
 from mf_agents.core.results import Report
+from mf_agents.core.settings import Positive, PositiveCount
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field import matching, plans, reporting, sampling
 from mf_agents.mean_field.confidence import FiniteSet, Refutation
@@ -25,7 +26,6 @@ from mf_agents.mean_field.sample_sizes import BridgeSizes, bridge_sizes
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
 from mf_agents.planning.mean_field.scale import scale_of
 from mf_agents.planning.mean_field.solving import solve
-from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.density_grid import density_grid
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -50,18 +50,10 @@ class PaperBridgeSettings(BridgeSettings):
         check_samples: Ñ, the samples at each row along the bridge's equilibrium.
     """
 
-    grid: int | None = None
-    alignment: float | None = None
-    split_samples: int | None = None
-    check_samples: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("grid", "split_samples", "check_samples"):
-            if getattr(self, name) is not None:
-                checks.whole_number(name, getattr(self, name))
-        if self.alignment is not None:
-            checks.positive("alignment", self.alignment)
+    grid: PositiveCount | None = None
+    alignment: Positive | None = None
+    split_samples: PositiveCount | None = None
+    check_samples: PositiveCount | None = None
 
 
 @dataclass

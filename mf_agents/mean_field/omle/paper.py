@@ -11,6 +11,7 @@ import numpy as np
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
 from mf_agents.core.results import Report
+from mf_agents.core.settings import PositiveCount
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field import matching, plans, reporting, sampling
 from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, whole_class
@@ -20,7 +21,6 @@ from mf_agents.mean_field.reward_check import rewards_refute
 from mf_agents.mean_field.sample_sizes import regret2pac_sizes
 from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
 from mf_agents.planning.mean_field.scale import scale_of
-from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.samples import Batch
@@ -35,12 +35,7 @@ class PaperOmleSettings(OmleSettings):
         rounds: The paper's K. None runs until the target is reached.
     """
 
-    rounds: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.rounds is not None:
-            checks.whole_number("rounds", self.rounds)
+    rounds: PositiveCount | None = None
 
 
 @dataclass
