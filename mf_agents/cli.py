@@ -49,6 +49,7 @@ EnvSettings = Annotated[
 Out = Annotated[Path | None, _option("The folder to write. [default: one under results/]", metavar="DIR")]
 Workers = Annotated[int | None, _option("Local processes. [default: one for each core]", metavar="N")]
 Scheduler = Annotated[str | None, _option("Run on the workers of this Dask scheduler.", metavar="ADDRESS")]
+TimeLimit = Annotated[float | None, _option("Stop a run, as failed, after this long.", metavar="SECONDS")]
 TensorBoard = Annotated[bool, _option("Log each run under tensorboard/ in the folder.", "--tensorboard")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 Latest = Annotated[bool, _option("Show only the last sweep that ran there.", "--latest")]
@@ -157,9 +158,7 @@ def compare(
     score_episodes: Annotated[
         float | None, _option("The samples for each score of an env without a model.", metavar="N")
     ] = None,
-    time_limit: Annotated[
-        float | None, _option("Stop a run, as failed, after this long.", metavar="SECONDS")
-    ] = None,
+    time_limit: TimeLimit = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     tensorboard: TensorBoard = False,
@@ -199,12 +198,19 @@ def run(
     workers: Workers = None,
     scheduler: Scheduler = None,
     tensorboard: TensorBoard = False,
+    time_limit: TimeLimit = None,
 ) -> None:
     """Run a sweep file, or finish one that was stopped."""
     with _plain_errors():
         out = out or RESULTS / sweep.stem
         results = experiments.run_sweep(
-            sweep, out, workers=workers, scheduler=scheduler, progress_bar=True, tensorboard=tensorboard
+            sweep,
+            out,
+            workers=workers,
+            scheduler=scheduler,
+            progress_bar=True,
+            tensorboard=tensorboard,
+            time_limit=time_limit,
         )
         _finish(results)
 

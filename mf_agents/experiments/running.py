@@ -26,6 +26,7 @@ def run_sweep(
     scheduler: str | None = None,
     progress_bar: bool = False,
     tensorboard: bool = False,
+    time_limit: float | None = None,
 ) -> Results:
     """Do the runs that `out` does not hold yet, and write its report.
 
@@ -36,6 +37,7 @@ def run_sweep(
         scheduler: The address of a Dask scheduler, to run on its workers instead.
         progress_bar: Whether to show one.
         tensorboard: Whether to log each run under `out/tensorboard`.
+        time_limit: The seconds after which a run is stopped, in place of the sweep's own `time_limit`.
 
     Returns:
         The records of this sweep. A run that fails raises nothing here: look at `failures`.
@@ -44,7 +46,7 @@ def run_sweep(
         >>> sweep = {"envs": ["SIS", "BeachBar"], "agents": ["omle", "dqn-fp"], "episodes": 10_000}
         >>> run_sweep(sweep, "results/sweep").show()  # doctest: +SKIP
     """
-    listed, path = load_sweep(sweep), Path(out)
+    listed, path = load_sweep(sweep, time_limit), Path(out)
     watcher = Watcher(progress_bar, path / "tensorboard" if tensorboard else None)
     with (
         closing(runner.open_pool(listed, workers, scheduler, watcher)) as pool,

@@ -132,7 +132,7 @@ def test_the_librarys_digest_follows_the_code_that_a_run_uses(tmp_path, monkeypa
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        return digests.library_digest(["mean_field"])
+        return digests.library_digest.__wrapped__("mean_field")
 
     monkeypatch.setattr(digests, "ROOT", tmp_path)
     monkeypatch.setattr(digests, "_COMMON", ("mf_envs",))

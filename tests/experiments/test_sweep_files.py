@@ -28,6 +28,12 @@ def test_a_sweep_is_the_product_of_its_parts():
     assert ("BlockGame (horizon=10)", "G (a=2, b=3)") in sweep.labels.values()
 
 
+def test_a_time_limit_is_the_commands_or_else_the_envs_or_else_the_files():
+    sweep = BASE | {"time_limit": 5, "envs": ["SIS", {"id": "BeachBar", "time_limit": 7}]}
+    assert [job.time_limit for job in load_sweep(sweep).jobs] == [5, 7]
+    assert [job.time_limit for job in load_sweep(sweep, 2).jobs] == [2, 2]
+
+
 def test_spelling_and_labels_leave_the_key_alone():
     envs = ["mf/SIS-v0", "mf/SIS", "SIS-v0", "sis", "mf_envs:mf/SIS-v0", {"id": "SIS", "label": "Epidemic"}]
     assert {key(envs=[env]) for env in envs} == {key(episodes=1e2, seeds=[0], time_limit=5)}

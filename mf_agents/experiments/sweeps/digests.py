@@ -5,7 +5,6 @@ import functools
 import hashlib
 import importlib.metadata
 import json
-from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -37,7 +36,8 @@ def code_digest(source: bytes, file: Path) -> str:
     return digest(ast.dump(tree, annotate_fields=False))
 
 
-def library_digest(optional_parts: Iterable[str] = ()) -> str:
+@functools.cache
+def library_digest(*optional_parts: str) -> str:
     """The library's version, and a digest of the code that every run uses and of these other parts."""
     parts = [*_COMMON, *(f"mf_agents/{part}" for part in optional_parts)]
     return f"{importlib.metadata.version('mean-field-rl')} {digest([_part_digest(part) for part in parts])}"

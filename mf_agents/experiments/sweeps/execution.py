@@ -220,7 +220,9 @@ def _inputs(job: Job, sampler: Sampler) -> Inputs:
     if set(run.references) <= {run.env} and sampler.model is not None:
         # Only the agent's own family is used. Its forms all lie in one package.
         parts = [part for part in parts if AGENTS[run.agent].learner.startswith(f"{part}.")]
-    return {"the library": library_digest(parts), "your code": job.snapshot.digest} | _behaviour(run, sampler)
+    return {"the library": library_digest(*parts), "your code": job.snapshot.digest} | _behaviour(
+        run, sampler
+    )
 
 
 def _behaviour(run: Run, sampler: Sampler) -> Inputs:

@@ -98,10 +98,12 @@ class Sweep:
         return [job.run for job in self.jobs]
 
 
-def load_sweep(sweep: PathLike | Mapping[str, object]) -> Sweep:
-    """From a TOML file, or from a dict of the same shape."""
+def load_sweep(sweep: PathLike | Mapping[str, object], time_limit: float | None = None) -> Sweep:
+    """From a TOML file, or from a dict of the same shape. A `time_limit` replaces those that it sets."""
+    if time_limit is not None:
+        checks.real_number("time_limit", checks.positive("time_limit", time_limit), 0, MAX_SECONDS)
     if isinstance(sweep, Mapping):
-        return _expand(sweep, [Path.cwd()])
+        return _expand(sweep, [Path.cwd()], time_limit)
     path = Path(sweep)
     with _within(str(path)):
         try:
@@ -114,10 +116,10 @@ def load_sweep(sweep: PathLike | Mapping[str, object]) -> Sweep:
             raise ValueError(f"{error}{quoted}") from None
         except UnicodeDecodeError:
             raise ValueError("a sweep file must be saved as UTF-8") from None
-        return _expand(data, [path.parent.absolute(), Path.cwd()])
+        return _expand(data, [path.parent.absolute(), Path.cwd()], time_limit)
 
 
-def _expand(data: Mapping[str, object], folders: list[Path]) -> Sweep:
+def _expand(data: Mapping[str, object], folders: list[Path], time_limit: float | None) -> Sweep:
     envs = list(_env_entries(json.loads(json.dumps(dict(data), default=_plain))))
     _refuse_oversize(sum(map(_size, envs)))
     searched = tuple(dict.fromkeys(map(str, folders)))
@@ -129,7 +131,7 @@ def _expand(data: Mapping[str, object], folders: list[Path]) -> Sweep:
             for run, label in _runs(env):
                 if run.key in jobs:
                     raise ValueError(f"{label.agent} on {label.env} is listed twice with the seed {run.seed}")
-                jobs[run.key] = Job(run, snapshot(run.references), env.time_limit)
+                jobs[run.key] = Job(run, snapshot(run.references), time_limit or env.time_limit)
                 labels.setdefault(run.setup, label)
     return Sweep(list(jobs.values()), labels)
 

@@ -9,7 +9,7 @@ import mf_agents
 import mf_envs
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
 from mf_agents.core.sampler import Sampler
-from mf_agents.core.specs import GameSpec
+from mf_agents.core.specs import GameSpec, MeanFieldSpec
 from mf_agents.core.wrappers import Env
 from mf_agents.experiments.sweeps.runs import ESTIMATE, EXACT, LOWER_BOUND, Point, Run
 from mf_envs.markov_games.game import MarkovGame
@@ -17,6 +17,7 @@ from mf_envs.policies import Policy, TabularPolicy
 
 # Without `score_episodes`, a score from samples takes the run's own budget, within these limits.
 DEFAULT_EPISODES = (1_000, 20_000)
+FEWEST_GAMES = 20
 # Added to the run's seed, so that no policy is scored on the samples that it learned from.
 SCORING_SEED = 1_000_003
 
@@ -75,9 +76,11 @@ class Scorer:
         """The mean return of fresh episodes, and for an equilibrium the middle of the gap's interval."""
         spec, seed = self.sampler.spec, self.run.seed + SCORING_SEED
         assert isinstance(policy, TabularPolicy)
-        episodes = min(
-            self._episodes if self.goal == "social" else -(-self._episodes // 10), spec.max_episodes
-        )
+        assert isinstance(spec, MeanFieldSpec)
+        game = spec.n_agents or 1  # an env of N agents plays N episodes at a time
+        for_gap = max(self._episodes, FEWEST_GAMES * game)
+        episodes = min(for_gap if self.goal == "social" else for_gap // 10, spec.max_episodes)
+        episodes = game * max(1, episodes // game)
         request = ProbeRequest(
             population=policy, policy=policy, episodes=episodes, seed=seed, horizon=spec.horizon
         )
@@ -86,5 +89,5 @@ class Scorer:
         value = {"value": reply.rewards.sum(axis=1).mean()}
         if self.goal == "social":
             return value
-        gap = mf_agents.estimate_exploitability(self.env, policy, self._episodes, spec.horizon, seed)
+        gap = mf_agents.estimate_exploitability(self.env, policy, for_gap, spec.horizon, seed)
         return value | {"exploitability": (gap.low + gap.high) / 2, "low": gap.low, "high": gap.high}
