@@ -1,7 +1,6 @@
 """`mfrl solve`: a known model's equilibrium beside its social optimum."""
 
 import dataclasses
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from mf_agents.core.wrappers import own_env
 from mf_agents.experiments.environments import make_env
 from mf_agents.experiments.names import current_folder_importable, full_id, short_name, with_objects
 from mf_agents.experiments.reports.tables import Cell, Table
+from mf_agents.experiments.sweeps.clock import Clock
 from mf_agents.experiments.sweeps.runs import Settings, qualified
 from mf_agents.planning.mean_field.solving import PlannerSettings, solve
 from mf_envs import checks
@@ -76,7 +76,9 @@ class Solution:
                 mf_envs.exploitability(self.model, result.policy),
                 float(f"{result.details['tolerance']:.3g}"),
                 result.iterations,
-                OUTCOMES[result.status],
+                "a local optimum"
+                if objective == "social" and result.status == Status.ESTIMATED
+                else OUTCOMES[result.status],
             ]
             for objective, result in self.results.items()
         ]
@@ -180,14 +182,15 @@ def solve_env(
             )
         results: dict[str, Result] = {}
         history: list[Settings] = []
-        started = time.process_time()
+        clock = Clock()
 
         def note(record: Settings) -> None:
-            history.append(record | {"seconds": time.process_time() - started})
+            history.append(record | {"seconds": clock.seconds})
 
         if objective != "social":
             for_nash = own if objective == "nash" else own | {"restarts": None}
-            results["nash"] = solve(model, method, "nash", callback=note, **common, **for_nash)
+            with clock.sparing_compilation():
+                results["nash"] = solve(model, method, "nash", callback=note, **common, **for_nash)
         if objective == "both":
             method, own = "auto", own | {"start": results["nash"].policy, "step_size": None}
         if objective != "nash":

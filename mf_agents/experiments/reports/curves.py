@@ -99,7 +99,7 @@ def _draw(axes: Axes, plot: Plot, curves: list[Curve], names: list[str]) -> dict
     for curve in curves:
         place = names.index(curve.label)
         colour, band = colours[place % len(colours)], np.asarray(curve.band, dtype=float)
-        mean, low, high = np.where(np.isfinite(band), np.clip(band, floor, ceiling), np.nan)
+        mean, low, high = np.ma.masked_invalid(np.clip(band, floor, ceiling)).filled(np.nan)
         if curve.x is None:
             lines[curve.label] = axes.axhline(mean[-1], color=colour, linestyle="--", clip_on=False, zorder=3)
         else:
@@ -129,7 +129,7 @@ def _draw(axes: Axes, plot: Plot, curves: list[Curve], names: list[str]) -> dict
 
 
 def _log_limits(curves: list[Curve]) -> tuple[float, float]:
-    """The ends of a log axis on which the worst curve's course can be read. Lower scores go on its edge.
+    """The ends of a log axis on which the worst curve's course can be read. Other scores go on an edge.
 
     So a solver that is exact, or far better than the others, does not flatten them.
     """
@@ -145,4 +145,5 @@ def _log_limits(curves: list[Curve]) -> tuple[float, float]:
             lowest = value
     # A level joins the axis only if it is near.
     lowest = max(positive[positive >= lowest / 10].min(), positive[-1] / 10**DECADES)
-    return lowest / (4 if (means < lowest).any() else 2), 2 * positive[-1]
+    # An edge that holds scores from beyond it stands further off.
+    return lowest / (4 if (means < lowest).any() else 2), positive[-1] * (4 if np.isinf(means).any() else 2)

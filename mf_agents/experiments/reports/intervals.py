@@ -13,8 +13,8 @@ CONFIDENCE = 0.95
 def mean_interval(samples: Floats, gaps: bool) -> tuple[Floats, Floats, Floats]:
     """The mean (P,) of independent samples (n, P), and the two ends of its 95% Student's t interval.
 
-    For `gaps`, which are skewed and never negative, the interval is that of the mean's logarithm, by the
-    delta method. One sample has no interval, and neither has an infinite mean: their ends are NaN.
+    For `gaps`, which are skewed and never negative, the interval is that of the mean's cube root (Wilson
+    and Hilferty's transformation). One sample has no interval, nor has an infinite mean: the ends are NaN.
     """
     n = len(samples)
     if n == 1:
@@ -29,5 +29,5 @@ def mean_interval(samples: Floats, gaps: bool) -> tuple[Floats, Floats, Floats]:
         # Scores from samples may be a little negative.
         if not gaps or (samples < 0).any():
             return mean, mean - radius, mean + radius
-        factor = np.exp(radius / np.where(mean > 0, mean, 1))
-        return mean, mean / factor, mean * factor
+        step = radius / np.where(mean > 0, 3 * mean, 1)
+        return mean, mean * np.maximum(1 - step, 0) ** 3, mean * (1 + step) ** 3
