@@ -72,7 +72,7 @@ Scenarios = Annotated[
 # NAME is read as an extra argument, since declaring it would load Pydantic.
 @app.command("list", options_metavar="[NAME]", context_settings={"allow_extra_args": True})
 def list_names(context: typer.Context) -> None:
-    """List the environments, agents and reproductions, or the settings of the one named."""
+    """List the envs and agents, or the settings of one."""
     if context.args:
         from mf_agents.experiments.listing import describe
 

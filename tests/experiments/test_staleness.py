@@ -55,13 +55,13 @@ def test_edited_modules_and_data_rerun_their_own_series_beside_the_old(project, 
     assert prizes() == [1, 1, 1, 1, 7, 1]
     first = project.records()
     set_prize(2)
-    assert sorted(prizes()) == [2, 2, 2, 2, 2, 7]
+    assert prizes() == [2, 2, 2, 2, 7, 2]
     second = project.records()
     assert first.items() < second.items() and len(second) == 11
     agents = [
         row["Agent"] for row in project.rows(name="table.csv") if row["Environment"] == "imported:model"
     ]
-    assert agents == ["uniform (outdated)", "uniform"]
+    assert agents == ["uniform", "uniform (outdated)"]
     assert len(experiments.score_table("out").rows) == 3  # uniform, and its two series on one env
 
     set_prize(1)

@@ -51,7 +51,8 @@ class Results:
     def panels(self, outdated: bool = False) -> list[Panel]:
         """The series to rank against each other on each env. The `outdated` ones come only on request."""
         old = set(self.index.outdated)
-        return summarise((record for record in self.records if outdated or record.run.series not in old), old)
+        records = [record for record in self.records if outdated or record.run.series not in old]
+        return summarise(sorted(records, key=lambda record: record.run.series in old), old)
 
     def show(self) -> None:
         """Print a table for each env and goal."""

@@ -38,7 +38,8 @@ def begun(sweep: Sweep, path: Path, pool: Pool) -> Iterator[list[PlannedSeries]]
         labels = {series.key: series.labels for series in planned}
         earlier = {record.run.series for series in planned for record in series.held}
         outdated = sorted({*index.outdated, *earlier} - labels.keys())
-        folder.write_index(path, folder.Index(index.labels | labels, list(labels), outdated))
+        others = {series: names for series, names in index.labels.items() if series not in labels}
+        folder.write_index(path, folder.Index(others | labels, list(labels), outdated))
         yield planned
 
 

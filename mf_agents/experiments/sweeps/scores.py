@@ -18,6 +18,7 @@ from mf_envs.policies import Policy, TabularPolicy
 # Without `score_episodes`, a score from samples takes the run's own budget, within these limits.
 DEFAULT_EPISODES = (1_000, 20_000)
 FEWEST_GAMES = 20
+NORMAL_QUANTILE = 1.96  # of a 95% interval
 # Added to the run's seed, so that no policy is scored on the samples that it learned from.
 SCORING_SEED = 1_000_003
 
@@ -70,7 +71,9 @@ class Scorer:
             )
             for player in range(spec.n_players)
         )
-        return {"exploitability": max(gain, 0), "standard_error": gain.standard_error}
+        radius = NORMAL_QUANTILE * gain.standard_error
+        ends = {"low": max(gain - radius, 0), "high": max(gain + radius, 0)}
+        return {"exploitability": max(gain, 0), "standard_error": gain.standard_error} | ends
 
     def _estimate(self, policy: Policy) -> Point:
         """The mean return of fresh episodes, and for an equilibrium the middle of the gap's interval."""
