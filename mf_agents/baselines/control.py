@@ -62,7 +62,7 @@ class ControlPPO(Baseline):
         return ControlRequest(policy=GaussianActor(responder.network(), spread), episodes=episodes)
 
     def tell(self, request: ControlRequest, reply: ControlEpisodes) -> dict[str, float] | None:
-        if not request.policy.spread.any():
+        if isinstance(request.policy, GaussianActor) and not request.policy.spread.any():
             return self._keep_best(reply)
         self.train(0, reply)
         if self.count(request.episodes):

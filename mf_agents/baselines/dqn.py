@@ -62,7 +62,7 @@ class EpisodeReplay:
         # An episode has one more observation than steps.
         rows = drawn + drawn // episodes.rewards.shape[1]
         rows = np.concatenate([rows, rows + 1])
-        shown = episodes.nodes, episodes.inputs, episodes.masks
+        shown: tuple[np.ndarray, ...] = episodes.nodes, episodes.inputs, episodes.masks
         both = encode(
             self._features, *(each.reshape(-1, *each.shape[2:]).take(rows, axis=0) for each in shown)
         )

@@ -167,7 +167,7 @@ class NetworkPolicy(Policy, tag="network-policy"):
         return inputs, None if self.mask_columns is None else read_masks(rows, self.mask_columns)
 
 
-def read_masks(observations: Reals, columns: Columns) -> Mask:
+def read_masks(observations: np.ndarray, columns: Columns) -> Mask:
     """The masks in these columns. One that is all zero, as after an episode's end, allows everything."""
     allowed = observations[..., slice(*columns)] > 0
     return allowed | ~allowed.any(axis=-1, keepdims=True)

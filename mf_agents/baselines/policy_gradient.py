@@ -60,7 +60,7 @@ class PolicyGradientResponder(Responder):
     def _rollout(self, episodes: Trajectories) -> RolloutBuffer:
         """SB3's rollout buffer, filled as if it had played the episodes side by side."""
         model, (n, horizon) = self.model, episodes.rewards.shape
-        shown = episodes.nodes, episodes.inputs, episodes.masks
+        shown: tuple[np.ndarray, ...] = episodes.nodes, episodes.inputs, episodes.masks
         rows = (each.swapaxes(0, 1).reshape(n * (horizon + 1), *each.shape[2:]) for each in shown)
         inputs, last = torch.from_numpy(encode(self.memory.features, *rows)).split([n * horizon, n])
         buffer = self._buffer(horizon, n)

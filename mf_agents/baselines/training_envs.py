@@ -159,7 +159,8 @@ def _one_by_one(wrapper: gymnasium.ObservationWrapper, observations: Batch) -> B
     rows = [
         wrapper.observation(row) for row in iterate(batch_space(wrapper.env.observation_space), observations)
     ]
-    return concatenate(space, rows, create_empty_array(space, len(rows)))
+    batch: Batch = create_empty_array(space, len(rows))
+    return concatenate(space, rows, batch)
 
 
 def _in_another_process(env: vec_env.SubprocVecEnv) -> TrainingEnv:
@@ -181,7 +182,8 @@ def require_own_masks(masker: Any) -> None:
             f"{type(masker).__name__} gives masks of its own: declare them as legal= in the model"
         )
     env: Any = copy.copy(masker)
-    env.env = inner = copy.deepcopy(masker.unwrapped)
+    inner: Any = copy.deepcopy(masker.unwrapped)
+    env.env = inner
     rng = np.random.default_rng(0)
     for episode in range(MASK_CHECK_EPISODES):
         inner.reset(seed=episode)
