@@ -6,8 +6,9 @@ import numpy as np
 
 from mf_agents.core.requests import GameEpisodes
 from mf_agents.markov_games.experience import Transitions
+from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.planning.games.empirical import StepModel
-from mf_envs import sampling, simplex
+from mf_envs import sampling
 from mf_envs.checks import Floats, Ints
 
 SMALLEST_ROUND = 256
@@ -30,22 +31,40 @@ def adaptive_switches(
     for h, (model, rule) in enumerate(zip(models, rules, strict=True)):
         occupancy = distribution[:, None] * rule
         leverage[h] = (occupancy * np.square(model.widths).mean(axis=-1)).sum() / model.dimension
-        distribution = simplex.normalise(np.maximum(model.push(occupancy), 0))
+        # Episodes may end, so less than all of the mass may arrive.
+        distribution = np.maximum(model.push(occupancy), 0)
+        distribution /= max(1, distribution.sum())
     episodes = int(min(max(SMALLEST_ROUND, 1 / leverage.max()), most))
     return sampling.draw_many(leverage, episodes, rng)
 
 
 def by_step(reply: GameEpisodes, action_counts: tuple[int, ...]) -> list[Transitions]:
-    """Every transition of the episodes."""
-    observations = np.asarray(reply.observations, dtype=np.float32)
-    counted = np.ones(len(observations), dtype=bool)
-    return [
-        Transitions(
+    """Each step's transitions, one for each episode that lasted until then."""
+    n, horizon, _ = reply.actions.shape
+    observations = reply.observations.astype(
+        np.promote_types(reply.observations.dtype, np.float32), copy=False
+    )
+    lengths = np.full(n, horizon) if reply.lengths is None else reply.lengths
+    illegal, counted, steps = _illegal(reply, action_counts), np.ones(n, dtype=bool), []
+    for h in range(horizon):
+        step = Transitions(
             observations[:, h],
             np.ravel_multi_index(tuple(reply.actions[:, h].T), action_counts),
             np.asarray(reply.rewards[:, h], dtype=np.float64),
             observations[:, h + 1],
             counted,
+            illegal[:, h],
+            (lengths == h + 1) & (h + 1 < horizon),
         )
-        for h in range(reply.actions.shape[1])
-    ]
+        steps.append(step if reply.lengths is None else step[np.flatnonzero(lengths > h)])
+    return steps
+
+
+def _illegal(reply: GameEpisodes, action_counts: tuple[int, ...]) -> Array:
+    """(n, H, ΣA). A player who is out of the game has only its first action."""
+    shape = (*reply.actions.shape[:2], sum(action_counts))
+    illegal = np.broadcast_to(False, shape) if reply.masks is None else ~reply.masks.astype(bool)
+    if reply.acting is None:
+        return illegal
+    later = np.concatenate([np.arange(count) > 0 for count in action_counts])
+    return np.where(reply.acting.repeat(action_counts, axis=-1), illegal, later)

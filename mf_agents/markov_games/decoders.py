@@ -37,6 +37,10 @@ class StepDecoder(Storable, ABC):
         return math.prod(self.sizes)
 
     @property
+    def is_linear(self) -> bool:
+        return not isinstance(self, (BlockDecoder, SoftDecoder)) or self.network.is_linear
+
+    @property
     def cell_features(self) -> Floats | None:
         """Each cell's ψ, (C, Z), unless it is one-hot."""
         return None
@@ -146,7 +150,7 @@ class LearnedDecoder(Storable, tag="gerl-decoder"):
 
     def decode(self, h: int, observations: ArrayLike) -> Ints:
         """The cells (n,) of a batch of observations at step h."""
-        flat = observation_batch(observations, self.n_features)
+        flat = self._flat(observations)
         # BLAS gives a small batch one thread anyway.
         with one_thread() if flat.size > 1024 else nullcontext():
             return self.steps[h].cells(flat)
@@ -154,5 +158,10 @@ class LearnedDecoder(Storable, tag="gerl-decoder"):
     def __call__(self, h: int, observations: ArrayLike) -> Floats:
         """Their features ψ, (n, Z)."""
         with one_thread():
-            features = self.steps[h].features(observation_batch(observations, self.n_features))
+            features = self.steps[h].features(self._flat(observations))
         return simplex.normalise(features.astype(np.float64))
+
+    def _flat(self, observations: ArrayLike) -> Array:
+        # A column with a large offset needs the double precision that it came in.
+        batch = np.asarray(observations)
+        return observation_batch(batch, self.n_features, np.promote_types(batch.dtype, np.float32))

@@ -8,16 +8,23 @@ from mf_agents.core.results import Report, Status
 from mf_agents.markov_games.decoders import SoftDecoder, StepDecoder
 from mf_agents.markov_games.experience import Transitions
 from mf_agents.markov_games.representation import regression
+from mf_agents.markov_games.representation.columns import standardised
+from mf_agents.markov_games.representation.decoder_class import DecoderClass
 from mf_agents.markov_games.representation.linear_algebra import Array, one_hot, whitened
+from mf_agents.markov_games.representation.outcomes import standardised_rewards
 from mf_agents.markov_games.representation.search import Fit
-from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.state import State
+from mf_agents.planning.games.empirical import StepModel
 from mf_envs.policies import Policy
 
 # A misfit is reported when it is both certain (in standard errors) and large (as a share).
 CERTAIN, LARGE = 5.0, 0.05
 FEWEST_EPISODES, MOST_EPISODES = 256, 4096
 HISTORY_WIDTH = 128
+# The visits after which a cell and action is well estimated.
+WELL_KNOWN = 25
+# With fewer episodes than this, a nonlinear decoder may be missing only for want of data.
+FAIR_SEARCH = 17_000
 
 
 def _fails(misfit: tuple[float, float]) -> bool:
@@ -30,12 +37,16 @@ def first_non_markov_step(
     """The first step at which these episodes' past predicts what their present observation does not."""
     past = np.empty((min(len(steps[0]), MOST_EPISODES), 0), dtype=np.float32)
     for h, (whole, decoder) in enumerate(zip(steps, decoders, strict=True)):
-        step = whole[:MOST_EPISODES]
+        if len(past) < FEWEST_EPISODES:
+            break
+        step = whole[: len(past)]
         if past.shape[1] and _past_matters(past, step, decoder, rng):
             return h
         actions = one_hot(np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH, HISTORY_WIDTH)
-        news = [whitened(block, rng, 16) for block in (step.observations, step.rewards, actions)]
-        past = np.hstack([*news, past], dtype=np.float32)[:, :HISTORY_WIDTH]
+        news = [whitened(standardised(block), rng, 16) for block in (step.observations, step.rewards)]
+        past = np.hstack([*news, whitened(actions, rng, 16), past], dtype=np.float32)[
+            ~step.ended, :HISTORY_WIDTH
+        ]
     return None
 
 
@@ -50,19 +61,60 @@ def check_markov(state: State, steps: Sequence[Transitions], rng: np.random.Gene
 
 def _past_matters(past: Array, step: Transitions, decoder: StepDecoder, rng: np.random.Generator) -> bool:
     none = np.zeros(len(past), dtype=bool)
-    samples = regression.samples_of(past, step.actions, step.rewards, [step.next_observations], none, rng)
+    rewards = standardised_rewards(step.rewards, step.actions)
+    samples = regression.samples_of(
+        past, step.actions, rewards, [standardised(step.next_observations)], none, rng
+    )
     features = decoder.features(step.observations)
     if not _fails(regression.misfit_of(samples, features, rng)):
         return False
     # The past also gives away a state that the observation shows and the decoder has yet to learn.
     room = int(np.clip(len(past) // (5 * samples.n_groups) - features.shape[1], 0, 16))
-    shown = np.hstack([features, whitened(step.observations, rng, room)])
+    shown = np.hstack([features, whitened(standardised(step.observations), rng, room)])
     return _fails(regression.misfit_of(samples, shown, rng))
 
 
-def report(policy: Policy, details: dict[str, object], state: State, settings: GerlSettings) -> Report:
+def surprising_return(
+    steps: Sequence[Transitions], models: Sequence[StepModel], state: State, rewards: tuple[float, float]
+) -> tuple[int, float, float] | None:
+    """A player whose mean return in new episodes is not the model's, with the two returns. Or None.
+
+    The difference is the sum of the temporal-difference errors, over the cells and actions that the model
+    has seen often and whose reward lies in the range `rewards`.
+    """
+    assert state.latest is not None
+    rules, experience, (low, high) = state.latest.rules, state.experience, rewards
+    n, n_players = min(len(steps[0]), 2 * MOST_EPISODES), steps[0].rewards.shape[1]
+    sizes, values = [n], np.zeros((1, n_players))
+    for step in steps:
+        sizes.append(int((~step.ended[: sizes[-1]]).sum()))
+    measured, error, variance = np.zeros((3, n_players))
+    for h in reversed(range(len(steps))):
+        q = models[h].rewards + models[h].expect(values)
+        if len(step := steps[h][: sizes[h]]):
+            cells = experience.fits[h].decoder.cells(step.observations)
+            ahead = (
+                values[experience.fits[h + 1].decoder.cells(step.next_observations)] * ~step.ended[:, None]
+            )
+            pairs, means = cells * q.shape[1] + step.actions, models[h].rewards[cells, step.actions]
+            earlier = experience.counts[h].visits.take(pairs)
+            known = (earlier >= WELL_KNOWN) & ((low <= means) & (means <= high)).all(axis=1)
+            errors = (step.rewards + ahead - q[cells, step.actions])[known]
+            # The model's own sampling error is the same in all the new visits of a cell and action.
+            variance += (1 + np.bincount(pairs)[pairs][known] / earlier[known]) @ errors**2 / n**2
+            measured += step.rewards[known].sum(axis=0) / n
+            error += errors.sum(axis=0) / n
+        values = np.einsum("cj,cjm->cm", rules[h], q)
+    apart = np.flatnonzero(np.abs(error) > np.maximum(CERTAIN * np.sqrt(variance), LARGE * (high - low)))
+    return next(((int(i), float(measured[i]), float(measured[i] - error[i])) for i in apart), None)
+
+
+def report(policy: Policy, details: dict[str, object], state: State, decoders: DecoderClass) -> Report:
     """The policy with the status that the tests give it."""
-    reason, details = _reason(state, settings), details | _summary(state.experience.fits[:-1])
+    reason = (
+        _missed(state, decoders) or _unfound(state, decoders) or _hidden(state, decoders) or _changed(state)
+    )
+    details = details | _summary(state.experience.fits[:-1])
     return Report(policy, Status.STALLED if reason else Status.BUDGET, details=details, reason=reason)
 
 
@@ -75,22 +127,106 @@ def _summary(fits: Sequence[Fit]) -> dict[str, object]:
     }
 
 
-def _reason(state: State, settings: GerlSettings) -> str:
-    """Why the policy cannot be trusted, or nothing."""
+def _has_searched(state: State, decoders: DecoderClass) -> bool:
+    pairs = decoders.n_latent * state.experience.counts[0].visits.shape[1]
+    return state.episodes >= max(FAIR_SEARCH, WELL_KNOWN * pairs)
+
+
+def _is_full(fit: Fit, decoders: DecoderClass) -> bool:
+    return max(fit.decoder.sizes) >= decoders.n_latent
+
+
+def _remedy(decoders: DecoderClass) -> str:
+    if decoders.kind == "auto":
+        return "Try a wider `hidden`, more gradient_steps, or your own module as decoder=."
+    return 'Try decoder="auto"' + ("." if decoders.kind == "linear" else ", or more gradient_steps.")
+
+
+def _may_find_more(fit: Fit, state: State, decoders: DecoderClass) -> bool:
+    """Whether more episodes may well give a better decoder, since nothing but the data limits the search."""
+    capped = decoders.settings.n_latent is not None and _is_full(fit, decoders)
+    searching = decoders.kind == "auto" and state.best is None and state.evidence is None
+    return searching and not (capped or fit.settled or _has_searched(state, decoders))
+
+
+def _missed(state: State, decoders: DecoderClass) -> str:
     fits = state.experience.fits[:-1]
-    failing = [h for h, fit in enumerate(fits) if _fails(fit.misfit)]
-    if failing:
-        h = max(failing, key=lambda step: fits[step].misfit[1])
-        wider = 'decoder="mlp"' if settings.decoder == "linear" else "a wider decoder"
-        return (
-            f"At step {h} the decoder misses {fits[h].misfit[1]:.0%} or more of what the observation says "
-            "about the rewards and the next observation, so the policy may be far from an equilibrium. Raise "
-            f"n_latent; if that does not help, try {wider} or more gradient_steps."
-        )
-    if state.non_markov_step is not None:
-        return (
-            f"At step {state.non_markov_step} the episode's past predicts what the observation does not, "
-            "so the observation is not a Markov state and the policy may be far from an equilibrium. Add the "
-            "missing history to the observation."
-        )
-    return ""
+    failing = [
+        h for h, fit in enumerate(fits) if _fails(fit.misfit) and not _may_find_more(fit, state, decoders)
+    ]
+    if not failing:
+        return ""
+    h = max(failing, key=lambda step: fits[step].misfit[1])
+    if _is_full(fits[h], decoders):
+        cause = f"It uses all of its {decoders.n_latent} states. Raise n_latent, unless the game has no more."
+    else:
+        cause = "It has states to spare, so it is too simple for these observations."
+    return (
+        f"At step {h} the decoder misses {fits[h].misfit[1]:.0%} or more of what the observation says "
+        "about the rewards and the next observation, so the policy may be far from an equilibrium. "
+        f"{cause} {_remedy(decoders)}"
+    )
+
+
+def _unfound(state: State, decoders: DecoderClass) -> str:
+    """No test can show that a function which no decoder finds exists, so finding nothing is reported too."""
+    experience = state.experience
+    if (
+        decoders.n_latent == 1
+        or state.best is not None
+        or state.evidence
+        or not _has_searched(state, decoders)
+    ):
+        return ""
+    blind, reached = [], [h for h, buffer in enumerate(experience.buffers) if buffer.offered]
+    for h in reached:
+        fit, kept, visits = experience.fits[h], experience.buffers[h].transitions, experience.counts[h].visits
+        if fit.predictive and visits[visits > 0].min() < WELL_KNOWN:
+            return ""  # exploration may yet reach new states
+        if (
+            not (fit.predictive or fit.settled)
+            and kept is not None
+            and np.ptp(kept.observations, axis=0).any()
+        ):
+            blind.append(h)
+    if 2 * len(blind) <= len(reached):
+        return ""
+    return (
+        f"At {len(blind)} of {len(reached)} steps no decoder that was tried tells any states apart, so "
+        "there the policy ignores the observation. Either the decoder is too simple for these observations, "
+        f"or they do not show the state. {_remedy(decoders)} "
+        "If the game has only one state, pass n_latent=1."
+    )
+
+
+def _hidden(state: State, decoders: DecoderClass) -> str:
+    if (h := state.non_markov_step) is None:
+        return ""
+    fit, kept = state.experience.fits[h], state.experience.buffers[h].transitions
+    found = (
+        f"At step {h} the episode's past predicts what the decoded observation does not, so the policy "
+        "may be far from an equilibrium."
+    )
+    remedy = "Add the missing history to the observation."
+    if (
+        fit.settled
+        or (_is_full(fit, decoders) and not fit.in_doubt)
+        or kept is None
+        or not np.ptp(kept.observations, axis=0).any()
+    ):
+        return f"{found} The observation is not a Markov state. {remedy}"
+    if fit.in_doubt and _may_find_more(fit, state, decoders):
+        return ""
+    either = "Either the decoder misses a state, or the observation is not a Markov state."
+    return f"{found} {either} {_remedy(decoders)} Failing that, {remedy.lower()}"
+
+
+def _changed(state: State) -> str:
+    if state.surprising_return is None:
+        return ""
+    player, measured, predicted = state.surprising_return
+    return (
+        f"In the latest episodes player {player} earned {measured:.3g} where the estimated game predicts "
+        f"{predicted:.3g}, so the policy may be far from an equilibrium. The env changes between episodes, "
+        "or depends on something that the decoder does not see."
+    )

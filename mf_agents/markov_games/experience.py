@@ -24,16 +24,30 @@ NOVELTY, NOVELTY_IF_COMPLETE = 0.25, 1.0
 
 @dataclass(eq=False)
 class Transitions(Storable, tag="gerl-transitions"):
-    """n transitions of one step. `counted` marks those that lower the bonus: the paper's buffer D."""
+    """n transitions of one step.
+
+    Attributes:
+        counted: (n,) marks those that lower the bonus: the paper's buffer D.
+        illegal: (n, ΣA) marks the actions that the env forbade, one player's after another's.
+        ended: (n,) marks those after which the episode ended before the horizon.
+    """
 
     observations: Array
     actions: Ints
     rewards: Floats
     next_observations: Array
     counted: Array
+    illegal: Array
+    ended: Array
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    @property
+    def outcomes(self) -> Floats:
+        """The rewards, and whatever else shows the state at once: the episode's end and the masks."""
+        flags = np.column_stack([self.ended, self.illegal])
+        return np.hstack([self.rewards, flags[:, flags.any(axis=0)]]) if flags.any() else self.rewards
 
     def __getitem__(self, rows: Ints | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
@@ -83,43 +97,77 @@ class Buffer(Storable, tag="gerl-buffer"):
 
 @dataclass(eq=False)
 class Experience(Storable, tag="gerl-experience"):
-    """Each step's buffer, decoder and counts. `fits` has a further, blind entry for the end."""
+    """Each step's buffer, decoder and counts.
+
+    Attributes:
+        fits: It has a further, blind entry for the end.
+        novelty: How much each buffer has gained since its decoder was fitted.
+        illegal: For each step, how often each player's actions were forbidden in each cell, (C, ΣA).
+    """
 
     buffers: list[Buffer]
     fits: list[Fit]
     counts: list[TransitionCounts]
     novelty: Floats
+    illegal: list[Floats]
 
     @classmethod
     def empty(cls, spec: GameSpec, blind: StepDecoder) -> "Experience":
         steps, sizes = range(spec.horizon), (1, math.prod(spec.action_counts), spec.n_players, blind.sizes)
         counts = [TransitionCounts.empty(*sizes) for _ in steps]
-        return cls([Buffer() for _ in steps], [Fit(blind)] * (spec.horizon + 1), counts, np.zeros(len(steps)))
+        buffers, illegal = [Buffer() for _ in steps], [np.zeros((1, sum(spec.action_counts))) for _ in steps]
+        return cls(buffers, [Fit(blind)] * (spec.horizon + 1), counts, np.zeros(len(steps)), illegal)
 
     @property
     def decoders(self) -> tuple[StepDecoder, ...]:
         return tuple(fit.decoder for fit in self.fits[:-1])
 
     @property
+    def unsettled_steps(self) -> list[int]:
+        """Those that some episode has reached, and whose decoders may yet improve."""
+        return [h for h, buffer in enumerate(self.buffers) if buffer.offered and not self.fits[h].settled]
+
+    @property
     def start(self) -> Floats:
         """The frequencies of the first step's cells."""
         return simplex.normalise(self.counts[0].visits.sum(axis=1))
+
+    def legal(self, action_counts: tuple[int, ...]) -> list[list[Array]] | None:
+        """For each step and player, the actions (C, Aᵢ) that were mostly allowed. None if all were."""
+        if not any(illegal.any() for illegal in self.illegal):
+            return None
+        legal = []
+        for illegal, counts in zip(self.illegal, self.counts, strict=True):
+            half = counts.visits.sum(axis=1, keepdims=True) / 2
+            players = np.split(illegal, np.cumsum(action_counts)[:-1], axis=1)
+            legal.append([own <= np.maximum(half, own.min(axis=1, keepdims=True)) for own in players])
+        return legal
 
     def count(self, h: int, new: Transitions, cells: Ints | None = None) -> tuple[Floats, Ints]:
         """Count transitions of step h. Returns how rare each one's cell and action is, and its next cell."""
         cells = self.fits[h].decoder.cells(new.observations) if cells is None else cells
         next_cells = self.fits[h + 1].decoder.cells(new.next_observations)
         pairs = self.counts[h].add(cells, new.actions, new.rewards, next_cells, new.counted)
+        if new.ended.any():
+            # An episode that has ended arrives nowhere, and earns nothing more.
+            ended = new.ended
+            np.subtract.at(
+                self.counts[h].arrivals[0], (cells[ended], new.actions[ended], next_cells[ended]), 1
+            )
+        if new.illegal.any():
+            np.add.at(self.illegal[h], cells, new.illegal)
         return (1 / np.maximum(self.counts[h].visits, 1)).take(pairs), next_cells
 
     def add_episodes(self, steps: list[Transitions], capacity: int, rng: np.random.Generator) -> None:
-        """Add each step's transitions, where row i of every step is one episode."""
+        """Add each step's transitions, which are those of the same episodes in the same order."""
         cells, earlier = None, np.zeros(len(steps[0]))
         for h, new in enumerate(steps):
+            if not len(new):
+                break
             rarity, cells = self.count(h, new, cells)
             # What follows a rare step may be a state that the decoder has yet to tell apart.
             self.novelty[h] += self.buffers[h].offer(new, np.maximum(rarity, earlier), capacity, rng)
-            earlier = rarity
+            earlier, cells = (rarity[~new.ended], cells[~new.ended]) if new.ended.any() else (rarity, cells)
 
     def is_stale(self, h: int) -> bool:
         share = NOVELTY_IF_COMPLETE if self.fits[h].complete else NOVELTY
@@ -153,14 +201,19 @@ class Experience(Storable, tag="gerl-experience"):
         decoder, following = self.fits[h].decoder, self.fits[h + 1].decoder
         _, n_actions, n_players = self.counts[h].rewards.shape
         self.counts[h] = TransitionCounts.empty(decoder.n_cells, n_actions, n_players, following.sizes)
+        self.illegal[h] = np.zeros((decoder.n_cells, self.illegal[h].shape[1]))
         if (kept := self.buffers[h].transitions) is not None:
             self.count(h, kept)
 
 
-def buffer_capacity(spec: GameSpec, buffer_size: int | None) -> int:
+def buffer_capacity(spec: GameSpec, n_latent: int, buffer_size: int | None) -> int:
     """The transitions that each step's buffer may hold."""
     width = 2 * (spec.n_features + spec.n_players + 3)
     roomy = np.clip(BUFFER_ENTRIES // (spec.horizon * width), SMALLEST_BUFFER, LARGEST_BUFFER)
-    capacity = buffer_size or int(roomy)
+    # Counts are rebuilt from the buffer when a decoder changes, so a large game may take more room.
+    needed = max(32 * n_latent * math.prod(spec.action_counts), 12 * spec.n_features)
+    capacity = buffer_size or int(
+        max(roomy, min(needed, LARGEST_BUFFER, 4 * BUFFER_ENTRIES // (spec.horizon * width)))
+    )
     checks.refuse_oversize("the buffers", spec.horizon, capacity, width, remedy="Lower buffer_size.")
     return capacity

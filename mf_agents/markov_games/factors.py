@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,6 @@ from mf_agents.core.specs import GameSpec
 from mf_agents.markov_games.decoders import BlindDecoder, ProductDecoder, StepDecoder
 from mf_agents.markov_games.experience import Transitions
 from mf_agents.markov_games.representation.decoder_class import DecoderClass, latent_states
-from mf_agents.markov_games.representation.linear_algebra import Array
-from mf_agents.markov_games.representation.regression import Samples, samples_of
 from mf_agents.markov_games.settings import GerlSettings
 from mf_envs import checks
 
@@ -50,30 +49,28 @@ def parts_of(decoder: StepDecoder) -> list[StepDecoder]:
     return list(decoder.parts)
 
 
-def local_samples(
-    spec: GameSpec,
-    player: int,
-    kept: Transitions,
-    held_out: Array,
-    parts: Sequence[StepDecoder],
-    next_parts: Sequence[StepDecoder],
-    rng: np.random.Generator,
-) -> Samples:
-    """A local state is read from the outcomes of all who depend on it, given its neighbours.
+def dependants(spec: GameSpec, player: int) -> list[int]:
+    return [other for other, group in enumerate(neighbourhoods(spec)) if player in group]
 
-    `parts` decode this step's local states. `next_parts`, if there are any, add the next ones as outcomes.
+
+def local_transitions(
+    spec: GameSpec, player: int, kept: Transitions, parts: Sequence[StepDecoder]
+) -> Transitions:
+    """A player's own part of the observations, and the rewards of all who depend on it.
+
+    An "action" here is all else that those depend on: the neighbours' actions, and their states as `parts`
+    decode them.
     """
-    graph, counts = neighbourhoods(spec), spec.action_counts
     now, then = (np.hsplit(array, spec.n_players) for array in (kept.observations, kept.next_observations))
-    actions, groups = np.unravel_index(kept.actions, counts), np.zeros(len(kept), dtype=np.int64)
-    for other in graph[player]:
-        groups = groups * counts[other] + actions[other]
+    actions, groups = np.unravel_index(kept.actions, spec.action_counts), np.zeros(len(kept), dtype=np.int64)
+    for other in neighbourhoods(spec)[player]:
+        groups = groups * spec.action_counts[other] + actions[other]
         if other != player:
             groups = groups * parts[other].n_cells + parts[other].cells(now[other])
-    dependants = [other for other, group in enumerate(graph) if player in group]
-    decoded = [part.features(then[other]) for other, part in enumerate(next_parts) if other in dependants]
-    following = [*decoded, then[player]]
-    return samples_of(now[player], groups, kept.rewards[:, dependants], following, held_out, rng)
+    rewards = kept.rewards[:, dependants(spec, player)]
+    return replace(
+        kept, observations=now[player], actions=groups, rewards=rewards, next_observations=then[player]
+    )
 
 
 def slack(spec: GameSpec, zeta: float) -> float:

@@ -7,8 +7,9 @@ from mf_agents.core.specs import GameSpec
 from mf_agents.markov_games.experience import Transitions
 from mf_agents.markov_games.finite_class import Evidence, ModelClassSettings
 from mf_agents.markov_games.practical import Gerl
+from mf_agents.markov_games.representation.method import Effort
 from mf_agents.markov_games.representation.objectives import Likelihood
-from mf_agents.markov_games.representation.search import Fit
+from mf_agents.markov_games.representation.search import Fit, SharedEncoder
 from mf_agents.planning.games.empirical import StepModel, likelihood_model, ridge_model, step_mean
 
 
@@ -34,15 +35,15 @@ class ModelBasedGerl(Gerl):
             evidence.follow_leader(members, self.state.experience, net_size, self.rng)
         super()._learn_representation(steps)
 
-    def _fit(self, h: int) -> Fit:
+    def _fit(self, h: int, effort: Effort, shared: SharedEncoder) -> Fit:
         if self.state.evidence is None:
-            return super()._fit(h)
+            return super()._fit(h, effort, shared)
         # The class supplies the decoder, so all that is left is to test it.
-        return Fit.tested(self.state.experience.fits[h].decoder, self._samples(h), self.rng)
+        return Fit.tested(self.state.experience.fits[h].decoder, self._samples(h, effort), self.rng)
 
     def _estimate(self, h: int) -> StepModel:
         experience, evidence = self.state.experience, self.state.evidence
-        data = experience.counts[h], experience.fits[h].decoder.cell_features, self.settings.ridge
+        data = self.state.counts(h), experience.fits[h].decoder.cell_features, self.settings.ridge
         if evidence is None:
             return likelihood_model(*data, step_mean)
         return evidence.with_transitions(self.settings.members, h, ridge_model(*data, step_mean))

@@ -63,7 +63,7 @@ class PaperGerl(Learner):
         if 2 * spec.horizon * settings.triples > spec.max_episodes:
             raise ValueError(f"an iteration of 2·H·triples episodes may have {spec.max_episodes} at most")
         self.decoder_class, blind = self._decoders()
-        self.capacity = buffer_capacity(spec, settings.buffer_size)
+        self.capacity = buffer_capacity(spec, self.decoder_class.n_latent, settings.buffer_size)
         self.state = State(Experience.empty(spec, blind))
 
     def _decoders(self) -> tuple[DecoderClass, StepDecoder]:
@@ -103,17 +103,20 @@ class PaperGerl(Learner):
                 self.state.experience.install(h, self._fit(h))
 
     def _fit(self, h: int) -> Fit:
-        previous, (kept, samples) = self.state.experience.fits[h].decoder, self._samples(h)
+        previous, kept = self.state.experience.fits[h].decoder, self._buffers(h)
+        samples = self._samples(kept)
         network = self._train(kept, samples, previous.network if isinstance(previous, SoftDecoder) else None)
         features = simplex.softmax(network(kept.observations))
         decoder = SoftDecoder.of(network, features, self.decoder_class.net_size, self.rng)
         return Fit(decoder, misfit=regression.misfit_of(samples, features, self.rng), gain=math.inf)
 
-    def _samples(self, h: int) -> tuple[Transitions, Samples]:
-        """D ∪ D̃, with nothing held out."""
-        kept, held_out = self.state.experience.buffers[h].by_priority()
-        outcomes = (kept.rewards, [kept.next_observations], np.zeros_like(held_out))
-        return kept, regression.samples_of(kept.observations, kept.actions, *outcomes, self.rng)
+    def _buffers(self, h: int) -> Transitions:
+        """D ∪ D̃."""
+        return self.state.experience.buffers[h].by_priority()[0]
+
+    def _samples(self, kept: Transitions) -> Samples:
+        outcomes = kept.outcomes, [kept.next_observations], np.zeros(len(kept), dtype=bool)
+        return regression.samples_of(kept.observations, kept.actions, *outcomes, self.rng)
 
     def _train(self, kept: Transitions, samples: Samples, start: Network | None) -> Network:
         """Line 8, by Algorithm 3."""
@@ -139,7 +142,8 @@ class PaperGerl(Learner):
             return np.clip(q, (horizon - h) * low, (horizon - h) * high)
 
         # Lines 4, 12 and 13.
-        end, play = np.zeros((1, spec.n_players)), equilibrium_play(spec.action_counts, self._stage_concept)
+        end, legal = np.zeros((1, spec.n_players)), state.experience.legal(spec.action_counts)
+        play = equilibrium_play(spec.action_counts, self._stage_concept, legal)
         optimistic = backward_induction(partial(q_values, 1), play, horizon, end)
         pessimistic = backward_induction(partial(q_values, -1), fixed_play(optimistic.rules), horizon, end)
         # Line 15, with ζ = 1/n.
@@ -165,7 +169,7 @@ class PaperGerl(Learner):
             # In a zero-sum game the marginals of a CCE are a Nash equilibrium.
             tables = (product_of_marginals(rule, counts).reshape(-1, *counts) for rule in best.rules)
             policy = replace(policy, table=tuple(tables))
-        return diagnosis.report(policy, best.details(), self.state, self.settings)
+        return diagnosis.report(policy, best.details(), self.state, self.decoder_class)
 
 
 @dataclass(frozen=True)
@@ -198,7 +202,7 @@ class PaperModelBased(PaperGerl):
     def _fit(self, h: int) -> Fit:
         if self.state.evidence is None:
             return super()._fit(h)
-        return Fit.tested(self.state.experience.fits[h].decoder, self._samples(h)[1], self.rng)
+        return Fit.tested(self.state.experience.fits[h].decoder, self._samples(self._buffers(h)), self.rng)
 
     def _train(self, kept: Transitions, samples: Samples, start: Network | None) -> Network:
         """Line 7, over latent-variable models."""
@@ -226,11 +230,9 @@ class PaperFactored(PaperGerl):
         return factors.local_class(self.spec, self.settings), factors.blind(self.spec)
 
     def _fit(self, h: int) -> Fit:
-        experience, misfits = self.state.experience, []
-        kept, held_out = experience.buffers[h].by_priority()
-        parts, none = factors.parts_of(experience.fits[h].decoder), np.zeros_like(held_out)
+        kept, parts, misfits = self._buffers(h), factors.parts_of(self.state.experience.fits[h].decoder), []
         for player, previous in enumerate(parts):
-            samples = factors.local_samples(self.spec, player, kept, none, parts, [], self.rng)
+            samples = self._samples(factors.local_transitions(self.spec, player, kept, parts))
             start = previous.network if isinstance(previous, BlockDecoder) else None
             network = printed.maximum_likelihood(samples, start, self.decoder_class, self.rng)
             parts[player] = BlockDecoder(network)
@@ -258,4 +260,8 @@ def triple_layout(horizon: int, episodes: int) -> tuple[Ints, Ints]:
 def triples_of(whole: list[Transitions]) -> list[Transitions]:
     """The one transition of each episode that the paper keeps, by step."""
     steps, second = triple_layout(len(whole), len(whole[0]))
-    return [replace(step, counted=second == 0)[np.flatnonzero(steps == h)] for h, step in enumerate(whole)]
+    triples = []
+    for h, step in enumerate(whole):
+        triples.append(replace(step, counted=second == 0)[np.flatnonzero(steps == h)])
+        steps, second = steps[~step.ended], second[~step.ended]
+    return triples

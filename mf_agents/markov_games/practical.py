@@ -5,7 +5,7 @@ docs/gerl-paper.md says where this form departs from it, and why.
 """
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -15,26 +15,38 @@ from mf_agents.core.requests import GameEpisodes, GameRequest
 from mf_agents.core.results import Report
 from mf_agents.core.specs import GameSpec
 from mf_agents.core.torch_settings import plain_torch
-from mf_agents.markov_games import collection, diagnosis
+from mf_agents.markov_games import collection, diagnosis, penalties
 from mf_agents.markov_games.decoders import BlindDecoder, LearnedDecoder, StepDecoder
+from mf_agents.markov_games.encoders import Encoder
 from mf_agents.markov_games.experience import SMALLEST_BUFFER, Experience, Transitions, buffer_capacity
-from mf_agents.markov_games.representation import regression
+from mf_agents.markov_games.representation import neural, regression
+from mf_agents.markov_games.representation.columns import COARSE_FEATURES, coarse, standardised
 from mf_agents.markov_games.representation.decoder_class import DecoderClass, joint_class
-from mf_agents.markov_games.representation.linear_algebra import Array
-from mf_agents.markov_games.representation.method import Problem
+from mf_agents.markov_games.representation.linear_algebra import Array, whitened
+from mf_agents.markov_games.representation.method import Effort, Problem
 from mf_agents.markov_games.representation.objectives import LeastSquares, ObjectiveType
+from mf_agents.markov_games.representation.outcomes import controllable, standardised_rewards
 from mf_agents.markov_games.representation.regression import Samples
-from mf_agents.markov_games.representation.search import Fit, search
+from mf_agents.markov_games.representation.search import Fit, SharedEncoder, search
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.state import Iterate, State
 from mf_agents.planning.games.empirical import StepModel, ridge_model, step_mean
-from mf_agents.planning.games.induction import GamePlan, backward_induction, equilibrium_play, fixed_play
+from mf_agents.planning.games.induction import (
+    GamePlan,
+    Play,
+    backward_induction,
+    equilibrium_play,
+    fixed_play,
+)
 from mf_agents.planning.games.policies import MixturePolicy
 from mf_envs.checks import Floats
 from mf_envs.policies import Policy, UniformPolicy
 
 # A settled decoder is only checked, for which observations with this many numbers in all are enough.
-CHECKED_ENTRIES = 2**17
+CHECKED_ENTRIES = 2**16
+# The growth of the episodes between thorough searches. Every fourth is exhaustive.
+GROWTH = 1.5
+POOLED_ROWS, POOLED_ENTRIES = 2**17, 2**25
 
 
 class Gerl(Learner):
@@ -53,7 +65,7 @@ class Gerl(Learner):
         super().__init__(spec, settings, rng, budget)
         self.n_actions = math.prod(spec.action_counts)
         self.decoder_class, blind = self._decoders()
-        self.capacity = buffer_capacity(spec, settings.buffer_size)
+        self.capacity = buffer_capacity(spec, self.decoder_class.n_latent, settings.buffer_size)
         self.state = State(Experience.empty(spec, blind))
 
     def _decoders(self) -> tuple[DecoderClass, StepDecoder]:
@@ -79,36 +91,84 @@ class Gerl(Learner):
         state.note(reply.rewards)
         with plain_torch():
             steps = collection.by_step(reply, self.spec.action_counts)
+            if state.latest is not None and self._has_passed_a_power_of(GROWTH, request.episodes):
+                models, span = self._models(), state.reward_range(self.spec)
+                state.surprising_return = diagnosis.surprising_return(steps, models, state, span)
             state.experience.add_episodes(steps, self.capacity, self.rng)
             self._learn_representation(steps)
             diagnosis.check_markov(state, steps, self.rng)
+            state.ordinary_rewards = penalties.ordinary_range(
+                state.experience.counts, self.spec.action_counts
+            )
             state.latest = self._plan_optimistically()
         return state.latest.details()
 
     def _learn_representation(self, steps: list[Transitions]) -> None:
         """Later steps come first, since their decoded states are what earlier ones must predict."""
-        experience = self.state.experience
+        experience, shared = self.state.experience, cache(self._shared_encoder)
         for h in reversed(range(self.spec.horizon)):
-            if experience.is_stale(h):
-                experience.install(h, self._fit(h))
+            effort = self._effort(experience.fits[h], len(steps[0]))
+            if experience.is_stale(h) or (effort is not Effort.QUICK and h in experience.unsettled_steps):
+                experience.install(h, self._fit(h, effort, shared))
 
-    def _fit(self, h: int) -> Fit:
-        problem = Problem(self._samples(h), self.decoder_class, self.objective, self.rng)
-        return search(problem, self.state.experience.fits[h].decoder)
+    def _effort(self, fit: Fit, new_episodes: int) -> Effort:
+        """Dear searches come as the episodes grow by a factor, so that all cost a few times the last."""
+        promising = fit.predictive or fit.in_doubt or self.decoder_class.kind != "auto"
+        # Where a linear decoder does at other steps, one that shows nothing has most likely just one state.
+        plain = any(other.complete and other.decoder.is_linear for other in self.state.experience.fits)
+        worthwhile = promising or not plain or self.state.episodes > diagnosis.FAIR_SEARCH // 2
+        if worthwhile and self._has_passed_a_power_of(GROWTH**4, new_episodes):
+            return Effort.EXHAUSTIVE
+        due = self._has_passed_a_power_of(GROWTH, new_episodes)
+        return Effort.THOROUGH if due and promising else Effort.QUICK
 
-    def _samples(self, h: int) -> Samples:
-        kept, held_out = self._transitions(h)
-        decoded = self.state.experience.fits[h + 1].decoder.features(kept.next_observations)
-        following = [kept.next_observations, decoded]
-        return regression.samples_of(
-            kept.observations, kept.actions, kept.rewards, following, held_out, self.rng
+    def _has_passed_a_power_of(self, growth: float, new_episodes: int) -> bool:
+        after = self.state.episodes
+        return int(math.log(after, growth)) > int(math.log(max(after - new_episodes, 1), growth))
+
+    def _fit(self, h: int, effort: Effort, shared: SharedEncoder) -> Fit:
+        problem = Problem(self._samples(h, effort), self.decoder_class, self.objective, self.rng, effort)
+        decoders = self.state.experience.decoders
+        return search(problem, decoders[h], [*decoders[h + 1 : h + 2], *decoders[:h][-1:]], shared)
+
+    def _shared_encoder(self) -> Encoder | None:
+        """One network for all the steps whose decoders are not settled."""
+        unsettled = self.state.experience.unsettled_steps
+        if len(unsettled) < 2:
+            return None
+        rows = min(POOLED_ROWS, POOLED_ENTRIES // self.spec.n_features) // len(unsettled)
+        samples = regression.pooled([self._samples(h, Effort.THOROUGH, max(rows, 64)) for h in unsettled])
+        return neural.train(samples, self.decoder_class, self.rng)
+
+    def _samples(self, h: int, effort: Effort, limit: int | None = None) -> Samples:
+        """Step h's transitions, with the outcomes that its decoder must predict."""
+        (kept, held_out), fits = self._transitions(h, limit), self.state.experience.fits
+        axes = int(
+            np.clip(
+                len(kept) // 32,
+                4,
+                COARSE_FEATURES if effort is not Effort.QUICK and not fits[h].settled else 16,
+            )
         )
+        ends = kept.observations, kept.next_observations
+        now, then = (
+            whitened(standardised(coarse(seen, self.decoder_class.shape)), self.rng, axes) for seen in ends
+        )
+        following = [controllable(now, then, kept.actions, held_out)]
+        if fits[h + 1].decoder.n_cells > 1:
+            following.append(fits[h + 1].decoder.features(kept.next_observations) * ~kept.ended[:, None])
+        elif not fits[h].decoder.is_linear:
+            # No decoder follows, and a linear one would see nothing. The step's own may.
+            now, then = (whitened(fits[h].decoder.features(observations), self.rng) for observations in ends)
+            following.append(controllable(now, then, kept.actions, held_out))
+        rewards = standardised_rewards(kept.outcomes, kept.actions)
+        return regression.samples_of(ends[0], kept.actions, rewards, following, held_out, self.rng)
 
-    def _transitions(self, h: int) -> tuple[Transitions, Array]:
+    def _transitions(self, h: int, limit: int | None = None) -> tuple[Transitions, Array]:
         """What to fit a decoder to, and which of it is held out."""
         experience, dimension = self.state.experience, self.decoder_class.n_latent * self.n_actions
         enough = max(CHECKED_ENTRIES // self.spec.n_features, SMALLEST_BUFFER, 32 * dimension)
-        return experience.buffers[h].by_priority(enough if experience.fits[h].settled else None)
+        return experience.buffers[h].by_priority(enough if experience.fits[h].settled else limit)
 
     def _models(self) -> list[StepModel]:
         return [self._estimate(h) for h in range(self.spec.horizon)]
@@ -116,7 +176,7 @@ class Gerl(Learner):
     def _estimate(self, h: int) -> StepModel:
         experience = self.state.experience
         features = experience.fits[h].decoder.cell_features
-        return ridge_model(experience.counts[h], features, self.settings.ridge, step_mean)
+        return ridge_model(self.state.counts(h), features, self.settings.ridge, step_mean)
 
     def _plan_optimistically(self) -> Iterate:
         spec, state, horizon = self.spec, self.state, self.spec.horizon
@@ -128,12 +188,16 @@ class Gerl(Learner):
 
         # With the bonus even a zero-sum stage game is general-sum, where a CCE is far cheaper than Nash.
         concept = "cce" if self.settings.concept == "nash" else self.settings.concept
-        end, play = np.zeros((1, spec.n_players)), equilibrium_play(spec.action_counts, concept)
+        end, play = np.zeros((1, spec.n_players)), self._play(concept)
         optimistic = backward_induction(partial(q_values, 1), play, horizon, end)
         pessimistic = backward_induction(partial(q_values, -1), fixed_play(optimistic.rules), horizon, end)
         upper, lower = (state.experience.start @ plan.values for plan in (optimistic, pessimistic))
         delta = float((upper - lower).max()) + (high - low) * self._slack(1 / state.episodes)
         return Iterate(state.policy(optimistic.rules, spec), upper, lower, delta)
+
+    def _play(self, concept: str) -> Play:
+        counts = self.spec.action_counts
+        return equilibrium_play(counts, concept, self.state.experience.legal(counts))
 
     def _slack(self, zeta: float) -> float:
         """The last term of Δ."""
@@ -145,19 +209,21 @@ class Gerl(Learner):
         if state.latest is None:
             return Report(UniformPolicy(spec.action_counts))
         with plain_torch():
-            models, play = self._models(), equilibrium_play(spec.action_counts, self.settings.concept)
+            models, play = self._models(), self._play(self.settings.concept)
 
             def q_values(h: int, values: Floats) -> Floats:
                 return models[h].rewards + models[h].expect(values)
 
             plan = backward_induction(q_values, play, spec.horizon, np.zeros((1, spec.n_players)))
         details = state.latest.details() | {"values": (state.experience.start @ plan.values).tolist()}
-        return diagnosis.report(self._policy(plan), details, state, self.settings)
+        return diagnosis.report(self._policy(plan), details, state, self.decoder_class)
 
     def _policy(self, plan: GamePlan) -> Policy:
         """Where features are soft, it solves each observation's own stage game and not its cell's."""
         spec, decoders = self.spec, self.state.experience.decoders
         decoded, shape = self.state.policy(plan.rules, spec), (-1, *spec.action_counts, spec.n_players)
+        if self.state.experience.legal(spec.action_counts) is not None:
+            return decoded  # the masks are known by cell
         payoffs = [
             None if features is None else np.tensordot(np.linalg.pinv(features), q, 1).reshape(shape)
             for features, q in zip((decoder.cell_features for decoder in decoders), plan.q, strict=True)
@@ -174,8 +240,11 @@ def backup_with_bonus(model: StepModel, values: Floats, span: float) -> tuple[Fl
 
     The bonus has Bernstein's form, so a step whose outcome is certain stops drawing visits after a few.
     """
-    offsets = values - values.mean(axis=0)
-    ahead, offset, square = np.split(model.expect(np.hstack([values, offsets, offsets**2])), 3, axis=-1)
-    variances = model.variances + np.maximum(square - offset**2, 0)
+    # Moments about the mean value lose no precision. The end of an episode has the value 0.
+    centre = values.mean(axis=0)
+    moments = model.expect(np.hstack([values, (values - centre) ** 2, np.ones((len(values), 1))]))
+    ahead, square, going_on = np.split(moments, [len(centre), 2 * len(centre)], axis=-1)
+    square += np.where(going_on < 1 - 1e-9, 1 - going_on, 0) * centre**2
+    variances = model.variances + np.maximum(square - (ahead - centre) ** 2, 0)
     width, squared_width = ((model.widths**power).mean(axis=-1, keepdims=True) for power in (1, 2))
     return model.rewards + ahead, np.sqrt(variances) * width + span * squared_width

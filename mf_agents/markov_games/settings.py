@@ -14,8 +14,9 @@ class GerlSettings:
     Attributes:
         concept: The equilibrium to learn: "nash", "cce" (coarse correlated) or "ce" (correlated).
         n_latent: The most latent states that a step may have. By default, what the env declares.
-        decoder: "auto" (the simplest that predicts as well as any), "linear", "mlp", or a torch module
-            from a batch of observations to `n_latent` logits. The module itself is never changed.
+        decoder: "auto" (the simplest that predicts as well as any), "linear", "mlp", "conv" (a small
+            convolutional network, for images), or a torch module from a batch of observations to
+            `n_latent` logits. The module itself is never changed.
         hidden: The widths of the MLP's hidden layers.
         device: The torch device on which decoders are trained.
         bonus: The factor α of the exploration bonus; 0 turns it off.
@@ -45,7 +46,7 @@ class GerlSettings:
                 object.__setattr__(self, name, getattr(type(self), name))
         checks.one_of("concept", self.concept, ["nash", "cce", "ce"])
         if not isinstance(self.decoder, torch.nn.Module):
-            checks.one_of("decoder (or pass a torch module)", self.decoder, ["auto", "linear", "mlp"])
+            checks.one_of("decoder (or pass a torch module)", self.decoder, ["auto", "linear", "mlp", "conv"])
         if not isinstance(self.hidden, (list, tuple)) or not self.hidden:
             raise ValueError(f"hidden must list the width of at least one layer, got {self.hidden!r}")
         object.__setattr__(self, "hidden", tuple(checks.whole_number("hidden", n) for n in self.hidden))

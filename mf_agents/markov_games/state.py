@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mf_agents.core.specs import GameSpec
+from mf_agents.markov_games import penalties
 from mf_agents.markov_games.decoders import LearnedDecoder
 from mf_agents.markov_games.experience import Experience
 from mf_agents.markov_games.finite_class import Evidence
+from mf_agents.planning.games.empirical import TransitionCounts
 from mf_agents.planning.games.policies import DecodedPolicy
 from mf_envs.checks import Floats
 from mf_envs.storage import Storable
@@ -45,6 +47,8 @@ class State(Storable, tag="gerl-state"):
         best: The iterate of least Δ, which the form as printed returns.
         tested_episodes: How many episodes the last test of the Markov property had.
         non_markov_step: The first step that failed it, if any.
+        ordinary_rewards: The range of the mean rewards without penalties, if some action has one.
+        surprising_return: A player, its measured return and the model's, if the last test found them apart.
         evidence: The standing of `model_class`, if there is one.
     """
 
@@ -56,6 +60,8 @@ class State(Storable, tag="gerl-state"):
     tested_episodes: int = 0
     non_markov_step: int | None = None
     evidence: Evidence | None = None
+    ordinary_rewards: tuple[float, float] | None = None
+    surprising_return: tuple[int, float, float] | None = None
 
     def note(self, rewards: Floats) -> None:
         """Count the episodes with these rewards (n, H, M)."""
@@ -64,11 +70,21 @@ class State(Storable, tag="gerl-state"):
         self.episodes += len(rewards)
 
     def reward_range(self, spec: GameSpec) -> tuple[float, float]:
-        """Bounds on one step's reward."""
+        """Bounds on one step's reward, with penalties left out."""
+        if self.ordinary_rewards is not None:
+            (low, high), seen = self.ordinary_rewards, self.seen_rewards[1]
+            # A declared bound that no reward has come near may be a prize that is yet to be found.
+            declared = spec.reward_range[1] if spec.reward_range else seen
+            return low, declared if declared - seen > 0.01 * abs(seen) else high
         bounds = (*self.seen_rewards, *(spec.reward_range or ()))
         low, high = min(bounds), max(bounds)
         # Until two rewards differ there is no scale, and any positive one explores the same.
         return low, high if high > low else low + max(1, abs(low))
+
+    def counts(self, h: int) -> TransitionCounts:
+        """What step h's model is estimated from."""
+        counts, ordinary = self.experience.counts, self.ordinary_rewards
+        return counts[h] if ordinary is None else penalties.softened(counts[h], ordinary, len(counts))
 
     def policy(self, rules: Sequence[Floats], spec: GameSpec) -> DecodedPolicy:
         """The policy that plays `rules[h]` (C, J) at the cells of today's decoders."""

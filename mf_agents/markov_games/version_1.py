@@ -3,6 +3,7 @@
 import numpy as np
 
 from mf_agents.core.agent import Agent
+from mf_agents.core.specs import GameSpec
 from mf_agents.core.torch_modules import TrainedModule
 from mf_agents.markov_games import decoders, experience, finite_class
 from mf_agents.markov_games.decoders import LearnedDecoder, StepDecoder
@@ -46,7 +47,6 @@ CLASSES = {
     "ProductDecoder": decoders.ProductDecoder,
     "CellPolicy": _cell_policy,
     "EquilibriumPolicy": _cell_policy,
-    "Transitions": experience.Transitions,
     "Buffer": experience.Buffer,
     "Tally": TransitionCounts,
     "Fit": Fit,
@@ -57,9 +57,17 @@ CLASSES = {
 
 
 def restore(agent: Agent, state: Record) -> None:
-    old = state.experience
+    old, spec = state.experience, agent.spec
+    assert isinstance(spec, GameSpec)
+    # Version 1 had no masks and no early ends.
+    illegal = [np.zeros((len(counts.visits), sum(spec.action_counts))) for counts in old.tallies]
+    for buffer in old.buffers:
+        if (kept := buffer.transitions) is not None:
+            n, columns = len(kept.actions), {k: v for k, v in vars(kept).items() if k != "class_name"}
+            none = {"illegal": np.zeros((n, sum(spec.action_counts)), bool), "ended": np.zeros(n, bool)}
+            buffer.transitions = experience.Transitions(**columns, **none)
     agent.learner.state = State(
-        experience.Experience(old.buffers, old.fits, old.tallies, old.novelty),
+        experience.Experience(old.buffers, old.fits, old.tallies, old.novelty, illegal),
         state.episodes,
         state.seen_rewards or State.seen_rewards,
         state.latest,

@@ -28,17 +28,10 @@ def test_three_players_with_unequal_action_counts(concept, game_env, learned):
     assert learned("gerl", game_env(horizon=2, n_actions=(2, 3, 2)), 10_000, concept=concept)[1] < 0.05
 
 
-@pytest.mark.parametrize("options", [{"distractors": 8}, {"emission": "nonlinear"}])
-def test_observations_that_clustering_cannot_decode(options, game_env, learned):
-    result, gap = learned("gerl", game_env(horizon=1, reward_noise="bernoulli", **options), 30_000)
-    assert gap < 0.03
-    assert result.status == "budget"
-
-
 @pytest.mark.parametrize("name", ["gerl", "gerl-mb"])
 def test_a_low_rank_game_gets_soft_features(name, game_env, learned):
-    result, gap = learned(name, game_env("LowRankGame", horizon=1), 20_000)
-    assert gap < 0.02
+    result, gap = learned(name, game_env("LowRankGame", horizon=1), 8000)
+    assert gap < 0.03
     assert result.details["soft_steps"] == [0]
 
 

@@ -28,7 +28,10 @@ from mf_agents.planning.games.factored import factored_model
 def transitions(actions, rewards, counted=None):
     marks = np.arange(len(actions), dtype=np.float32)[:, None]
     counted = np.ones(len(actions), dtype=bool) if counted is None else counted
-    return Transitions(marks, np.asarray(actions), np.asarray(rewards, dtype=float), marks, counted)
+    none = np.zeros(len(actions), dtype=bool)
+    return Transitions(
+        marks, np.asarray(actions), np.asarray(rewards, dtype=float), marks, counted, none[:, None], none
+    )
 
 
 @pytest.fixture

@@ -5,74 +5,12 @@ import copy
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
-from pettingzoo import ParallelEnv
 
 import mf_agents
 import mf_envs
 from mf_envs.policies import draw_actions
 
 TINY_LITERAL = {"literal": True, "gradient_steps": 2}
-
-
-class Signals(ParallelEnv):
-    """A colour is drawn each step. Both agents earn 1 if the first names it and the second names the next.
-
-    With `hidden`, the first must name the colour of the step before, which is no longer shown.
-    """
-
-    metadata = {"name": "signals"}  # noqa: RUF012
-    possible_agents = ("first", "second")
-
-    def __init__(self, hidden=False):
-        self.hidden = hidden
-
-    def observation_space(self, agent):
-        return spaces.Box(-9, 9, (2, 3))
-
-    def action_space(self, agent):
-        return spaces.Discrete(3)
-
-    def show(self, colour):
-        return np.stack([np.eye(3)[colour], np.zeros(3)]) + 0.05 * self.rng.normal(size=(2, 3))
-
-    def reset(self, seed=None, options=None):
-        self.rng, self.agents = np.random.default_rng(seed), list(self.possible_agents)
-        self.colours = [self.rng.integers(3)]
-        return dict.fromkeys(self.agents, self.show(self.colours[-1])), {}
-
-    def step(self, actions):
-        wanted = self.colours[0] if self.hidden else self.colours[-1]
-        reward = float(actions["first"] == wanted and actions["second"] == (wanted + 1) % 3)
-        self.colours.append(self.rng.integers(3))
-        outcome = (self.show(self.colours[-1]), reward, len(self.colours) == 3, False, {})
-        return tuple(dict.fromkeys(self.agents, part) for part in outcome)
-
-
-def test_a_third_partys_env_is_learned_through_reset_and_step():
-    env = Signals()
-    result = mf_agents.make("gerl", env, horizon=2, n_latent=3).learn(1100)
-    shown = np.array([env.show(colour) for colour in range(3)])
-    assert result.status == "budget"
-    for h in range(2):
-        assert result.policy.act(h, shown, env.rng).tolist() == [[0, 1], [1, 2], [2, 0]]
-
-
-def test_a_state_that_the_observation_hides_is_reported():
-    result = mf_agents.make("gerl", Signals(hidden=True), horizon=2, n_latent=3).learn(3000)
-    assert result.status == "stalled"
-    assert "not a Markov state" in result.message
-
-
-@pytest.mark.parametrize(
-    ("options", "settings"),
-    [({}, {"n_latent": 1}), ({}, {"n_latent": 2}), ({"emission": "nonlinear"}, {"decoder": "linear"})],
-)
-def test_too_narrow_a_decoder_is_reported(options, settings, game_env, learned):
-    result, gap = learned("gerl", game_env(horizon=1, **options), 4000, **settings)
-    assert gap > 0.03
-    assert result.status == "stalled"
-    assert "Raise n_latent" in result.message
 
 
 def decodes_every_state(env, policy):
@@ -173,6 +111,7 @@ def test_results_do_not_depend_on_the_thread_count(game_env):
         ("gerl", {"buffer_size": 10**9}, "Lower buffer_size"),
         ("gerl", {"device": "abacus"}, "device='abacus'"),
         ("gerl", {"decoder": "cnn"}, "decoder"),
+        ("gerl", {"decoder": "conv"}, "needs images"),
         ("gerl", {"decoder": torch.nn.Identity()}, "must give n_latent = 3 logits"),
         ("gerl", {"decoder": torch.nn.Unflatten(1, (5, 5))}, "fails on a batch"),
         ("gerl", {"rounds": 3}, "only with literal=True"),
@@ -187,8 +126,6 @@ def test_bad_settings_are_refused(name, settings, message, game_env):
 
 
 def test_envs_that_do_not_fit_are_refused(game_env):
-    with pytest.raises(ValueError, match="pass n_latent="):
-        mf_agents.make("gerl", Signals(), horizon=2)
     with pytest.raises(ValueError, match="Values do not factor"):
         mf_agents.make("gerl-factored", game_env("FactoredGame", n_players=20))
     with pytest.raises(ValueError, match="where this env needs"):

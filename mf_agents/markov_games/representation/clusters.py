@@ -20,7 +20,7 @@ def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[C
     labels, split = finest.labels, None
     for size in range(finest.n_states + 1, n_latent + 1):
         partition = with_outliers(points, labels)
-        if len(partition.bias) != size or not partition.is_clear(points):
+        if len(partition.bias) != size or not partition.clearance(points)[0]:
             break
         labels, split = partition.labels, partition
     return candidates if split is None else [*candidates, problem.blocks(view, split)]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mf_agents.core.specs import GameSpec
-from mf_agents.core.torch_modules import TrainedModule
+from mf_agents.core.torch_modules import CONVOLUTIONAL_FEATURES, TrainedModule, convolutional, is_image
 from mf_agents.markov_games.encoders import Network
 from mf_agents.markov_games.representation import training
 from mf_agents.markov_games.settings import GerlSettings
@@ -30,17 +30,30 @@ class DecoderClass:
     def __post_init__(self) -> None:
         if isinstance(self.settings.decoder, torch.nn.Module):
             self._check(self.settings.decoder)
+        elif self.kind == "conv" and not is_image(self.shape):
+            raise ValueError(f'decoder="conv" needs images, but observations have shape {self.shape}')
 
     @property
     def kind(self) -> str:
         return self.settings.decoder if isinstance(self.settings.decoder, str) else "module"
 
+    @property
+    def neural_kind(self) -> str:
+        """The kind of network that is trained where simpler decoders do not do."""
+        if self.kind != "auto":
+            return self.kind
+        return "conv" if is_image(self.shape) else "mlp"
+
     def untrained(self, kind: str, n_inputs: int, rng: np.random.Generator) -> Network:
-        """A network of this kind before any training."""
+        """A network of this kind before any training. A convolution draws from torch's generator."""
         module = self.settings.decoder
         if isinstance(module, torch.nn.Module):
             start = TrainedModule.of(module, module, self.shape, self.settings.device)
             return Network((start,), np.eye(self.n_latent), np.zeros(self.n_latent))
+        if kind == "conv":
+            start = TrainedModule.of(None, convolutional(self.shape), self.shape, self.settings.device)
+            head = training.random_network([CONVOLUTIONAL_FEATURES, self.n_latent], rng)
+            return Network((start,), head.weights, head.bias)
         hidden = self.settings.hidden if kind == "mlp" else ()
         return training.random_network([n_inputs, *hidden, self.n_latent], rng)
 

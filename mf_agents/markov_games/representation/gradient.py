@@ -34,17 +34,17 @@ def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[C
     used, labels = np.unique(features.argmax(axis=1), return_inverse=True)
     rounded = BlockDecoder(view.network(trained.weights[:, used], trained.bias[used]))
     candidates = [problem.blocks(view, part) for part in distinct(refinements(view.points, labels))]
-    candidates.append(problem.candidate(rounded, one_hot(labels, len(used)), view, clear=False))
+    candidates.append(problem.candidate(rounded, one_hot(labels, len(used)), view))
     if net_size := problem.decoders.net_size:
         soft = SoftDecoder.of(view.network(trained.weights, trained.bias), features, net_size, problem.rng)
-        candidates.append(problem.candidate(soft, features, view, clear=False))
+        candidates.append(problem.candidate(soft, features, view))
     return candidates
 
 
 def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
     """The guide on the view's points, with logits small enough to pass gradients and `n_latent` outputs."""
-    assert guide.network is not None
-    logits = guide.network(problem.samples.inputs)
+    assert isinstance(guide.decoder, (BlockDecoder, SoftDecoder))
+    logits = guide.decoder.network(problem.samples.inputs)
     logits -= logits.mean(axis=1, keepdims=True)
     weights, bias = view.points.T @ logits / len(logits), logits.mean(axis=0)
     scale = 1 if guide.soft else 2 / max(float(np.linalg.norm(weights, axis=0).max()), 1e-9)

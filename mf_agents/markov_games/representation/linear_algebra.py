@@ -15,9 +15,10 @@ from mf_envs.checks import Floats, Ints
 
 Array = NDArray[Any]
 
-MAX_AXES = 256
+MAX_AXES = 1024
+_EXACT = 256
 # Directions with less than this share of the largest variance are rounding error in float32.
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-11
 
 
 class Axes(NamedTuple):
@@ -33,22 +34,23 @@ class Axes(NamedTuple):
 
 def principal_axes(points: Array, rng: np.random.Generator, limit: int = MAX_AXES) -> Axes:
     """At most `limit` axes; none if all the points are the same."""
+    # Measured from one of the points, a constant column is exactly zero.
+    centred = np.subtract(points, points[0], dtype=np.float64)
     # NumPy's own mean is slow down a narrow array.
-    shares, centred = np.full(len(points), 1 / len(points)), points.astype(np.float64)
-    mean = shares @ centred
-    centred -= mean
-    span = np.eye(min(points.shape[1], MAX_AXES))
-    if points.shape[1] > MAX_AXES:
-        # Subspace iteration, since the covariance of an image is too large to factor.
-        span = rng.standard_normal((points.shape[1], MAX_AXES))
+    offset = np.full(len(points), 1 / len(points)) @ centred
+    centred -= offset
+    mean = points[0] + offset
+    span = None
+    if points.shape[1] > max(_EXACT, 3 * limit):
+        # Subspace iteration finds a few axes of many far sooner than the whole covariance does.
+        span = rng.standard_normal((points.shape[1], limit + 8))
         for _ in range(2):
             span = np.linalg.qr(centred.T @ (centred @ span))[0]
         centred = centred @ span
     variances, directions = np.linalg.eigh(centred.T @ centred / len(points))
-    rounding = (4 * np.finfo(points.dtype).eps * np.abs(mean).max(initial=0)) ** 2
-    kept = np.flatnonzero(variances > max(_NEGLIGIBLE * variances.max(initial=0), rounding))[::-1][:limit]
+    kept = np.flatnonzero(variances > _NEGLIGIBLE * variances.max(initial=0))[::-1][:limit]
     deviations = np.sqrt(variances[kept])
-    matrix = span @ directions[:, kept] / deviations
+    matrix = (directions[:, kept] if span is None else span @ directions[:, kept]) / deviations
     return Axes(*(array.astype(points.dtype) for array in (mean, matrix, deviations)))
 
 

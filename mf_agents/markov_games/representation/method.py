@@ -1,7 +1,8 @@
 """What a method of representation learning is given, and what it proposes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Protocol
 
@@ -29,6 +30,14 @@ WORSE = 2.0
 SAMPLES_PER_FEATURE = 3
 
 
+class Effort(Enum):
+    """How far a search may go."""
+
+    QUICK = auto()  # closed forms only
+    THOROUGH = auto()  # also train the present kind of decoder again, and others if it misses something
+    EXHAUSTIVE = auto()  # try every kind, since the test of misfit cannot see everything
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """The samples' observations as an encoder sees them, whitened: `points` (n, E)."""
@@ -52,6 +61,7 @@ class Candidate:
         errors: The squared error of each held-out sample's predicted outcome.
         view: That of its encoder, if it has one.
         clear: Its boundaries lie in gaps of the density.
+        ambiguous: The share of the samples that lie near a boundary.
     """
 
     decoder: StepDecoder
@@ -59,18 +69,15 @@ class Candidate:
     errors: Floats
     view: View | None = None
     clear: bool = False
+    ambiguous: float = 1.0
 
     @property
     def soft(self) -> bool:
         return isinstance(self.decoder, SoftDecoder)
 
     @property
-    def network(self) -> Network | None:
-        return self.decoder.network if isinstance(self.decoder, (BlockDecoder, SoftDecoder)) else None
-
-    @property
     def linear(self) -> bool:
-        return self.network is None or self.network.is_linear
+        return self.decoder.is_linear
 
     @property
     def n_states(self) -> int:
@@ -98,6 +105,8 @@ class Problem:
     decoders: DecoderClass
     objective: ObjectiveType
     rng: np.random.Generator
+    effort: Effort = Effort.EXHAUSTIVE
+    _views: dict[int, View] = field(default_factory=dict)
 
     @property
     def fewest_samples(self) -> int:
@@ -110,7 +119,7 @@ class Problem:
 
     @cached_property
     def linear_view(self) -> View:
-        return self.view(())
+        return self.view((self.samples.standardised[0],))
 
     @cached_property
     def blind(self) -> Candidate:
@@ -118,19 +127,31 @@ class Problem:
         return self.candidate(BlindDecoder(), features, None, clear=True)
 
     def view(self, encoder: Encoder) -> View:
-        encoded = encode(encoder, self.samples.inputs)
-        # With few samples per axis, a discriminant separates any labels at all.
-        axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 16, 4, MAX_AXES)))
-        return View(encoder, axes, axes.whiten(encoded))
+        """Steps may share an encoder, so each is applied only once."""
+        if (key := id(encoder[-1] if encoder else None)) not in self._views:
+            encoded = encode(encoder, self.samples.inputs)
+            # With few samples per axis, a discriminant separates any labels at all.
+            axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 12, 4, MAX_AXES)))
+            self._views[key] = View(encoder, axes, axes.whiten(encoded))
+        return self._views[key]
 
-    def candidate(self, decoder: StepDecoder, features: Array, view: View | None, clear: bool) -> Candidate:
-        return Candidate(decoder, features, regression.held_out_errors(self.samples, features), view, clear)
+    def candidate(
+        self,
+        decoder: StepDecoder,
+        features: Array,
+        view: View | None,
+        clear: bool = False,
+        ambiguous: float = 1.0,
+    ) -> Candidate:
+        return Candidate(
+            decoder, features, regression.held_out_errors(self.samples, features), view, clear, ambiguous
+        )
 
     def blocks(self, view: View, partition: Partition) -> Candidate:
         """The block decoder that makes this partition of the view."""
         decoder = BlockDecoder(view.network(partition.weights, partition.bias))
         features = one_hot(partition.labels, len(partition.bias))
-        return self.candidate(decoder, features, view, partition.is_clear(view.points))
+        return self.candidate(decoder, features, view, *partition.clearance(view.points))
 
 
 class Method(Protocol):

@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mf_agents.markov_games.encoders import Encoder
+from mf_agents.markov_games.encoders import Encoder, Scaler
 from mf_agents.markov_games.representation import training
+from mf_agents.markov_games.representation.columns import image_scaler
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
 from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.representation.regression import Samples
 
 BATCH, EPOCHS = 256, 8
-FEWEST_STEPS, MOST_STEPS = 100, 2000
+FEWEST_STEPS, MOST_STEPS = 200, 2000
+# The share of the learning rate that a kind of network tolerates.
+SPEEDS = {"conv": 0.4}
 
 
 def train(samples: Samples, decoders: DecoderClass, rng: np.random.Generator) -> Encoder:
@@ -25,7 +28,9 @@ def train(samples: Samples, decoders: DecoderClass, rng: np.random.Generator) ->
     shape = (samples.n_groups, decoders.n_latent + 1, targets.shape[1])
     theta = training.tensor(0.1 * rng.standard_normal(shape) / shape[1] ** 0.5, device).requires_grad_()
     with training.private_torch_generator(rng, device):
-        start = decoders.untrained("mlp", samples.inputs.shape[1], rng)
+        scaling = _scaling(samples, decoders)
+        start = decoders.untrained(decoders.neural_kind, len(scaling[0].columns) if scaling else 0, rng)
+        start = replace(start, encoder=(*scaling, *start.encoder))
         network = training.Trainable(start, samples.inputs, device)
 
         def loss() -> Tensor:
@@ -34,12 +39,22 @@ def train(samples: Samples, decoders: DecoderClass, rng: np.random.Generator) ->
             predicted = (features[..., None] * theta.index_select(0, groups[batch])).sum(dim=1)
             return (predicted - targets[batch]).square().mean()
 
-        rates = training.falling_rates(settings.learning_rate, steps)
+        rates = training.falling_rates(settings.learning_rate * SPEEDS.get(decoders.neural_kind, 1), steps)
         training.minimise(loss, [*network.parameters, theta], rates)
         return network.network().encoder
 
 
+def _scaling(samples: Samples, decoders: DecoderClass) -> tuple[Scaler, ...]:
+    """What comes before the network. The user's module gets observations as the env gives them."""
+    if decoders.neural_kind == "module":
+        return ()
+    if decoders.neural_kind == "conv":
+        return (image_scaler(samples.inputs, decoders.shape),)
+    return (samples.standardised[0],)
+
+
 def imitate(samples: Samples, features: Array, decoders: DecoderClass, rng: np.random.Generator) -> Encoder:
     """An encoder from which another decoder's features can be read."""
-    one_group = np.zeros_like(samples.groups)
-    return train(replace(samples, groups=one_group, rewards=features, successors=features), decoders, rng)
+    # These targets have no noise, so nothing need be held out from them.
+    one_group, none = np.zeros_like(samples.groups), np.zeros_like(samples.held_out)
+    return train(Samples(samples.inputs, one_group, features, features[:, :0], none), decoders, rng)

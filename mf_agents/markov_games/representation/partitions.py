@@ -38,12 +38,13 @@ class Partition(NamedTuple):
     bias: Array
     separations: Floats
 
-    def is_clear(self, points: Array) -> bool:
-        """Whether the middle quarter of the way between any two classes is all but empty."""
+    def clearance(self, points: Array) -> tuple[bool, float]:
+        """Whether the middle quarter of the way between any two classes is all but empty, and its share."""
         scores, sizes = self.weights.T @ points.T + self.bias[:, None], np.bincount(self.labels)
         required = (self.separations**2 / 8).astype(scores.dtype).take(self.labels, axis=1)
-        between = (scores.max(axis=0) - scores < required).any(axis=0)
-        return bool(sizes.min() >= _FEWEST and (np.bincount(self.labels, between) <= 1e-3 * sizes).all())
+        between = np.bincount(self.labels, (scores.max(axis=0) - scores < required).any(axis=0))
+        clear = sizes.min() >= _FEWEST and (between <= 1e-3 * sizes).all()
+        return bool(clear), float(between.sum() / len(points))
 
 
 def discriminant(points: Array, labels: Ints) -> Partition:
@@ -88,17 +89,18 @@ def refinements(points: Array, labels: Ints) -> Iterator[Partition]:
         yield recentred(points, clusters.astype(np.int64)[partition.labels])
 
 
-def k_means_labels(coordinates: Array, k: int, rng: np.random.Generator) -> Ints:
-    return nearest(coordinates, k_means(coordinates[: max(_CLUSTERED, _PER_CLUSTER * k)], k, rng))
-
-
 def clusterings(points: Array, coordinates: Array, k: int, rng: np.random.Generator) -> list[Partition]:
     """Partitions of the points into at most k classes, which start from k-means on their `coordinates`."""
-    partitions = list(refinements(points, k_means_labels(coordinates, k, rng)))
+
+    def k_means_labels(count: int) -> Ints:
+        return nearest(coordinates, k_means(coordinates[: max(_CLUSTERED, _PER_CLUSTER * k)], count, rng))
+
+    labels = k_means_labels(k)
+    # Recentring follows the density, which may lead away from what the coordinates show.
+    partitions = [*refinements(points, labels), discriminant(points, labels)]
     if k > _FEW_STATES:
         # Among many clusters k-means joins some and cuts others, so cut them all and join the pieces.
-        pieces = refinements(points, k_means_labels(coordinates, 3 * k, rng))
-        partitions += [partition for partition in pieces if len(partition.bias) <= k]
+        partitions += [p for p in refinements(points, k_means_labels(3 * k)) if len(p.bias) <= k]
     return partitions
 
 

@@ -1,12 +1,15 @@
 """The regression that judges a decoder ψ: what follows a step, on the features ψ(o) ⊗ e_a."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from mf_agents.markov_games.encoders import Scaler
 from mf_agents.markov_games.representation import grouped
+from mf_agents.markov_games.representation.columns import standardise
 from mf_agents.markov_games.representation.linear_algebra import (
     Array,
     class_means,
@@ -17,6 +20,9 @@ from mf_agents.markov_games.representation.linear_algebra import (
 from mf_envs.checks import Floats, Ints
 
 RANK = 2
+PROBED_AXES, MULTIPLIED_AXES = 32, 4
+# In standard errors: what makes a column informative.
+SCREENING = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,25 @@ class Samples:
         return targets - class_means(targets, self.groups)[0].astype(np.float32).take(self.groups, axis=0)
 
     @cached_property
+    def standardised(self) -> tuple[Scaler, Array]:
+        return standardise(self.inputs)
+
+    @cached_property
+    def informative_columns(self) -> Ints:
+        """In a wide observation, the standardised columns that predict the targets alone, if they are few."""
+        values = self.standardised[1]
+        if values.shape[1] <= PROBED_AXES:
+            return np.arange(0)
+        sizes, scores = np.maximum(self.training_sizes, 1)[:, None, None], []
+        power = squared_norms(self.targets)[:, None]
+        for features in (values, np.square(values) - 1):
+            found = (np.square(self.training_products(self.targets, features)) / sizes).sum(axis=(0, 1))
+            chance = (self.training_products(power, np.square(features)) / sizes).sum(axis=(0, 1))
+            scores.append((found / (chance + 1e-9) - 1) * np.sqrt(self.n_groups * self.targets.shape[1] / 2))
+        columns = np.flatnonzero(np.maximum(*scores) > SCREENING)
+        return columns if 2 * len(columns) < values.shape[1] else columns[:0]
+
+    @cached_property
     def training_sizes(self) -> Ints:
         return np.bincount(self.groups[~self.held_out], minlength=self.n_groups)
 
@@ -72,18 +97,39 @@ def samples_of(
 ) -> Samples:
     """Whiten the outcomes. `following` holds blocks of features of the next observation."""
     # Each further target adds noise, so the minor axes join only as the data grow.
-    limit = int(np.clip(len(inputs) // 500, 6, 32))
+    limit = int(np.clip(len(inputs) // 250, 6, 64))
     successors = whitened(np.hstack([whitened(block, rng, limit) for block in following]), rng)
     sizes = np.array([np.abs(column).max() or 1 for column in rewards.T])
     numbers = np.cumsum(np.bincount(groups) > 0) - 1
     return Samples(inputs, numbers[groups], whitened(rewards / sizes, rng), successors, held_out)
 
 
+def pooled(steps: Sequence[Samples]) -> Samples:
+    """Several steps' samples as one set, in which each step keeps groups of its own."""
+    width, first_groups = (
+        max(step.targets.shape[1] for step in steps),
+        np.cumsum([0, *(s.n_groups for s in steps)]),
+    )
+    targets = np.vstack(
+        [np.pad(step.targets, [(0, 0), (0, width - step.targets.shape[1])]) for step in steps]
+    )
+    groups = np.concatenate([step.groups + first for step, first in zip(steps, first_groups, strict=False)])
+    inputs, held_out = np.vstack([s.inputs for s in steps]), np.concatenate([s.held_out for s in steps])
+    return Samples(inputs, groups, targets[:, :0], targets, held_out)
+
+
 def predictive_directions(samples: Samples, left: Array, right: Array, count: int) -> Array:
-    """(L, count): the directions of `left` (n, L) that tell most about `right`, given the group."""
+    """(L, count): the directions of `left` (n, L) that tell most about `right`, given the group.
+
+    Each is as long as its effect is strong.
+    """
     # Scaled so that noise is alike in all groups.
     moments = samples.training_products(left, right) / np.sqrt(1 + samples.training_sizes)[:, None, None]
-    return _leading(moments, count).astype(np.float32)
+    strengths, directions = np.linalg.eigh(np.tensordot(moments, moments, ([0, 2], [0, 2])))
+    # Noise adds about the same to every direction. What is left of the weak ones is next to nothing.
+    floor = np.median(strengths[: max(1, len(strengths) - count)]) if len(strengths) > count else 0
+    lengths = np.sqrt(np.maximum(strengths - floor, 0) / (strengths[-1] + 1e-9) + 1e-4)
+    return (directions * lengths)[:, ::-1][:, :count].astype(np.float32)
 
 
 def _leading(moments: Floats, count: int) -> Floats:
@@ -160,18 +206,23 @@ def misfit(samples: Samples, features: Array, probes: Array) -> Misfit:
 
 def misfit_of(samples: Samples, features: Array, rng: np.random.Generator) -> Misfit:
     """`misfit` against functions of the samples' own inputs."""
-    return misfit(samples, features, probes_of(samples.inputs, rng))
+    return misfit(samples, features, probes_of(samples, rng))
 
 
-def probes_of(evidence: Array, rng: np.random.Generator) -> Array:
-    """Whitened linear and random Fourier features of `evidence` (n, E)."""
-    axes = principal_axes(evidence, rng, 32)
+def probes_of(samples: Samples, rng: np.random.Generator) -> Array:
+    """Whitened linear, quadratic and random Fourier features of the inputs, and their informative columns."""
+    evidence = samples.standardised[1]
+    axes = principal_axes(evidence, rng, PROBED_AXES)
     white = axes.whiten(evidence).astype(np.float32, copy=False)
     if not white.shape[1]:
         return white
     # Half of the waves follow the data's own geometry, and half give quiet directions an equal say.
-    count = int(np.clip(len(evidence) // 200, 8, 24))
+    count = int(np.clip(len(evidence) // 200, 8, 16))
     scales = np.repeat(np.stack([axes.deviations, np.ones_like(axes.deviations)], axis=1), count, axis=1)
     weights = rng.standard_normal(scales.shape) * scales / np.linalg.norm(scales, axis=0)
+    left, right = np.triu_indices(min(white.shape[1], MULTIPLIED_AXES))
+    products = white[:, left] * white[:, right]
     waves = np.cos(white @ (1.5 * weights).astype(np.float32) + 6.28 * rng.random(2 * count, np.float32))
-    return whitened(np.hstack([white, waves]), rng)
+    return whitened(
+        np.hstack([white, waves, products, evidence[:, samples.informative_columns[:PROBED_AXES]]]), rng
+    )

@@ -1,22 +1,27 @@
 """The default representation update: list candidate decoders, cheapest first, and choose by one rule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 
 from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, SoftDecoder, StepDecoder
-from mf_agents.markov_games.representation import clusters, gradient, neural, regression, spectral
-from mf_agents.markov_games.representation.method import Candidate, Method, Problem, View, least_error
+from mf_agents.markov_games.encoders import Encoder, is_trained
+from mf_agents.markov_games.representation import clusters, gradient, neural, quadratic, regression, spectral
+from mf_agents.markov_games.representation.method import Candidate, Effort, Method, Problem, View, least_error
 from mf_agents.markov_games.representation.partitions import discriminant
 from mf_agents.markov_games.representation.regression import Samples
 from mf_envs.storage import Storable
 
 # In standard errors: a decoder is in doubt when the test of misfit finds this much.
 SUSPECT = 3.0
+NEGLIGIBLE = 0.05
 CLOSED_FORMS: tuple[Method, ...] = (clusters.propose, spectral.propose)
 TRAINED: tuple[Method, ...] = (gradient.propose,)
+
+# Gives a network that was trained on several steps at once, if there are several to train on.
+SharedEncoder = Callable[[], Encoder | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Fit(Storable, tag="gerl-fit"):
         misfit: What it misses; see `regression.Misfit`.
         gain: By how many standard errors it predicts better than the decoder before it.
         complete: It is settled and has all `n_latent` states, so there is little left to find.
+        predictive: It predicts significantly better than one state for everything does.
     """
 
     decoder: StepDecoder = field(default_factory=BlindDecoder)
@@ -35,6 +41,11 @@ class Fit(Storable, tag="gerl-fit"):
     misfit: tuple[float, float] = (0.0, 0.0)
     gain: float = 0.0
     complete: bool = False
+    predictive: bool = False
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.misfit[0] >= SUSPECT
 
     @classmethod
     def tested(cls, decoder: StepDecoder, samples: Samples, rng: np.random.Generator) -> "Fit":
@@ -56,53 +67,90 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     )
 
 
-def search(problem: Problem, previous: StepDecoder) -> Fit:
-    """Fit a decoder to one step's samples. The search ends at the first choice that is settled."""
+def search(
+    problem: Problem,
+    previous: StepDecoder,
+    neighbours: Sequence[StepDecoder] = (),
+    shared: SharedEncoder | None = None,
+) -> Fit:
+    """Fit a decoder to one step's samples. The search ends at the first choice that is adequate.
+
+    Other steps may show their states in the same way, so the `neighbours`' decoders are candidates too.
+    """
     samples, n_latent = problem.samples, problem.decoders.n_latent
-    if n_latent == 1 or samples.held_out.all() or not problem.linear_view.points.shape[1]:
+    if n_latent == 1 or samples.held_out.all() or not samples.standardised[1].shape[1]:
         return Fit.tested(previous, samples, problem.rng)
-    incumbent, probes = _inherited(problem, previous), regression.probes_of(samples.inputs, problem.rng)
+    incumbent, probes = _inherited(problem, previous), regression.probes_of(samples, problem.rng)
 
     @cache
     def judged(candidate: Candidate) -> Fit:
         misfit, full = regression.misfit(samples, candidate.features, probes), candidate.n_states == n_latent
-        convincing = full and candidate.clear and problem.blind.is_worse_than(candidate)
-        settled = misfit.score < SUSPECT and (convincing or candidate.compact)
+        predictive = problem.blind.is_worse_than(candidate)
+        signs = (full, predictive, candidate.compact)
+        settled = misfit.score < SUSPECT and candidate.clear and sum(signs) >= 2
         gain = regression.excess(incumbent.errors, candidate.errors)
-        return Fit(candidate.decoder, settled, misfit, gain, settled and full)
+        return Fit(candidate.decoder, settled, misfit, gain, settled and full, predictive)
+
+    def is_adequate(candidate: Candidate) -> bool:
+        """Whether a better decoder could gain little beside the sampling error of the counts."""
+        negligible = NEGLIGIBLE * np.sqrt(n_latent * samples.n_groups / len(samples.inputs))
+        if not (candidate.clear or candidate.ambiguous < negligible):
+            return False
+        fit = judged(candidate)
+        return fit.settled or (candidate.n_states == n_latent and fit.predictive and not fit.in_doubt)
 
     if incumbent.clear and judged(incumbent).complete:
         return judged(incumbent)
-    candidates = [incumbent, problem.blind]
-    for view, methods in _trials(problem, incumbent):
-        for method in methods if view.points.shape[1] else ():
-            candidates += method(problem, view, candidates)
-        if (best := choose(candidates)).clear and judged(best).settled:
+    borrowed = [_inherited(problem, decoder) for decoder in neighbours if not decoder.is_linear]
+    candidates = [incumbent, problem.blind, *borrowed]
+    views = _views(problem, choose(candidates), shared, lambda: judged(choose(candidates)).in_doubt)
+    methods = CLOSED_FORMS if problem.effort is Effort.QUICK else CLOSED_FORMS + TRAINED
+    for view, method in ((view, method) for view in views if view.points.shape[1] for method in methods):
+        candidates += method(problem, view, candidates)
+        if is_adequate(choose(candidates)):
             break
     fit = judged(choose(candidates))
     # What it misses for want of data is no fault of the settings.
     return replace(fit, misfit=(0.0, 0.0)) if problem.lacks_samples else fit
 
 
-def _trials(problem: Problem, incumbent: Candidate) -> Iterator[tuple[View, Sequence[Method]]]:
-    """Each view with the methods to try on it. A view is built only when its turn comes."""
-    for view in _views(problem, incumbent):
-        yield view, CLOSED_FORMS
-        yield view, TRAINED
+def _linear_views(problem: Problem) -> Iterator[View]:
+    if len(columns := problem.samples.informative_columns):
+        yield problem.view((problem.samples.standardised[0].only(columns),))
+    yield problem.linear_view
 
 
-def _views(problem: Problem, incumbent: Candidate) -> Iterator[View]:
-    samples, decoders, rng = problem.samples, problem.decoders, problem.rng
-    if incumbent.view is not None and not incumbent.linear:
-        yield incumbent.view
-    if decoders.kind in ("auto", "linear"):
-        yield problem.linear_view
-    elif (
-        teacher := choose([problem.blind, *clusters.propose(problem, problem.linear_view, [problem.blind])])
-    ).compact:
-        yield problem.view(neural.imitate(samples, teacher.features, decoders, rng))
-    if decoders.kind != "linear" and not problem.lacks_samples:
-        yield problem.view(neural.train(samples, decoders, rng))
+def _views(
+    problem: Problem, leader: Candidate, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
+) -> Iterator[View]:
+    """Views from the cheapest to the dearest. Each is built only when its turn comes.
+
+    `leader` is the best of the inherited decoders, and `in_doubt` tests the choice so far.
+    """
+    samples, decoders, effort, rng = problem.samples, problem.decoders, problem.effort, problem.rng
+    is_neural = decoders.kind != "auto" or (leader.view is not None and is_trained(leader.view.encoder))
+
+    def is_worth_widening() -> bool:
+        return effort is Effort.EXHAUSTIVE or (effort is Effort.THOROUGH and in_doubt())
+
+    if leader.view is not None and not leader.linear:
+        yield leader.view
+    if decoders.kind not in ("auto", "linear"):
+        teacher = choose([problem.blind, *clusters.propose(problem, problem.linear_view, [problem.blind])])
+        if teacher.compact:
+            yield problem.view(neural.imitate(samples, teacher.features, decoders, rng))
+    elif leader.linear or (not is_neural and is_worth_widening()) or effort is Effort.EXHAUSTIVE:
+        yield from _linear_views(problem)
+        if decoders.kind == "auto" and (is_worth_widening() or (leader is problem.blind and in_doubt())):
+            yield from (problem.view(e) for view in _linear_views(problem) for e in quadratic.encoders(view))
+    if decoders.kind == "linear" or problem.lacks_samples:
+        return
+    if is_worth_widening() or (is_neural and effort is Effort.THOROUGH):
+        encoder = shared() if shared else None
+        if encoder is not None:
+            yield problem.view(encoder)
+        if encoder is None or (effort is Effort.EXHAUSTIVE and in_doubt()):
+            yield problem.view(neural.train(samples, decoders, rng))
 
 
 def _inherited(problem: Problem, decoder: StepDecoder) -> Candidate:
@@ -110,11 +158,13 @@ def _inherited(problem: Problem, decoder: StepDecoder) -> Candidate:
     if not isinstance(decoder, (BlockDecoder, SoftDecoder)):
         return problem.blind
     network, features = decoder.network, decoder.features(problem.samples.inputs)
-    view = problem.linear_view if network.is_linear else problem.view(network.encoder)
-    clear = False
-    if isinstance(decoder, BlockDecoder):
-        # It stays clear only if recentring on these samples would move none of them.
-        labels = features.argmax(axis=1)
-        partition = discriminant(view.points, labels)
-        clear = np.array_equal(partition.labels, labels) and partition.is_clear(view.points)
-    return problem.candidate(decoder, features, view, clear)
+    whole = network.is_linear and 2 * len(network.weights) > problem.samples.standardised[1].shape[1]
+    view = problem.linear_view if whole else problem.view(network.encoder)
+    if isinstance(decoder, SoftDecoder) or not view.points.shape[1]:
+        return problem.candidate(decoder, features, view)
+    # It stays clear only if recentring on these samples would move none of them.
+    labels = features.argmax(axis=1)
+    partition = discriminant(view.points, labels)
+    clear, ambiguous = partition.clearance(view.points)
+    moved = float(np.mean(partition.labels != labels))
+    return problem.candidate(decoder, features, view, clear and not moved, ambiguous + moved)

@@ -6,9 +6,7 @@ from mf_agents.markov_games.representation import regression
 from mf_agents.markov_games.representation.method import Candidate, Problem, View, least_error
 from mf_agents.markov_games.representation.partitions import (
     clusterings,
-    discriminant,
     distinct,
-    k_means_labels,
     recentred,
 )
 
@@ -17,9 +15,7 @@ def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[C
     samples, n_latent, points = problem.samples, problem.decoders.n_latent, view.points
     predictions = points @ regression.predictive_directions(samples, points, samples.targets, n_latent - 1)
     partitions = clusterings(points, predictions, n_latent, problem.rng)
-    # Recentring follows the density, which may lead away from what predicts.
-    partitions.append(discriminant(points, k_means_labels(predictions, n_latent, problem.rng)))
-    # The states that another encoder found may be clearer in this one.
-    if (best := least_error(rivals)).n_states > 1 and best.view is not view:
+    # The states that another encoder found may be clearer here.
+    if (best := least_error(rivals)).n_states > 1 and not best.clear:
         partitions.append(recentred(points, best.labels))
     return [problem.blocks(view, partition) for partition in distinct(partitions)]

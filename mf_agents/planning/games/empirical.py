@@ -179,10 +179,16 @@ def likelihood_model(
     """Algorithm 1: the components w(· | z, a) are distributions, fitted to the counts by EM."""
     model, arrivals = ridge_model(counts, features, ridge, prior), counts.arrivals[0].swapaxes(0, 1)
     marginal = simplex.normalise(arrivals.sum(axis=(0, 1)))
+    going_on: Floats | float = 1.0
+    if arrivals.sum() < counts.visits.sum():
+        # Some episodes ended here, and arrived nowhere.
+        going_on = (
+            ridge_model(counts, features, ridge, step_mean).arrivals.sum(axis=-1, keepdims=True).clip(0, 1)
+        )
     if features is None:
-        return replace(model, arrivals=simplex.normalise(arrivals + 1e-9 * marginal))
+        return replace(model, arrivals=going_on * simplex.normalise(arrivals + 1e-9 * marginal))
     components = simplex.normalise(np.maximum(model.arrivals, 1e-2 * marginal))
     for _ in range(EM_STEPS):
         shares = components * (features.T @ (arrivals / np.maximum(features @ components, 1e-300)))
         components = simplex.normalise(shares + 1e-9 * marginal)
-    return replace(model, arrivals=components)
+    return replace(model, arrivals=going_on * components)

@@ -1,0 +1,66 @@
+"""Making the columns of observations (n, D) comparable, whatever their units and their tails."""
+
+import math
+
+import numpy as np
+import torch
+
+from mf_agents.core.torch_modules import channel_axis, is_image
+from mf_agents.markov_games.encoders import Scaler
+from mf_agents.markov_games.representation.linear_algebra import Array
+
+QUANTILE_SAMPLES = 512
+# Tails begin this many times the range of the middle 80% from the median: 7.7 deviations of a Gaussian.
+TAIL = 3.0
+COARSE_FEATURES = 192
+
+
+def standardise(observations: Array) -> tuple[Scaler, Array]:
+    """The scaler that gives each column that varies mean 0 and variance 1, and what it gives."""
+    sample = np.sort(observations[:: 1 + len(observations) // QUANTILE_SAMPLES].T, axis=1)
+    low, median, high = sample[:, (np.array([0.1, 0.5, 0.9]) * sample.shape[1]).astype(int)].T.astype(float)
+    units, bounds = high - low, np.where(high > low, TAIL, np.inf)
+    # A column that is mostly one value, such as a rare state's indicator, has no scale for tails.
+    mostly_constant = np.flatnonzero(high == low)
+    units[mostly_constant] = np.abs(observations[:, mostly_constant] - median[mostly_constant]).max(axis=0)
+    columns = np.flatnonzero(units)
+    gains = 1 / units[columns]
+    values = Scaler(columns, median[columns], gains, bounds[columns], 0 * gains)(observations)
+    shares = np.full(len(values), 1 / len(values), dtype=np.float32)
+    means = shares @ values
+    values -= means
+    deviations = np.sqrt(shares @ np.square(values))
+    values /= deviations
+    scaler = Scaler(
+        columns,
+        median[columns],
+        gains / deviations,
+        bounds[columns] / deviations,
+        means / deviations.astype(float),
+    )
+    return scaler, values
+
+
+def standardised(observations: Array) -> Array:
+    return standardise(observations)[1]
+
+
+def coarse(observations: Array, shape: tuple[int, ...]) -> Array:
+    """Large images averaged over blocks of pixels, to about `COARSE_FEATURES` numbers. Others as they are."""
+    if not is_image(shape) or math.prod(shape) <= COARSE_FEATURES:
+        return observations
+    images = observations.reshape(-1, *shape)
+    images = images[:, None] if len(shape) == 2 else np.moveaxis(images, 1 + channel_axis(shape), 1)
+    side = math.ceil(math.sqrt(math.prod(shape) / COARSE_FEATURES))
+    return torch.nn.functional.avg_pool2d(torch.tensor(images), side, ceil_mode=True).flatten(1).numpy()
+
+
+def image_scaler(observations: Array, shape: tuple[int, ...]) -> Scaler:
+    """Takes away the mean image, and gives all pixels of a channel one scale, as a convolution needs."""
+    images = observations[: 8 * QUANTILE_SAMPLES].astype(float).reshape(-1, *shape)
+    pixels = tuple(axis for axis in range(len(shape)) if len(shape) == 2 or axis != channel_axis(shape))
+    deviations = np.broadcast_to(np.sqrt(images.var(axis=0).mean(axis=pixels, keepdims=True)), shape).ravel()
+    gains = 1 / np.where(deviations > 0, deviations, np.inf)
+    return Scaler(
+        np.arange(len(gains)), images.mean(axis=0).ravel(), gains, np.full(len(gains), 20.0), 0 * gains
+    )
