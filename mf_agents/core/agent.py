@@ -204,6 +204,9 @@ class Agent:
             if report.status == Status.BUDGET and waiting is not None and waiting.queries:
                 reason = f"{report.message} Its next batch takes {waiting.queries:,} queries."
                 report = dataclasses.replace(report, reason=reason)
+            elif report.status == Status.BUDGET and self._game > 1 and not self.episodes:
+                reason = f"{report.message} One game counts as {self._game:,} episodes."
+                report = dataclasses.replace(report, reason=reason)
             self._result = Result(
                 **vars(report),
                 episodes=self.episodes,

@@ -50,7 +50,11 @@ class PettingZooSampler:
         self._dtype = np.float64 if trial.doubles else np.float32
 
     def identity(self) -> str:
-        twin, counts, n = copy.copy(self), self.spec.action_counts, stepping.IDENTIFYING_EPISODES
+        twin, counts, n = (
+            copy.copy(self),
+            self.spec.action_counts,
+            stepping.identifying_episodes(self.spec.horizon),
+        )
         twin._env = stepping.stand_in(self._env)
         request = GameRequest(policy=UniformPolicy(counts), action_counts=counts, episodes=n, private=True)
         return stepping.identity(lambda: twin.answer(request, 0, n))
@@ -168,14 +172,15 @@ class _Rules:
     def draw(self, h: int, number: int, observation: Array, masks: Mask, uniforms: list[float]) -> list[int]:
         request, counts = self._request, self._request.action_counts
         follows = request.uniform_from is None or h < request.uniform_from[number]
+        follows = follows and not isinstance(request.policy, UniformPolicy)
         key = (h, observation.tobytes(), masks.tobytes()) if follows else (-1, b"", masks.tobytes())
         thresholds = self._known.get(key)
         if thresholds is None:
             if not np.isfinite(observation).all():
                 raise ValueError(f"the env's observation at step {h} has NaN or infinity")
             policy, batch = request.policy if follows else self._uniform, observation.reshape(1, *self._shape)
-            factors = acting.factors(policy, h, batch, counts, None if masks.all() else masks[None])
-            thresholds = [(sums / sums[-1]).tolist() for sums in (factor[0].cumsum() for factor in factors)]
+            factors = acting.factors(policy, h, batch, counts, masks[None] if 0 in key[2] else None)
+            thresholds = [stepping.thresholds(factor[0].tolist()) for factor in factors]
             if len(self._known) * (len(key[1]) + sum(map(len, thresholds))) < REMEMBERED_BYTES:
                 self._known[key] = thresholds
         if len(thresholds) == len(counts):

@@ -241,13 +241,19 @@ class PopulationSampler(MeanFieldSampler):
             _by_agent(rewards),
             masks=_masks_by_agent(shown),
             nodes=_by_agent(paths) if grid.timeline.n_shocks else None,
-            densities=np.repeat(_by_episode(densities), n_agents, axis=0),
+            densities=for_each_agent(_by_episode(densities), n_agents),
             probes=probes.ravel(),
         )
 
 
 def legal_by_step(model: MeanFieldModel) -> Mask | None:
     return None if model.legal is None else model.legal[model.timeline.first_nodes[:-1]]
+
+
+def for_each_agent(by_game: Floats, n_agents: int) -> Floats:
+    """Each game's array once for each of its agents. A game so large that it comes alone is not copied."""
+    games, *shape = by_game.shape
+    return np.broadcast_to(by_game[:, None], (games, n_agents, *shape)).reshape(-1, *shape)
 
 
 def _rules(table: Floats, nodes: int | Ints, cells: Ints) -> Floats:

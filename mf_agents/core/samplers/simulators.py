@@ -9,7 +9,6 @@ import dataclasses
 import math
 from bisect import bisect_right
 from collections.abc import Hashable
-from itertools import accumulate
 
 import numpy as np
 
@@ -17,10 +16,10 @@ from mf_agents.core import wrappers
 from mf_agents.core.layouts import Info, Observation, StateLayout, checked_mask, mask_in
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest, Request
 from mf_agents.core.samplers import stepping
-from mf_agents.core.samplers.models import legal_by_step
+from mf_agents.core.samplers.models import for_each_agent, legal_by_step
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.core.wrappers import Env
-from mf_envs import checks
+from mf_envs import checks, simplex
 from mf_envs.checks import Floats, Mask
 from mf_envs.policies import TabularPolicy
 
@@ -106,7 +105,7 @@ class ManyAgentsSampler:
             self._play(seed, dict(zip(self._agents, game, strict=True)))
             episodes += game
         reply = self._reader.reply(episodes)
-        densities = np.repeat(_densities(reply, n_agents, self.spec.n_states), n_agents, axis=0)
+        densities = for_each_agent(_densities(reply, n_agents, self.spec.n_states), n_agents)
         reply = dataclasses.replace(reply, densities=densities, probes=probes.ravel())
         return request.first(stop - start).checked(reply, self.spec)
 
@@ -179,8 +178,7 @@ class _Rules:
 
     def add(self, key: tuple[int, int, int], allowed: list[bool]) -> list[float]:
         weights = [p * legal for p, legal in zip(self._table[key[:2]].tolist(), allowed, strict=True)]
-        sums = list(accumulate(weights if any(weights) else map(float, allowed)))
-        self.known[key] = thresholds = [partial / sums[-1] for partial in sums]
+        self.known[key] = thresholds = stepping.thresholds(weights if any(weights) else allowed)
         return thresholds
 
 
@@ -267,8 +265,12 @@ def _identity(sampler: SimulatorSampler | ManyAgentsSampler) -> str:
     twin, spec = copy.copy(sampler), sampler.spec
     twin._env = stepping.stand_in(sampler._env)
     game = spec.n_agents or 1
-    uniform, n = TabularPolicy(spec.uniform()), math.ceil(stepping.IDENTIFYING_EPISODES / game) * game
-    request = ProbeRequest(population=uniform, policy=uniform, episodes=n)
+    n = math.ceil(stepping.identifying_episodes(spec.horizon) / game) * game
+    # Uniform play often keeps a symmetry that would hide a difference.
+    uneven = simplex.normalise(
+        spec.uniform() * np.random.default_rng(0).exponential(size=spec.policy_shape) ** 2
+    )
+    request = ProbeRequest(population=TabularPolicy(uneven), policy=TabularPolicy(spec.uniform()), episodes=n)
     return stepping.identity(lambda: twin.answer(request, 0, n))
 
 

@@ -1,7 +1,8 @@
 """What the samplers that call an env's `reset` and `step` share."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.fingerprints import fingerprint
 
-# The episodes that tell one env from another, and the identity of an env that does not repeat them.
-IDENTIFYING_EPISODES, UNREPEATABLE = 16, "unrepeatable"
+# The identity of an env that does not repeat an episode when it is given the same seed.
+UNREPEATABLE = "unrepeatable"
 
 
 def stand_in(env: Env) -> Env:
@@ -21,6 +22,11 @@ def stand_in(env: Env) -> Env:
         return copy.deepcopy(env)
     except Exception:
         return env
+
+
+def identifying_episodes(horizon: int) -> int:
+    """How many episodes tell one env from another: about 500 steps."""
+    return max(8, 500 // horizon)
 
 
 def identity(play: Callable[[], Reply]) -> str:
@@ -43,6 +49,12 @@ def randomness(seed: int, start: int, stop: int, width: int) -> tuple[list[int],
     rng = np.random.Generator(np.random.PCG64(seed).advance(start * (1 + width)))
     uniforms = rng.random((stop - start, 1 + width))
     return (uniforms[:, 0] * 2**31).astype(np.int64).tolist(), uniforms[:, 1:]
+
+
+def thresholds(weights: Iterable[float]) -> list[float]:
+    """Cumulative probabilities, in which `bisect_right` finds a uniform number's action."""
+    sums = list(accumulate(weights))
+    return [partial / sums[-1] for partial in sums]
 
 
 def truncated_early(steps: int, horizon: int) -> ValueError:
