@@ -326,8 +326,6 @@ def _tagged(tag: str) -> "type[Storable]":
                 importlib.import_module(module)
                 if tag in Storable._by_tag:
                     break
-    elif tag.startswith(("mf_envs.", "mf_agents.")):
-        importlib.import_module(tag.partition(":")[0])
     if tag not in Storable._by_tag:
         module = tag.partition(":")[0] if ":" in tag else "the module that defines it"
         raise CheckpointError(f"this file holds a {tag}; import {module} before loading it")

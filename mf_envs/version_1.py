@@ -5,13 +5,11 @@ class's name to what builds today's object from the old fields. Any other arrive
 """
 
 import importlib
-import importlib.util
-import pkgutil
 from types import SimpleNamespace
 
 # Where the old classes lived, and the package that migrates them today. The first match counts.
 _MIGRATED_BY = {
-    "mf_envs.policies": "mf_envs",
+    "mf_envs.policies": "mf_agents.core",
     "mf_envs.markov_games": "mf_agents.planning.games",
     "mf_envs.mean_field": "mf_agents.mean_field",
     "mf_agents.core": "mf_agents.core",
@@ -32,20 +30,9 @@ def is_ours(path: str) -> bool:
     return path.startswith(tuple(_MIGRATED_BY))
 
 
-def has_migration(package: str) -> bool:
-    try:
-        return importlib.util.find_spec(f"{package}.version_1") is not None
-    except ModuleNotFoundError:
-        return False
-
-
 def rebuild(path: str, fields: dict[str, object]) -> object:
     """Today's object for the old class at `path`. Its fields have been rebuilt already."""
     package = next(package for old, package in _MIGRATED_BY.items() if path.startswith(old))
     name = path.partition(":")[2]
-    if package == "mf_envs":
-        return pkgutil.resolve_name(f"mf_envs.policies:{name}")(**fields)
-    if not has_migration(package):
-        return pkgutil.resolve_name(path)(**fields)
     build = importlib.import_module(f"{package}.version_1").CLASSES.get(name)
     return Record(class_name=name, **fields) if build is None else build(**fields)

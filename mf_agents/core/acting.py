@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Mapping
 
 import numpy as np
+from gymnasium import spaces
 
-from mf_agents.core.layouts import Array, Observation
+from mf_agents.core.layouts import AnySpace, Array, Observation
 from mf_agents.core.specs import GameSpec
 from mf_envs import sampling
 from mf_envs.checks import Floats, Ints, Mask
@@ -50,6 +51,11 @@ def act(
         return policy.act(h, observations, rng).reshape(len(observations), len(counts))
     drawn = [sampling.draw(part, rng) for part in factors(policy, h, observations, counts, masks)]
     return np.stack(drawn if len(drawn) == len(counts) else np.unravel_index(drawn[0], counts), axis=1)
+
+
+def state_features(space: AnySpace | None, state: Observation) -> Array:
+    """What an env's `state()` gave, as an array."""
+    return np.atleast_1d(state if space is None else spaces.flatten(space, state))
 
 
 def fill_views(spec: GameSpec, seen: Mapping[Hashable, Observation], masks: Mask, out: Array) -> None:

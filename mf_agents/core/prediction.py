@@ -117,6 +117,8 @@ class Predictor:
         masks: Observation,
     ) -> Prediction:
         private = self.private and spec.views is not None
+        if spec.state_space is not None and not private and not _is_by_agent(spec, observation):
+            observation = acting.state_features(spec.state_space, observation)
         if spec.players is not None and isinstance(masks, dict | None):
             masks = _joined_masks(spec, observation if isinstance(observation, dict) else {}, masks or {})
         if isinstance(observation, dict):
@@ -165,6 +167,12 @@ class SeatPredictor:
         assert isinstance(joint.spec, GameSpec)
         own = dataclasses.replace(joint, spec=dataclasses.replace(joint.spec, seat=self.player))
         return own.predict(observation, state, episode_start, action_masks)
+
+
+def _is_by_agent(spec: GameSpec, observation: Observation) -> bool:
+    return isinstance(observation, dict) and observation.keys() <= {
+        player.name for player in spec.players or ()
+    }
 
 
 def _joined_masks(

@@ -114,9 +114,3 @@ def learner_class(
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise ValueError(f"{name} is not a subclass of mf_agents.Learner")
     return found
-
-
-def __getattr__(name: str) -> object:
-    if name != "make":
-        raise AttributeError(name)
-    return pkgutil.resolve_name("mf_agents.core.making:make")

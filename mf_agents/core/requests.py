@@ -209,7 +209,7 @@ class ProbeRequest(Request, tag="probe-request"):
                 raise ValueError(
                     "each of the reply's nodes must follow the one before it, from a first shock on"
                 )
-        if reply.densities is not None or spec.shows_density:
+        if reply.densities is not None:
             extras["densities"] = _numbers("densities", reply.densities, (n, horizon + 1, spec.n_states))
         if spec.n_agents is not None:
             played = self.probes(spec.n_agents).ravel() if reply.probes is None else reply.probes

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_agents.core.layouts import Player, StateLayout, View
+from mf_agents.core.layouts import AnySpace, Player, StateLayout, View
 from mf_envs import checks, masks
 from mf_envs.checks import Floats, Mask
 from mf_envs.fingerprints import fingerprint
@@ -50,7 +50,7 @@ class MeanFieldSpec:
         discount: As a `MeanFieldModel` takes it.
         shocks: The common noise, as a `MeanFieldModel` takes it.
         n_agents: The number of agents in each game, where episodes come from an N-agent env.
-        shows_density: Whether replies hold the state densities.
+        shows_density: Whether the env shows the state densities. A reply built by hand may leave them out.
         layout: How `predict` reads a simulator's observations.
 
     Example:
@@ -218,6 +218,7 @@ class GameSpec:
         shared: What all players are shown: the one "observation" that the env gives them all, its
             "state", or None if it has neither.
         views: Each player's `View` of the private observations, where these differ or have masks.
+        state_space: The space by which the env's `state()` is flattened, if that is not an array.
         players: How `predict` reads the observations of a PettingZoo env that is not ours.
     """
 
@@ -232,6 +233,7 @@ class GameSpec:
     _: KW_ONLY
     shared: Literal["observation", "state"] | None = "observation"
     views: tuple[View, ...] | None = None
+    state_space: AnySpace | None = None
     players: tuple[Player, ...] | None = dataclasses.field(default=None, repr=False)
 
     @property
@@ -269,12 +271,3 @@ class GameSpec:
 
 
 Spec = MeanFieldSpec | GameSpec
-
-
-def __getattr__(name: str) -> object:
-    import pkgutil
-
-    moved = {"own_env": "wrappers", "spec_of": "sampler"}
-    if name not in moved:
-        raise AttributeError(name)
-    return pkgutil.resolve_name(f"mf_agents.core.{moved[name]}:{name}")

@@ -12,11 +12,15 @@ from mf_agents.core.agent import Account, Agent
 from mf_agents.core.learner import Learner
 from mf_agents.core.specs import GameSpec, Spec
 from mf_agents.core.wrappers import Env, innermost
+from mf_envs import policies
 from mf_envs.fingerprints import fingerprint
 from mf_envs.storage import CheckpointError, PathLike
-from mf_envs.version_1 import has_migration
 
 CLASSES = {
+    "TabularPolicy": policies.TabularPolicy,
+    "UniformPolicy": policies.UniformPolicy,
+    "SeatPolicy": policies.SeatPolicy,
+    "ProductPolicy": policies.ProductPolicy,
     "Account": Account,
     "Request": requests.Request,
     "ProbeRequest": requests.ProbeRequest,
@@ -71,7 +75,7 @@ def require_same_env(path: PathLike, saved: dict[str, str], agent: Agent, env: E
 def restore(agent: Agent, state: object) -> None:
     """Give the agent's learner its state. That of a user's learner is as it was saved."""
     package = next((package for package, names in _AGENTS.items() if agent.name in names), None)
-    if package is None or not has_migration(package):
+    if package is None:
         agent.learner.state = state
     else:
         importlib.import_module(f"{package}.version_1").restore(agent, state)

@@ -79,6 +79,8 @@ def _is_passive(wrapper: Env, horizon: int) -> bool:
     if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
         return wrapper._max_episode_steps >= horizon
     kind = type(wrapper)
+    if "set_population" in dir(kind):
+        return False
     bases = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
     return kind.__name__ in _PASSIVE or any(
         kind.step is base.step and kind.reset is base.reset for base in bases

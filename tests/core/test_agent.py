@@ -213,7 +213,11 @@ def test_only_wrappers_that_leave_episodes_alone_are_accepted(env):
             observation, reward, *rest = self.env.step(action)
             return observation, -reward, *rest
 
-    for wrapped in (Negated(env), gym.wrappers.TimeLimit(env, 5)):
+    class Stubborn(gym.Wrapper):
+        def set_population(self, policy):
+            pass
+
+    for wrapped in (Negated(env), Stubborn(env), gym.wrappers.TimeLimit(env, 5)):
         with pytest.raises(ValueError, match="would skip"):
             mf_agents.make(Collector, wrapped)
     harmless = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(gym.Wrapper(env), 6))

@@ -157,9 +157,7 @@ def test_every_stored_class_of_the_library_has_a_tag():
     for module in storage._own_modules():
         importlib.import_module(module)
     untagged = [
-        kind
-        for tag, kind in storage.Storable._by_tag.items()
-        if tag.startswith(("mf_envs.", "mf_agents.core"))
+        kind for tag, kind in storage.Storable._by_tag.items() if tag.startswith(("mf_envs.", "mf_agents."))
     ]
     assert [
         kind for kind in untagged if "__dataclass_fields__" in vars(kind) and not kind.__subclasses__()

@@ -268,3 +268,19 @@ def test_a_parallel_env_in_turn_by_turn_form_gives_the_same_episodes():
     env = Tidy(lambda *outcome: outcome[-1].update(left={}, right={}))
     direct, converted = (mf_agents.answer(form, request()) for form in (env, parallel_to_aec(env)))
     np.testing.assert_array_equal(direct.rewards, converted.rewards)
+
+
+def test_a_state_that_is_no_array_is_flattened_by_its_space():
+    class Told(Race):
+        state_space = spaces.Dict(lead=spaces.Discrete(7, start=-3))
+
+        def state(self):
+            return {"lead": self.places["hare"] - self.places["tortoise"]}
+
+    env = Told()
+    agent = mf_agents.make(Recorder, env, horizon=5)
+    agent.learn(10)
+    reply = agent.learner.state
+    np.testing.assert_array_equal(reply.observations[:, 1].argmax(axis=1) - 3, reply.actions[:, 0] @ [1, -1])
+    masks = dict.fromkeys(env.possible_agents, (0, 1, 0))
+    assert agent.predict(env.state(), episode_start=True, action_masks=masks)[0].tolist() == [1, 1]

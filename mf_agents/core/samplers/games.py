@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mf_agents.core import acting
-from mf_agents.core.layouts import Array, Info, Observation, Player, View, checked_mask, mask_in
+from mf_agents.core.layouts import AnySpace, Array, Info, Observation, Player, View, checked_mask, mask_in
 from mf_agents.core.requests import GameEpisodes, GameRequest, Request
 from mf_agents.core.samplers import stepping
 from mf_agents.core.specs import MAX_REPLY_ENTRIES, GameSpec
@@ -145,7 +145,7 @@ class PettingZooSampler:
         if masks is not None:
             acting.fill_views(self.spec, seen, masks, out)
         elif self.spec.shared == "state":
-            out[:] = np.ravel(self._env.state())
+            out[:] = np.ravel(acting.state_features(self.spec.state_space, self._env.state()))
         elif present := [player for player in self._players if player.name in seen]:
             first, *others = present
             out[:] = features = first.features(seen[first.name])
@@ -201,6 +201,7 @@ class _Trial:
     doubles: bool = False  # whether float32 could blur an observation
     masked: set[Hashable] = field(default_factory=set)
     state_shape: tuple[int, ...] | None = None
+    state_space: AnySpace | None = None
 
     def play(self, env: Env, steps: int) -> None:
         rng = np.random.default_rng(0)
@@ -232,7 +233,13 @@ class _Trial:
         counts = tuple(player.n_actions for player in self.players)
         plain = shared == "observation" and not self.masked
         return GameSpec(
-            horizon, counts, space, shared=shared, views=None if plain else views, players=self.players
+            horizon,
+            counts,
+            space,
+            shared=shared,
+            views=None if plain else views,
+            state_space=self.state_space if shared == "state" else None,
+            players=self.players,
         )
 
     def _views(self) -> tuple[View, ...]:
@@ -246,11 +253,13 @@ class _Trial:
 
     def _try_state(self, env: Env) -> None:
         try:
-            state = np.asarray(env.state())
+            declared = getattr(env, "state_space", None)
+            space = None if isinstance(declared, spaces.Box) else declared
+            state = acting.state_features(space, env.state())
         except Exception:
             return  # Envs without one fail in many ways: PettingZoo's own rock-paper-scissors by a TypeError.
         if state.dtype.kind in "biuf" and state.size:
-            self.state_shape = state.shape or (1,)
+            self.state_shape, self.state_space = state.shape, space
             self.doubles |= state.dtype == np.float64
 
     def _compare(self, seen: ByAgent) -> None:
@@ -270,7 +279,8 @@ class _Trial:
 
 
 def _playing(env: Env, players: tuple[Player, ...], ended: set[Hashable]) -> list[int]:
-    return [k for k, player in enumerate(players) if player.name in env.agents and player.name not in ended]
+    present = getattr(env, "agents", env.possible_agents)
+    return [k for k, player in enumerate(players) if player.name in present and player.name not in ended]
 
 
 def _own(what: str, by_agent: ByAgent, player: Player, h: int) -> Observation:

@@ -130,24 +130,27 @@ class ManyAgentsSampler:
 
 
 class _Reader:
-    """Turns observations and masks into numbers. Each distinct one is checked once."""
+    """Turns observations and masks into numbers. Each distinct mask is checked once."""
 
     def __init__(self, layout: StateLayout) -> None:
         self.layout = layout
         self.masks: list[list[bool]] = [[True] * layout.n_actions]
-        self._places: dict[bytes, tuple[int | None, int]] = {}
+        self._shape = () if layout.first_step is None else (2,)
         self._mask_numbers: dict[bytes, int] = {}
 
     def place(self, observation: Observation) -> tuple[int | None, int]:
         """The step, if it is shown, and the state."""
-        own = np.asarray(observation if self.layout.key is None else observation[self.layout.key])
-        place = self._places.get(key := own.tobytes())
-        if place is None:
-            steps, states = self.layout.decode(own)
-            if len(states) != 1:
-                raise ValueError(f"the observation {own!r:.100} does not have the shape of its space")
-            place = self._places[key] = None if steps is None else steps.item(), states.item()
-        return place
+        layout = self.layout
+        own = np.asarray(observation if layout.key is None else observation[layout.key])
+        if own.shape == self._shape and own.dtype.kind in "iu":
+            step, state = (None, own.item()) if layout.first_step is None else own.tolist()
+            if 0 <= (state := state - layout.first_state) < layout.n_states:
+                return step if step is None else step - layout.first_step, state
+        # The slower way takes floats too, and explains what is wrong.
+        steps, states = layout.decode(own)
+        if len(states) != 1:
+            raise ValueError(f"the observation {own!r:.100} does not have the shape of its space")
+        return None if steps is None else steps.item(), states.item()
 
     def mask_number(self, mask: Observation, h: int, state: int) -> int:
         number = self._mask_numbers.get(key := np.asarray(mask).tobytes())
