@@ -60,7 +60,7 @@ class ManyOnRing(pettingzoo.ParallelEnv):
         return dict(enumerate(np.column_stack([np.full(len(self.cells), self.h), self.cells])))
 
     def step(self, actions):
-        self.h, self.cells = self.h + 1, (self.cells + [*actions.values()] - 1) % self.n_states
+        self.h, self.cells = self.h + 1, (self.cells + np.array([*actions.values()]) - 1) % self.n_states
         costs = np.bincount(self.cells)[self.cells] / len(self.cells)
         flags = dict.fromkeys(actions, self.h == HORIZON), dict.fromkeys(actions, False)
         return self.observe(), dict(enumerate(-costs)), *flags, {}

@@ -162,10 +162,11 @@ class _Reader:
 
     def reply(self, episodes: list["_Episode"]) -> ProbeEpisodes:
         shown = self.layout.shows_density
+        rewards = checks.floats("the env's rewards", [episode.rewards for episode in episodes])
         return ProbeEpisodes(
             np.array([episode.states for episode in episodes]),
             np.array([episode.actions for episode in episodes]),
-            checks.floats("the env's rewards", [episode.rewards for episode in episodes]),
+            rewards[..., 0] if rewards.shape[2:] == (1,) else rewards,
             masks=np.array(self.masks)[np.array([episode.masks for episode in episodes])],
             densities=np.array([episode.densities for episode in episodes]) if shown else None,
             lengths=np.array([episode.length for episode in episodes]),
@@ -218,7 +219,7 @@ class _Episode:
             self._see(observation)
         for h in range(self.length, horizon):
             self._choose(h, self.states[-1], 0)
-            self.rewards.append(0.0)
+            self.rewards.append(self.rewards[0] - self.rewards[0])  # zero, in the env's own form
             self._wait()
 
     def _see(self, observation: Observation) -> tuple[int | None, int]:
@@ -287,7 +288,7 @@ def _checked(request: Request, spec: MeanFieldSpec) -> ProbeRequest:
 
 
 def _unpacked(outcome: Observation, size: int, method: str) -> Observation:
-    if type(outcome) is not tuple or len(outcome) != size:
+    if type(outcome) not in (tuple, list) or len(outcome) != size:
         wanted = "observation, info" if size == 2 else "observation, reward, terminated, truncated, info"
         raise ValueError(f"the env's {method} must return ({wanted}), got {outcome!r:.100}")
     return outcome
