@@ -125,6 +125,7 @@ def social_optima(
     plans: dict[int, MemberPlan],
     effort: int,
     start: Floats,
+    sampled: bool,
     settings: ClassSettings,
 ) -> Optima:
     """The optima that are known in closed form, or those in `plans` after up to `effort` more join them."""
@@ -132,7 +133,10 @@ def social_optima(
     if known is not None:
         return Optima(np.ones(len(members), dtype=bool), *known, exact=True)
     for i in np.flatnonzero(~np.isin(labels, list(plans)))[:effort]:
-        plans[int(labels[i])] = _social_optimum(members.discrete(i), start, settings)
+        # Samples of a continuous class lie close together, so only the likeliest needs random restarts.
+        nearby = plans.get(int(labels[0])) if sampled else None
+        begin, restarts = (start, None) if nearby is None else (nearby.table, 0)
+        plans[int(labels[i])] = _social_optimum(members.discrete(i), begin, restarts, settings)
     solved = np.isin(labels, list(plans))
     found = [plans[label] for label in labels[solved].tolist()]
     returns = np.array([plan.score for plan in found])
@@ -157,7 +161,9 @@ def plans_of(labels: Ints, plans: dict[int, MemberPlan]) -> dict[int, MemberPlan
     return {label: plans[label] for label in np.intersect1d(labels, list(plans)).astype(int).tolist()}
 
 
-def _social_optimum(model: MeanFieldModel, start: Floats, settings: ClassSettings) -> MemberPlan:
+def _social_optimum(
+    model: MeanFieldModel, start: Floats, restarts: int | None, settings: ClassSettings
+) -> MemberPlan:
     if model.transitions.fixed is not None and model.reward.constant and model.reward.terminal_is_constant:
         # With no interaction this is an ordinary MDP, whose optimum is a best response.
         table = model.crowd(None).best_response()
@@ -167,6 +173,7 @@ def _social_optimum(model: MeanFieldModel, start: Floats, settings: ClassSetting
         objective="social",
         tolerance=PLANNER_SHARE * settings.target(scale_of(model)),
         start=start,
+        restarts=restarts,
         iterations=settings.planner_iterations,
     )
     return MemberPlan(found.policy.table.copy(), found.details["value"], False)

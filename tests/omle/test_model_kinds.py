@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pettingzoo
 import pytest
 
 import mf_agents
@@ -154,3 +155,25 @@ def test_a_class_works_with_a_plain_simulator():
     ).learn()
     assert result.details["confidence_set"] == [3]
     assert_certified(members[3], result)
+
+
+def test_a_class_gives_an_estimate_among_finitely_many_agents():
+    problem = gym.make("mf/SIS-v0", horizon=8).unwrapped.problem
+    env = pettingzoo.make("parallel", "mf/SIS-v0", horizon=8, n_agents=100)
+    result = mf_agents.make(
+        "omle", env, 4, horizon=8, mean_field=True, model_class=problem.model_class()
+    ).learn()
+    assert (result.status, result.certificate) == ("estimated", None)
+    assert mf_envs.exploitability(problem.model, result.policy) <= result.details["epsilon"]
+
+
+def test_no_certificate_rests_on_a_flow_that_rounding_decides(env_of):
+    def logistic_map(h, mu):
+        share = 4 * mu[0] * mu[1]
+        return np.tile([min(share, 1), max(1 - share, 0)], (2, 2, 1))
+
+    model = MeanFieldModel(80, [0.3, 0.7], 2, logistic_map, lambda h, mu: [[mu[0], 0.5]] * 2)
+    agent = mf_agents.make("omle", env_of(model, FiniteClass([model])), epsilon=0.01, fit_episodes=0)
+    result = agent.learn(1)
+    assert result.certificate is None
+    assert "rounding decides" in result.message

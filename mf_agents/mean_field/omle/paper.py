@@ -186,9 +186,10 @@ class PaperOmle(Learner):
 
     def _select_for_control(self, members: FiniteClass) -> None:
         state, labels = self.state, self.state.confidence.labels
+        sampled = not isinstance(state.confidence, FiniteSet)
         # Line 10.
         optima = plans.social_optima(
-            members, labels, state.plans, len(members), state.policy.table, self.settings
+            members, labels, state.plans, len(members), state.policy.table, sampled, self.settings
         )
         table = optima.tables[int(optima.returns.argmax())].copy()
         epsilon = plans.social_target(members, optima, self.settings)

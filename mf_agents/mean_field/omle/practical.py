@@ -32,6 +32,8 @@ FIRST_CONTINUOUS_BATCH, CONTINUOUS_GROWTH = 8, 0.5
 # Returns within this share of the target are equally optimistic.
 OPTIMISM_SLACK = 0.25
 OPTIMA_PER_ROUND = 2
+# The N agents of one game share its density's fluctuations, so it takes this many times the evidence.
+OVERDISPERSION = 5
 
 
 @dataclass
@@ -64,9 +66,10 @@ class Omle(Learner):
         self.given = matching.knowledge_given(self.model_class)
         self.unproven = reporting.why_unproven(spec, self.model_class)
         self._finite = isinstance(self.model_class, FiniteClass)
-        confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
+        delta = settings.delta ** (1 if spec.n_agents is None else OVERDISPERSION)
+        confidence = whole_class(self.model_class, SET_SHARE * delta, rng)
         aimed = settings.fit_episodes is None and not self.unproven
-        fit = FitTest(settings.screening_size(), FIT_SHARE * settings.delta, aimed)
+        fit = FitTest(settings.screening_size(), FIT_SHARE * delta, aimed)
         first = plans.first_answer(confidence.members(self.model_class), settings)
         self.state = OmleState(confidence, fit, first, first.table, first.table)
 
@@ -167,7 +170,7 @@ class Omle(Learner):
         state, labels, effort = self.state, self.state.confidence.labels, OPTIMA_PER_ROUND
         while True:
             optima = plans.social_optima(
-                members, labels, state.plans, effort, state.answer.table, self.settings
+                members, labels, state.plans, effort, state.answer.table, not self._finite, self.settings
             )
             epsilon = plans.social_target(members, optima, self.settings)
             optimist = int(np.argmax(optima.returns >= optima.returns.max() - OPTIMISM_SLACK * epsilon))
