@@ -42,7 +42,8 @@ def first_non_markov_step(
         step = whole[: len(past)]
         if past.shape[1] and _past_matters(past, step, decoder, rng):
             return h
-        actions = one_hot(np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH, HISTORY_WIDTH)
+        numbers = np.unique(step.actions, return_inverse=True)[1] % HISTORY_WIDTH
+        actions = one_hot(numbers, numbers.max() + 1)
         news = [whitened(standardised(block), rng, 16) for block in (step.observations, step.rewards)]
         past = np.hstack([*news, whitened(actions, rng, 16), past], dtype=np.float32)[
             ~step.ended, :HISTORY_WIDTH

@@ -113,14 +113,21 @@ class Gerl(Learner):
 
     def _effort(self, fit: Fit, new_episodes: int) -> Effort:
         """Dear searches come as the episodes grow by a factor, so that all cost a few times the last."""
-        promising = fit.predictive or fit.in_doubt or self.decoder_class.kind != "auto"
-        # Where a linear decoder does at other steps, one that shows nothing has most likely just one state.
-        plain = any(other.complete and other.decoder.is_linear for other in self.state.experience.fits)
-        worthwhile = promising or not plain or self.state.episodes > diagnosis.FAIR_SEARCH // 2
+        worthwhile = not self._seems_single(fit) or self.state.episodes > diagnosis.FAIR_SEARCH // 2
         if worthwhile and self._has_passed_a_power_of(GROWTH**4, new_episodes):
             return Effort.EXHAUSTIVE
         due = self._has_passed_a_power_of(GROWTH, new_episodes)
-        return Effort.THOROUGH if due and promising else Effort.QUICK
+        return Effort.THOROUGH if due and self._is_promising(fit) else Effort.QUICK
+
+    def _is_promising(self, fit: Fit) -> bool:
+        return fit.predictive or fit.in_doubt or self.decoder_class.kind != "auto"
+
+    def _seems_single(self, fit: Fit) -> bool:
+        """Where a linear decoder does at other steps, one that shows nothing most likely has one state."""
+        fits = self.state.experience.fits
+        return not self._is_promising(fit) and any(
+            other.complete and other.decoder.is_linear for other in fits
+        )
 
     def _has_passed_a_power_of(self, growth: float, new_episodes: int) -> bool:
         after = self.state.episodes
@@ -168,7 +175,8 @@ class Gerl(Learner):
         """What to fit a decoder to, and which of it is held out."""
         experience, dimension = self.state.experience, self.decoder_class.n_latent * self.n_actions
         enough = max(CHECKED_ENTRIES // self.spec.n_features, SMALLEST_BUFFER, 32 * dimension)
-        return experience.buffers[h].by_priority(enough if experience.fits[h].settled else limit)
+        is_check = experience.fits[h].settled or self._seems_single(experience.fits[h])
+        return experience.buffers[h].by_priority(min(enough, limit or enough) if is_check else limit)
 
     def _models(self) -> list[StepModel]:
         return [self._estimate(h) for h in range(self.spec.horizon)]

@@ -1,10 +1,16 @@
 """The settings of the GERL_MG2 agents: those of the default form, and those of the form as printed."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta
 
+from mf_agents.core.settings import Count, NonNegative, PositiveCount
 from mf_envs import checks
+
+Small = Annotated[float, Meta(ge=1e-9)]
+BatchSize = Annotated[int, Meta(ge=2)]
 
 
 @dataclass(frozen=True)
@@ -28,35 +34,22 @@ class GerlSettings:
             By default about 128 MB in all, and between 2,048 and 131,072 a step.
     """
 
-    concept: str = "nash"
-    n_latent: int | None = None
+    concept: Literal["nash", "cce", "ce"] = "nash"
+    n_latent: PositiveCount | None = None
     decoder: str | torch.nn.Module = "auto"
-    hidden: tuple[int, ...] = (64,)
-    device: str = "cpu"
-    bonus: float = 1.0
-    ridge: float = 0.1
-    learning_rate: float = 0.01
-    gradient_steps: int | None = None
-    batch_size: int | None = None
-    buffer_size: int | None = None
+    hidden: Annotated[tuple[PositiveCount, ...], Meta(min_length=1)] = (64,)
+    device: str | torch.device = "cpu"
+    bonus: NonNegative = 1.0
+    ridge: Small = 0.1
+    learning_rate: Small = 0.01
+    gradient_steps: PositiveCount | None = None
+    batch_size: BatchSize | None = None
+    buffer_size: Annotated[int, Meta(ge=64)] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("bonus", "ridge", "gradient_steps", "batch_size"):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, getattr(type(self), name))
-        checks.one_of("concept", self.concept, ["nash", "cce", "ce"])
         if not isinstance(self.decoder, torch.nn.Module):
             checks.one_of("decoder (or pass a torch module)", self.decoder, ["auto", "linear", "mlp", "conv"])
-        if not isinstance(self.hidden, (list, tuple)) or not self.hidden:
-            raise ValueError(f"hidden must list the width of at least one layer, got {self.hidden!r}")
-        object.__setattr__(self, "hidden", tuple(checks.whole_number("hidden", n) for n in self.hidden))
         object.__setattr__(self, "device", _usable_device(self.device))
-        for name, minimum in (("n_latent", 1), ("gradient_steps", 1), ("batch_size", 2), ("buffer_size", 64)):
-            if getattr(self, name) is not None:
-                checks.whole_number(name, getattr(self, name), minimum)
-        checks.real_number("bonus", self.bonus, 0)
-        checks.real_number("ridge", self.ridge, 1e-9)
-        checks.real_number("learning_rate", self.learning_rate, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -67,15 +60,11 @@ class PaperSettings(GerlSettings):
         triples: The triples that each buffer gains per step and iteration.
     """
 
-    bonus: float = 0.1
-    ridge: float = 1.0
-    gradient_steps: int = 256
-    batch_size: int = 512
-    triples: int = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.whole_number("triples", self.triples)
+    bonus: NonNegative = 0.1
+    ridge: Small = 1.0
+    gradient_steps: PositiveCount = 256
+    batch_size: BatchSize = 512
+    triples: PositiveCount = 1
 
 
 @dataclass(frozen=True)
@@ -87,16 +76,11 @@ class MinimaxSettings(PaperSettings):
         discriminator_width: The hidden layer of a discriminator.
     """
 
-    rounds: int = 10
-    discriminator_width: int = 256
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.whole_number("rounds", self.rounds, 0)
-        checks.whole_number("discriminator_width", self.discriminator_width)
+    rounds: Count = 10
+    discriminator_width: PositiveCount = 256
 
 
-def _usable_device(device: str) -> str:
+def _usable_device(device: str | torch.device) -> str:
     try:
         torch.zeros(1, device=torch.device(device)).cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

@@ -34,6 +34,10 @@ class DecoderClass:
             raise ValueError(f'decoder="conv" needs images, but observations have shape {self.shape}')
 
     @property
+    def device(self) -> str:
+        return str(self.settings.device)
+
+    @property
     def kind(self) -> str:
         return self.settings.decoder if isinstance(self.settings.decoder, str) else "module"
 
@@ -48,19 +52,19 @@ class DecoderClass:
         """A network of this kind before any training. A convolution draws from torch's generator."""
         module = self.settings.decoder
         if isinstance(module, torch.nn.Module):
-            start = TrainedModule.of(module, module, self.shape, self.settings.device)
+            start = TrainedModule.of(module, module, self.shape, self.device)
             return Network((start,), np.eye(self.n_latent), np.zeros(self.n_latent))
         if kind == "conv":
-            start = TrainedModule.of(None, convolutional(self.shape), self.shape, self.settings.device)
+            start = TrainedModule.of(None, convolutional(self.shape), self.shape, self.device)
             head = training.random_network([CONVOLUTIONAL_FEATURES, self.n_latent], rng)
             return Network((start,), head.weights, head.bias)
         hidden = self.settings.hidden if kind == "mlp" else ()
         return training.random_network([n_inputs, *hidden, self.n_latent], rng)
 
     def _check(self, module: torch.nn.Module) -> None:
-        start = TrainedModule.of(module, module, self.shape, self.settings.device)
+        start = TrainedModule.of(module, module, self.shape, self.device)
         try:
-            with training.private_torch_generator(np.random.default_rng(0), self.settings.device):
+            with training.private_torch_generator(np.random.default_rng(0), self.device):
                 shape = start(np.zeros((2, *self.shape))).shape
         except RuntimeError as error:
             raise ValueError(

@@ -57,11 +57,11 @@ def _train(problem: Problem, points: Array, start: Network) -> Network:
     settings, samples = problem.decoders.settings, problem.samples
     steps = settings.gradient_steps or int(np.clip(len(points) // 400, FEWEST_STEPS, MOST_STEPS))
     size = max(problem.fewest_samples, int(np.clip(len(points) // 16, SMALLEST_BATCH, LARGEST_BATCH)))
-    batches = training.Batches(samples, settings.batch_size or size, problem.rng, settings.device)
+    batches = training.Batches(samples, settings.batch_size or size, problem.rng, problem.decoders.device)
     objective = problem.objective(samples, batches, simplex.softmax(start(points)), problem.rng)
-    decoder = training.Trainable(start, points, settings.device)
+    decoder = training.Trainable(start, points, problem.decoders.device)
     # Adam's steps are too short to make a boundary sharp, so the logits' scale is learned as a logarithm.
-    sharpness = torch.zeros((), device=settings.device, requires_grad=True)
+    sharpness = torch.zeros((), device=problem.decoders.device, requires_grad=True)
 
     def loss() -> Tensor:
         rows = batches.draw()

@@ -21,7 +21,7 @@ SPEEDS = {"conv": 0.4}
 
 def train(samples: Samples, decoders: DecoderClass, rng: np.random.Generator) -> Encoder:
     """Minimise ‖y − θₐᵀ g(o)‖², where g has `n_latent` outputs: the paper's loss without its softmax."""
-    settings, device = decoders.settings, decoders.settings.device
+    settings, device = decoders.settings, decoders.device
     rows, size = np.flatnonzero(~samples.held_out), settings.batch_size or BATCH
     steps = settings.gradient_steps or int(np.clip(EPOCHS * len(rows) // size, FEWEST_STEPS, MOST_STEPS))
     targets, groups = training.tensor(samples.targets, device), torch.tensor(samples.groups, device=device)

@@ -22,9 +22,9 @@ def maximum_likelihood(
     """Line 7 of Algorithm 1, by gradient descent from `start`."""
     settings = decoders.settings
     assert isinstance(settings, PaperSettings)
-    with training.private_torch_generator(rng, settings.device):
+    with training.private_torch_generator(rng, decoders.device):
         decoder = _trainable(samples, start, decoders, rng)
-        batches = Batches(samples, settings.batch_size, rng, settings.device)
+        batches = Batches(samples, settings.batch_size, rng, decoders.device)
         objective = Likelihood(samples, batches, simplex.softmax(decoder.network()(samples.inputs)), rng)
 
         def loss() -> Tensor:
@@ -41,10 +41,10 @@ def min_max_min(
     """Algorithm 3. The discriminators read `samples.successors`; the rewards are further targets."""
     settings = decoders.settings
     assert isinstance(settings, MinimaxSettings)
-    with training.private_torch_generator(rng, settings.device):
-        batches = Batches(samples, settings.batch_size, rng, settings.device)
+    with training.private_torch_generator(rng, decoders.device):
+        batches = Batches(samples, settings.batch_size, rng, decoders.device)
         decoder = _trainable(samples, start, decoders, rng)  # line 3
-        targets = training.tensor(samples.rewards, settings.device)
+        targets = training.tensor(samples.rewards, decoders.device)
         for _ in range(settings.rounds + 1):  # line 4
             rival = _trainable(samples, None, decoders, rng)
             values = select_discriminator(samples, decoder, rival, batches, settings, rng)  # line 5
@@ -64,8 +64,8 @@ def select_discriminator(
     """The values (n, 1) of the f on which the decoder falls furthest behind a rival."""
     following = samples.successors
     start = training.random_network([following.shape[1], settings.discriminator_width, 1], rng)
-    discriminator = Trainable(start, following, settings.device, torch.tanh)
-    every_row = torch.arange(len(following), device=settings.device)
+    discriminator = Trainable(start, following, batches.device, torch.tanh)
+    every_row = torch.arange(len(following), device=batches.device)
     with torch.no_grad():
         features = softmax(decoder(every_row))
 
@@ -98,7 +98,7 @@ def _trainable(
     samples: Samples, start: Network | None, decoders: DecoderClass, rng: np.random.Generator
 ) -> Trainable:
     untrained = decoders.untrained(decoders.kind, samples.inputs.shape[1], rng)
-    return Trainable(start or untrained, samples.inputs, decoders.settings.device)
+    return Trainable(start or untrained, samples.inputs, decoders.device)
 
 
 def _rates(settings: PaperSettings) -> np.ndarray:

@@ -16,7 +16,10 @@ from mf_envs.storage import Storable
 
 # In standard errors: a decoder is in doubt when the test of misfit finds this much.
 SUSPECT = 3.0
+# As a share of the counts' relative error: the samples near a boundary that are not worth training for.
 NEGLIGIBLE = 0.05
+# With fewer samples, a network that nobody asked for is not worth its time.
+NETWORK_SAMPLES = 1500
 CLOSED_FORMS: tuple[Method, ...] = (clusters.propose, spectral.propose)
 TRAINED: tuple[Method, ...] = (gradient.propose,)
 
@@ -57,14 +60,20 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     """The plainest candidate that does not predict significantly worse than the best.
 
     Clear blocks come first, the finest of them before the others, since telling apart two real
-    clusters costs little and may reveal a state that is still rare. Then blocks come before
-    soft decoders, and linear ones before the rest.
+    clusters costs little and may reveal a state that is still rare. Then linear decoders come
+    before the rest, and blocks before soft ones.
     """
     best = least_error(candidates)
     return min(
         (candidate for candidate in candidates if not candidate.is_worse_than(best)),
-        key=lambda c: (0, -c.n_states) if c.clear else (1 + c.soft + 2 * (not c.linear), c.errors.sum()),
+        key=_plainness,
     )
+
+
+def _plainness(candidate: Candidate) -> tuple[float, ...]:
+    if candidate.clear:
+        return 0, -candidate.n_states, not candidate.linear
+    return 1, not candidate.linear, candidate.soft, candidate.errors.sum()
 
 
 def search(
@@ -143,7 +152,8 @@ def _views(
         yield from _linear_views(problem)
         if decoders.kind == "auto" and (is_worth_widening() or (leader is problem.blind and in_doubt())):
             yield from (problem.view(e) for view in _linear_views(problem) for e in quadratic.encoders(view))
-    if decoders.kind == "linear" or problem.lacks_samples:
+    too_few = problem.lacks_samples or (decoders.kind == "auto" and len(samples.inputs) < NETWORK_SAMPLES)
+    if decoders.kind == "linear" or too_few:
         return
     if is_worth_widening() or (is_neural and effort is Effort.THOROUGH):
         encoder = shared() if shared else None
