@@ -1,6 +1,7 @@
 """What a run measures, and how the command line reaches it."""
 
 import json
+import math
 import subprocess
 import sys
 
@@ -13,7 +14,10 @@ from tensorboard.util.tensor_util import make_ndarray
 import mf_agents
 import mf_envs
 from mf_agents import experiments
+from mf_agents.experiments.sweeps import execution
 from mf_agents.experiments.sweeps.clock import Clock
+from mf_agents.experiments.sweeps.files import load_sweep
+from mf_envs.mean_field.settling import UnsettledError
 
 SIS = {"id": "SIS", "settings": {"horizon": 3}}
 
@@ -79,6 +83,22 @@ def test_compiling_is_off_the_clock():
     with clock.sparing_compilation():
         numba.njit(lambda x: x + 1)(1)
     assert clock.seconds < clock.paused_seconds
+
+
+def test_only_the_last_policy_must_let_the_population_settle(monkeypatch):
+    failures = iter([True, False, False, True])
+
+    def scores(self, policy):
+        if next(failures):
+            raise UnsettledError("it cycles")
+        return {"exploitability": 1.0, "value": 0.0}
+
+    monkeypatch.setattr(execution.Scorer, "scores", scores)
+    (job,) = load_sweep({"envs": [SIS], "agents": ["q-md"], "episodes": 9, "seeds": 1, "points": [3]}).jobs
+    early, last = execution._execute(job, {}, print).curve
+    assert math.isnan(early["exploitability"]) and (early["episodes"], last["exploitability"]) == (3, 1)
+    with pytest.raises(UnsettledError):
+        execution._execute(job, {}, print)
 
 
 def test_markov_games_are_scored_on_the_right_concept(project, no_figures):

@@ -7,7 +7,9 @@ same distribution. Its figures come from a trained exploiter, which can only und
 import math
 import statistics
 
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from mf_agents.core.wrappers import Env
 from mf_agents.experiments.reports.canvas import panel_grid
@@ -71,6 +73,8 @@ def analyse(panels: list[Panel]) -> tuple[Table, Figure]:
             for column, (marker, label) in zip(zip(*figures, strict=True), marks, strict=True):
                 axes.plot(column, names, marker, markersize=18 if marker == "|" else 6, label=label)
             axes.set(title=f"H = {horizon}", xscale="log", xlabel="Exploitability")
+            axes.set_xlim(10 ** np.floor(np.log10(axes.get_xlim())) * [1, 10])  # whole decades
+            axes.xaxis.set_minor_formatter(NullFormatter())
             axes.invert_yaxis()
             axes.grid(alpha=0.25)
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)

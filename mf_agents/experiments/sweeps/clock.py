@@ -27,8 +27,10 @@ class Clock(event.Listener):
     @contextmanager
     def paused(self) -> Iterator[None]:
         self.on_start(None)
-        yield
-        self.on_end(None)
+        try:
+            yield
+        finally:
+            self.on_end(None)
 
     def on_start(self, cause: object) -> None:
         if not self._pauses:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+import math
 import platform
 import random
 import sys
@@ -30,6 +31,7 @@ from mf_agents.experiments.sweeps.jobs import Answer, Checked, Failure, Job, Pro
 from mf_agents.experiments.sweeps.runs import GOAL_SETTINGS, Inputs, Point, Record, Run, Settings, objects_in
 from mf_agents.experiments.sweeps.scores import Scorer
 from mf_envs import checks
+from mf_envs.mean_field.settling import UnsettledError
 
 PACKAGES = (
     "mean-field-rl",
@@ -134,24 +136,36 @@ class _Training:
     def advance_to(self, budget: int) -> Point:
         self._agent.advance(budget - self._allowed, callback=self._after_request)
         self._allowed = budget
-        if budget == self._run.budget:
-            self._agent.result()  # only the last answer is one that the learner would have had to give anyway
+        if budget < self._run.budget:
+            return self._interim_point()
+        self._agent.result()  # only the last answer is one that the learner would have had to give anyway
         return self._point()
 
+    def _interim_point(self) -> Point:
+        """An early policy of a stationary game may have no score, and the run is not lost for that."""
+        try:
+            return self._point()
+        except UnsettledError:
+            return self._spent() | {"exploitability": math.nan, "value": math.nan}
+
     def _point(self) -> Point:
-        seconds = self.clock.seconds
+        spent = self._spent()
         with self.clock.paused():
             result = self._agent.result()
             if self._scored is None or self._scored[0] is not result:
                 self._scored = result, self._scorer.scores(result.policy)
                 self._report(score_scalars(self._scored[1]))
-        spent = {"episodes": result.episodes, "queries": result.queries, "iterations": result.iterations}
-        return spent | {"seconds": seconds} | self._scored[1]
+        return spent | {"iterations": result.iterations} | self._scored[1]
+
+    def _spent(self) -> Point:
+        agent = self._agent
+        counts = {"episodes": agent.episodes, "queries": agent.queries, "iterations": agent.iterations}
+        return {**counts, "seconds": self.clock.seconds}
 
     def _after_request(self, agent: Agent) -> None:
         last = self.trace[-1]["iterations"] if self.trace else 0
         if not self.has_sampled and agent.iterations > TRACE_GROWTH * last:
-            self.trace.append(self._point())
+            self.trace.append(self._interim_point())
         elif time.monotonic() - self._last_told > PROGRESS_SECONDS:
             self._last_told = time.monotonic()
             latest = agent.account.history[-1] if agent.account.history else {}
