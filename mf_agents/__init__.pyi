@@ -8,13 +8,13 @@ from .core.contract import ContractError as ContractError
 from .core.contract import check_agent as check_agent
 from .core.learner import Learner as Learner
 from .core.making import make as make
-from .core.requests import ControlEpisodes as ControlEpisodes
+from .core.replies import ControlEpisodes as ControlEpisodes
+from .core.replies import GameEpisodes as GameEpisodes
+from .core.replies import ProbeEpisodes as ProbeEpisodes
+from .core.replies import QueryCounts as QueryCounts
 from .core.requests import ControlRequest as ControlRequest
-from .core.requests import GameEpisodes as GameEpisodes
 from .core.requests import GameRequest as GameRequest
-from .core.requests import ProbeEpisodes as ProbeEpisodes
 from .core.requests import ProbeRequest as ProbeRequest
-from .core.requests import QueryCounts as QueryCounts
 from .core.requests import QueryRequest as QueryRequest
 from .core.results import Report as Report
 from .core.results import Result as Result

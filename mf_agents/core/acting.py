@@ -55,7 +55,7 @@ def act(
 
 def state_features(space: AnySpace | None, state: Observation) -> Array:
     """What an env's `state()` gave, as an array."""
-    return np.atleast_1d(state if space is None else spaces.flatten(space, state))
+    return np.atleast_1d(np.asarray(state if space is None else spaces.flatten(space, state)))
 
 
 def fill_views(spec: GameSpec, seen: Mapping[Hashable, Observation], masks: Mask, out: Array) -> None:

@@ -15,7 +15,8 @@ from mf_agents.core.layouts import Observation
 from mf_agents.core.learner import Learner
 from mf_agents.core.prediction import Carried, Prediction
 from mf_agents.core.progress import progress_of
-from mf_agents.core.requests import GameRequest, ProbeEpisodes, ProbeRequest, Reply, Request
+from mf_agents.core.replies import ProbeEpisodes, Reply
+from mf_agents.core.requests import GameRequest, ProbeRequest, Request
 from mf_agents.core.results import AnyPolicy, Record, Report, Result, Status
 from mf_agents.core.sampler import Sampler
 from mf_agents.core.settings import names
@@ -288,23 +289,15 @@ class Agent:
         if folder is None:
             yield lambda: 0.0
             return
-        model, written = self.sampler and self.sampler.model, len(self.account.history)
+        model = None if self.sampler is None else self.sampler.model
+        settings = self.learner.settings
+        scores = None if model is None else lambda: watching.exact_scores(model, self.policy, settings)
+        with watching.RunLog(folder, len(self.account.history), scores) as log:
+            yield lambda: log.update(self.account.history, self._spent())
+            log.update(self.result().history, self._spent(), last=True)
 
-        def log_new(history: list[Record] | tuple[Record, ...], last: bool = False) -> float:
-            nonlocal written
-            started, new, written = time.monotonic(), history[written:], len(history)
-            for record in new:
-                log.write(record, record["episodes"] + record["queries"] or record["iterations"])
-            if model and (last or new or not history):
-                step = self.episodes + self.queries or self.iterations
-                log.score(
-                    lambda: watching.exact_scores(model, self.policy, self.learner.settings), step, last
-                )
-            return time.monotonic() - started
-
-        with watching.TensorBoardLog(folder) as log:
-            yield lambda: log_new(self.account.history)
-            log_new(self.result().history, last=True)
+    def _spent(self) -> Record:
+        return {"iterations": self.iterations, "episodes": self.episodes, "queries": self.queries}
 
     @property
     def _steps(self) -> int:
@@ -404,8 +397,7 @@ class Agent:
         account.pending, account.parts, account.sampled = None, [], 0
         account.requests += 1
         if record is not None:
-            spent = {"iterations": self.iterations, "episodes": self.episodes, "queries": self.queries}
-            account.history.append(spent | record)
+            account.history.append(self._spent() | record)
 
 
 def _limit(name: str, limit: int | None) -> float:

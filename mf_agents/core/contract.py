@@ -16,9 +16,11 @@ from mf_agents.core.checkpoints import load
 from mf_agents.core.learner import Learner
 from mf_agents.core.making import make
 from mf_agents.core.registry import learner_class
-from mf_agents.core.requests import GameEpisodes, GameRequest
+from mf_agents.core.replies import GameEpisodes
+from mf_agents.core.requests import GameRequest
 from mf_agents.core.results import Result, Status
-from mf_agents.core.sampler import answer, spec_of
+from mf_agents.core.sampler import answer, sampler_for, spec_of
+from mf_agents.core.samplers.stepping import UNREPEATABLE
 from mf_agents.core.specs import GameSpec, Spec
 from mf_agents.core.wrappers import Env
 from mf_envs import checks, storage
@@ -69,6 +71,11 @@ def check_agent(
         mean_field,
         settings,
     )
+    if sampler_for(env, horizon, mean_field).identity() == UNREPEATABLE:
+        raise ValueError(
+            "check_agent compares seeded runs, but this env plays other episodes on the same seed. "
+            "Draw its random numbers from the generator that reset(seed=...) seeds."
+        )
     untouched = _global_generators()
     trial.before_any_data()
     expected = trial.whole_run()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mf_agents.core.requests import ProbeEpisodes
+from mf_agents.core.replies import ProbeEpisodes
 from mf_agents.core.specs import MeanFieldSpec
 from mf_envs import masks
 from mf_envs.checks import Mask

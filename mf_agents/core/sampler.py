@@ -5,7 +5,8 @@ from typing import Protocol
 import gymnasium
 
 from mf_agents.core import wrappers
-from mf_agents.core.requests import ProbeRequest, Reply, Request
+from mf_agents.core.replies import Reply
+from mf_agents.core.requests import ProbeRequest, Request
 from mf_agents.core.samplers.games import PettingZooSampler
 from mf_agents.core.samplers.models import GameSampler, MeanFieldSampler, PopulationSampler
 from mf_agents.core.samplers.simulators import ManyAgentsSampler, SimulatorSampler

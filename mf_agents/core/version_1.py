@@ -7,7 +7,7 @@ account and generator, and turns the old state into that of today's learner.
 import dataclasses
 import importlib
 
-from mf_agents.core import requests
+from mf_agents.core import replies, requests
 from mf_agents.core.agent import Account, Agent
 from mf_agents.core.learner import Learner
 from mf_agents.core.specs import GameSpec, Spec
@@ -27,10 +27,10 @@ CLASSES = {
     "ControlRequest": requests.ControlRequest,
     "GameRequest": requests.GameRequest,
     "QueryRequest": requests.QueryRequest,
-    "ProbeEpisodes": requests.ProbeEpisodes,
-    "ControlEpisodes": requests.ControlEpisodes,
-    "GameEpisodes": requests.GameEpisodes,
-    "QueryCounts": requests.QueryCounts,
+    "ProbeEpisodes": replies.ProbeEpisodes,
+    "ControlEpisodes": replies.ControlEpisodes,
+    "GameEpisodes": replies.GameEpisodes,
+    "QueryCounts": replies.QueryCounts,
 }
 _AGENTS = {
     "mf_agents.mean_field": ("omle", "bridge"),

@@ -1,7 +1,7 @@
 """TensorBoard logs of a run."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from types import TracebackType
@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from mf_agents.core.results import Record
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.mean_field.evaluation import value
 from mf_envs.mean_field.protocols import MeanField
@@ -33,8 +34,6 @@ class TensorBoardLog:
             ) from None
         Path(folder).mkdir(parents=True, exist_ok=True)
         self._writer = Writer(str(Path(folder).resolve()))
-        self._opened = time.monotonic()
-        self.scoring_seconds = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -53,12 +52,30 @@ class TensorBoardLog:
                     step,
                 )
 
-    def score(self, scores: Callable[[], Mapping[str, float]], step: int, always: bool = False) -> None:
-        """Log `scores()`, unless scoring has been taking most of the time."""
-        started = time.monotonic()
-        if always or 2 * self.scoring_seconds < started - self._opened + SCORING_ALLOWANCE:
-            self.write(scores(), step)
-            self.scoring_seconds += time.monotonic() - started
+
+class RunLog(TensorBoardLog):
+    """The log of one call of `learn`: the records after the first `written`, and the policy's `scores`."""
+
+    def __init__(self, folder: PathLike, written: int, scores: Callable[[], Record] | None) -> None:
+        super().__init__(folder)
+        self._written, self._scores = written, scores
+        self._opened, self._scoring_seconds = time.monotonic(), 0.0
+
+    def update(self, history: Sequence[Record], spent: Record, last: bool = False) -> float:
+        """Log what is new, and return the seconds that this took."""
+        started, new, self._written = time.monotonic(), history[self._written :], len(history)
+        for record in new:
+            self.write(record, _step(record))
+        has_time = 2 * self._scoring_seconds < started - self._opened + SCORING_ALLOWANCE
+        if self._scores is not None and (last or (has_time and (new or not history))):
+            self.write(self._scores(), _step(spent))
+            self._scoring_seconds += time.monotonic() - started
+        return time.monotonic() - started
+
+
+def _step(spent: Record) -> int:
+    """The samples spent, or a planner's iterations."""
+    return spent["episodes"] + spent["queries"] or spent["iterations"]
 
 
 def exact_scores(model: MeanField | MarkovGame, policy: Policy, settings: object) -> dict[str, float]:

@@ -234,6 +234,8 @@ def test_a_simulator_that_ignores_its_seed_still_loads(tmp_path):
 
     mf_agents.make(Prober, noisy(0), horizon=H).save(tmp_path / "agent")
     assert mf_agents.load(tmp_path / "agent", noisy(1)).learn(7).episodes == 7
+    with pytest.raises(ValueError, match="other episodes on the same seed"):
+        mf_agents.check_agent(Prober, noisy(0), horizon=H)
 
 
 def weather_model(horizon=H, shocks=True):

@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 from mf_agents.core import acting
 from mf_agents.core.layouts import AnySpace, Array, Info, Observation, Player, View, checked_mask, mask_in
-from mf_agents.core.requests import GameEpisodes, GameRequest, Request
+from mf_agents.core.replies import GameEpisodes
+from mf_agents.core.requests import GameRequest, Request
 from mf_agents.core.samplers import stepping
 from mf_agents.core.specs import MAX_REPLY_ENTRIES, GameSpec
 from mf_agents.core.wrappers import Env

@@ -6,18 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from mf_agents.core.layouts import Array
-from mf_agents.core.requests import (
-    ControlEpisodes,
-    ControlRequest,
-    GameEpisodes,
-    GameRequest,
-    ProbeEpisodes,
-    ProbeRequest,
-    QueryCounts,
-    QueryRequest,
-    Reply,
-    Request,
-)
+from mf_agents.core.replies import ControlEpisodes, GameEpisodes, ProbeEpisodes, QueryCounts, Reply
+from mf_agents.core.requests import ControlRequest, GameRequest, ProbeRequest, QueryRequest, Request
 from mf_agents.core.specs import GameSpec, MeanFieldSpec
 from mf_agents.core.wrappers import Env, record_episodes
 from mf_envs import identity, masks, sampling

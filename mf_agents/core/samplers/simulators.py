@@ -11,10 +11,12 @@ from bisect import bisect_right
 from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mf_agents.core import wrappers
 from mf_agents.core.layouts import Info, Observation, StateLayout, checked_mask, mask_in
-from mf_agents.core.requests import ProbeEpisodes, ProbeRequest, Request
+from mf_agents.core.replies import ProbeEpisodes
+from mf_agents.core.requests import ProbeRequest, Request
 from mf_agents.core.samplers import stepping
 from mf_agents.core.samplers.models import for_each_agent, legal_by_step
 from mf_agents.core.specs import MeanFieldSpec
@@ -193,7 +195,7 @@ class _Episode:
         self._reader, self._rules, self._uniforms = reader, rules, uniforms
         self.states: list[int] = []
         self.actions: list[int] = []
-        self.rewards: list[float] = []
+        self.rewards: list[ArrayLike] = []
         self.masks: list[int] = []
         self.densities: list[Floats] = []
         self.length = 0
@@ -219,7 +221,7 @@ class _Episode:
             self._see(observation)
         for h in range(self.length, horizon):
             self._choose(h, self.states[-1], 0)
-            self.rewards.append(self.rewards[0] - self.rewards[0])  # zero, in the env's own form
+            self.rewards.append(np.zeros_like(self.rewards[-1]))
             self._wait()
 
     def _see(self, observation: Observation) -> tuple[int | None, int]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from mf_agents.core.requests import Reply
+from mf_agents.core.replies import Reply
 from mf_agents.core.wrappers import Env
 from mf_envs import checks
 from mf_envs.checks import Floats
