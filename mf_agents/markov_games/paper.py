@@ -173,7 +173,7 @@ class PaperGerl(Learner):
 
 
 @dataclass(frozen=True)
-class PaperModelBasedSettings(ModelClassSettings, PaperSettings):
+class PaperModelBasedSettings(PaperSettings, ModelClassSettings):
     """The settings of `gerl-mb` with `literal=True`."""
 
 

@@ -146,3 +146,14 @@ def test_actions_are_drawn_from_the_probabilities(name, game_env):
     seen = env.unwrapped.model.emit(0, np.arange(300) % 3, np.random.default_rng(0))
     expected = draw_actions(policy.probabilities(0, seen), np.random.default_rng(1))
     np.testing.assert_array_equal(policy.act(0, seen, np.random.default_rng(1)), expected)
+
+
+@pytest.mark.parametrize("name", ["gerl", "gerl-mb", "gerl-factored"])
+def test_the_printed_forms_default_to_table_2(name, game_env):
+    settings = mf_agents.make(name, game_env("FactoredGame", n_players=2), literal=True).learner.settings
+    assert (settings.bonus, settings.ridge, settings.gradient_steps, settings.batch_size) == (
+        0.1,
+        1,
+        256,
+        512,
+    )
