@@ -1,7 +1,6 @@
 """What every natively batched env shares: all copies start and end their episodes together."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import gymnasium
@@ -46,6 +45,7 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
         self.single_action_space = action_space
         self.observation_space = batch_space(observation_space, num_envs)
         self.action_space = batch_space(action_space, num_envs)
+        self._viewer: Viewer | None = None
         self._h = NOT_STARTED
 
     @abstractmethod
@@ -78,10 +78,6 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
         if self._viewer:
             self._viewer.close()
 
-    @cached_property
-    def _viewer(self) -> Viewer | None:
-        return Viewer.of(self.render_mode)
-
     def _infos(self) -> dict[str, np.ndarray]:
         """Arrays with an entry for each copy, about the observations just made."""
         return {}
@@ -102,6 +98,7 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
         super().reset(seed=seed)
         if seed is not None:
             seeding.separate(self.np_random)
+        self._viewer = self._viewer or Viewer.of(self.render_mode)
         return self._restart(options)
 
     def step(self, actions: Any) -> tuple[Any, Floats, Mask, Mask, dict[str, Any]]:

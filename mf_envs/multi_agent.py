@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -36,6 +35,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         self.agents: list[str] = []
         self.observation_spaces = dict.fromkeys(self.possible_agents, observation_space)
         self._action_counts = dict(zip(self.possible_agents, action_counts, strict=True))
+        self._action_spaces: dict[str, gymnasium.spaces.Discrete] = {}
+        self._viewer: Viewer | None = None
         self._is_seeded = False
         self._nobody = dict.fromkeys(self.possible_agents, False)
         self._everybody = dict.fromkeys(self.possible_agents, True)
@@ -62,10 +63,13 @@ class LockstepParallelEnv(ParallelEnv, ABC):
     def action_space(self, agent: str) -> gymnasium.spaces.Discrete:
         return self.action_spaces[agent]
 
-    @cached_property
+    @property
     def action_spaces(self) -> dict[str, gymnasium.spaces.Discrete]:
         # Each agent has a space of its own, so that seeding one leaves the others' samples alone.
-        return {agent: gymnasium.spaces.Discrete(count) for agent, count in self._action_counts.items()}
+        if not self._action_spaces:
+            counts = self._action_counts.items()
+            self._action_spaces = {agent: gymnasium.spaces.Discrete(count) for agent, count in counts}
+        return self._action_spaces
 
     def render(self) -> Frame | list[Frame] | None:
         if self.render_mode is None or self._h == NOT_STARTED:
@@ -76,16 +80,13 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         if self._viewer:
             self._viewer.close()
 
-    @cached_property
-    def _viewer(self) -> Viewer | None:
-        return Viewer.of(self.render_mode)
-
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None or not self._is_seeded:
             self._is_seeded = True
             self.np_random = gymnasium.utils.seeding.np_random(seed)[0]
             seeding.separate(self.np_random)
             self._seeded()
+            self._viewer = self._viewer or Viewer.of(self.render_mode)
         agents = self.possible_agents
         observations: dict[str, Any] = {}
         infos: dict[str, Any] = {}

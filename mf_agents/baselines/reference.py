@@ -54,7 +54,7 @@ class Fixed(Learner):
 
 
 class Uniform(Fixed):
-    """Every action is equally likely."""
+    """Every legal action is equally likely."""
 
     Settings = ReferenceSettings
     given = "nothing"
@@ -63,7 +63,7 @@ class Uniform(Fixed):
     def report(self) -> Report:
         if isinstance(self.spec, GameSpec):
             return self._report(UniformPolicy(self.spec.action_counts))
-        return self._report(TabularPolicy.uniform(*self.spec.policy_shape))
+        return self._report(TabularPolicy(self.spec.uniform()))
 
 
 class Myopic(Fixed):

@@ -109,6 +109,7 @@ def test_videos_are_recorded(env_id, tmp_path):
 
 @both_families
 @pytest.mark.parametrize("kind", ["parallel", "aec"])
+@pytest.mark.filterwarnings("ignore:The `action_spaces` dictionary is deprecated")
 def test_every_agent_has_its_entry_in_action_spaces(kind, env_id):
     env = pettingzoo.make(kind, env_id)
     assert list(env.action_spaces) == env.possible_agents

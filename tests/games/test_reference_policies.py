@@ -6,7 +6,6 @@ import pytest
 import mf_agents
 import mf_envs
 from mf_agents import solve_game
-from mf_agents.baselines.reference import _myopic_crowd
 from mf_agents.planning.games.induction import backward_induction, equilibrium_play, fixed_play
 from mf_envs.markov_games.evaluation import returns
 
@@ -138,4 +137,4 @@ def test_a_myopic_crowd_in_a_stationary_game_ignores_the_future():
         return np.array([0, 9])[:, None] + [0, 0.25 - mu[1]]
 
     model = mf_envs.MeanFieldModel(None, [1, 0], 2, np.tile(np.eye(2), (2, 1, 1)), reward, discount=0.9)
-    np.testing.assert_allclose(mf_envs.flow(model, _myopic_crowd(model)), [[0.75, 0.25]], atol=1e-3)
+    np.testing.assert_allclose(mf_envs.flow(model, myopic_table(model)), [[0.75, 0.25]], atol=1e-3)

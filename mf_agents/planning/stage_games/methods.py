@@ -20,7 +20,7 @@ Method = Callable[[Floats, Ints], Floats]
 NUDGES = (1e-12, 1e-10, 1e-9)
 BARRIER_STARTS = 30
 MAX_TABLEAU_ENTRIES = 2**24
-# Up to here (a CE of 16×16 actions) the linear programme takes milliseconds.
+# Up to here (a CE of 16×16 actions) the linear programme takes about 0.1 s.
 QUICK_TABLEAU_ENTRIES = 2**17
 
 
