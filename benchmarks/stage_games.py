@@ -85,6 +85,19 @@ def by_size(rng):
             yield "×".join(map(str, counts)), kind, n * len(families), times[0], max(times), max(gaps), target
 
 
+def large_correlated(rng):
+    """Nearly opposed players, whose games have no pure equilibrium."""
+    for size in (16, 40, 100):
+        first = rng.random((5, size, size))
+        payoffs = np.stack([first, 0.2 * rng.random(first.shape) - first], axis=-1)
+        seconds = cpu_seconds(lambda payoffs=payoffs: solve_stage_games(payoffs, "ce"))
+        yield (
+            f"{size}×{size}",
+            1e3 * seconds / len(payoffs),
+            largest_gap(payoffs, solve_stage_games(payoffs, "ce"), "ce"),
+        )
+
+
 def main():
     rng = np.random.default_rng(0)
     header = ["games", "batch", "µs a game", "linprog, µs", "times faster", "target"]
@@ -99,6 +112,9 @@ def main():
         "target",
     ]
     show("Random, constant, duplicated, tied and nearly tied games", header, by_size(rng))
+    show(
+        "Large correlated equilibria", ["actions", "ms a game", "largest gap / range"], large_correlated(rng)
+    )
 
 
 if __name__ == "__main__":
