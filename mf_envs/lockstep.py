@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import ArrayLike
 
 from mf_envs import checks, render_modes, seeding
 from mf_envs.checks import Floats, Mask
@@ -101,7 +102,7 @@ class LockstepVectorEnv(VectorEnv[Any, Any, Any], ABC):
         self._viewer = self._viewer or Viewer.of(self.render_mode)
         return self._restart(options)
 
-    def step(self, actions: Any) -> tuple[Any, Floats, Mask, Mask, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Any, Floats, Mask, Mask, dict[str, Any]]:
         terminated, truncated = np.zeros(self.num_envs, dtype=bool), np.zeros(self.num_envs, dtype=bool)
         if not 0 <= self._h < self.horizon:
             if self._h == NOT_STARTED or self.autoreset_mode is AutoresetMode.DISABLED:

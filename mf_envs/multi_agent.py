@@ -88,8 +88,8 @@ class LockstepParallelEnv(ParallelEnv, ABC):
             self._seeded()
             self._viewer = self._viewer or Viewer.of(self.render_mode)
         agents = self.possible_agents
-        observations: dict[str, Any] = {}
-        infos: dict[str, Any] = {}
+        observations: dict[str, object] = {}
+        infos: dict[str, dict[str, object]] = {}
         for agent, observation in zip(agents, self._start(options or {})):  # noqa: B905
             observations[agent], infos[agent] = observation, {}
         self.agents, self._h = agents[:], 0
@@ -102,7 +102,7 @@ class LockstepParallelEnv(ParallelEnv, ABC):
         if not 0 <= h < self.horizon:
             refuse_step(h)
         chosen: list[int] = []
-        infos: dict[str, Any] = {}
+        infos: dict[str, dict[str, object]] = {}
         try:
             for agent, count in self._action_counts.items():
                 action = actions[agent]
@@ -133,14 +133,14 @@ class LockstepParallelEnv(ParallelEnv, ABC):
             observed[agent], earned[agent] = observation, reward
         return observed, earned, terminations.copy(), truncations.copy(), infos
 
-    def checked_action(self, agent: str, action: Any) -> int:
+    def checked_action(self, agent: str, action: object) -> int:
         return checks.index(f"{agent}'s action", action, self._action_counts[agent])
 
     def require_running(self) -> None:
         if not 0 <= self._h < self.horizon:
             refuse_step(self._h)
 
-    def _refuse_actions(self, actions: Any) -> None:
+    def _refuse_actions(self, actions: object) -> None:
         if not isinstance(actions, Mapping):
             raise TypeError(f"actions must be a dict from agents to actions, got a {type(actions).__name__}")
         for agent in self.possible_agents:
@@ -163,7 +163,7 @@ class TurnByTurnEnv(parallel_to_aec_wrapper):
         super().__init__(parallel_env)
         self.agents: list[str] = []
 
-    def step(self, action: Any) -> None:
+    def step(self, action: object) -> None:
         if not self.agents:
             self.env.require_running()
         agent = self.agent_selection
