@@ -52,17 +52,17 @@ class FittedModel:
         self.batches = [self._refined(batch, widened) for batch, widened in zip(batches, wide, strict=True)]
 
         # The reward is fitted at the model's own densities, so that it makes up for their errors.
-        own = [
-            replace(batch, densities=self.transitions.densities(batch, self._initial, self.stages))
-            for batch in wide
-            if batch.has_rewards
-        ]
-        samples = Samples(own, self.stages, self._has_final_state)
+        paid = [batch for batch in wide if batch.has_rewards]
+        flows = [self.transitions.densities(batch, self._initial, self.stages) for batch in paid]
+        own = [replace(batch, densities=present) for batch, (present, _) in zip(paid, flows, strict=True)]
+        samples = Samples(
+            own, self.stages, self._has_final_state, np.concatenate([after for _, after in flows])
+        )
         with_terms = spec.reward is None or not spec.reward.terminal_is_constant
         self.reward = fit_reward(
             samples, self.transitions.tables[0], self._known_at_cells(samples), with_terms
         )
-        self._table, self._terminal = self._fixed_rewards()
+        self._table = self._fixed_rewards()
 
         needs_actions = self.transitions.needs_actions or (
             spec.reward is not None and spec.coupling != "state"
@@ -75,7 +75,9 @@ class FittedModel:
             self._transition(),
             Batched(self._rewards),
             "state_action" if needs_actions else "state",
-            terminal_reward=self._terminal,
+            terminal_reward=self._terminal
+            if self.reward.arrivals.crowding
+            else self._terminal(self._initial),
             discount=spec.discount,
             shocks=spec.shocks,
         )
@@ -88,6 +90,7 @@ class FittedModel:
     def findings(self) -> list[str]:
         """What the data have shown the model to depend on, in words."""
         found = [f"reward: {term.statistic.name}" for term in self.reward.terms]
+        found += ["reward: the mass in the agent's last state"] * (self.reward.arrivals.crowding is not None)
         found += ["transitions: the density"] * self.transitions.depends_on_density
         found += ["transitions: the step or the shock"] * self.transitions.depends_on_stage
         return list(dict.fromkeys(found))
@@ -97,7 +100,7 @@ class FittedModel:
 
         Where a density feeds on itself, as in an epidemic, full steps by the model alone would oscillate.
         """
-        densities = self.transitions.densities(wide, self._initial, self.stages, MODEL_TRUST)
+        densities, _ = self.transitions.densities(wide, self._initial, self.stages, MODEL_TRUST)
         return replace(batch, densities=(batch.densities + densities[:, : self._spec.n_states]) / 2)
 
     def _transition(self) -> TransitionSource:
@@ -114,16 +117,17 @@ class FittedModel:
             return lambda h, density: fitted.at(h, 0, density)
         return [fitted.at(h, 0, self._initial) for h in range(len(stages))]
 
-    def _fixed_rewards(self) -> tuple[Floats, Floats]:
-        """The table (stages, S, A) and the terminal reward. What is paid on arrival is paid a step later."""
-        line = self.stages.timeline
-        table, (on_arrival, terminal) = (
-            self.reward.table.copy(),
-            self.reward.arrivals / max(line.discount, 1e-9),
-        )
-        table[line.steps[self.stages.nodes] > 0] += on_arrival[:, None]
+    def _fixed_rewards(self) -> Floats:
+        """(stages, S, A). What is paid on arrival is paid a step later, which comes to the same."""
+        table, later = self.reward.table.copy(), self.stages.timeline.steps[self.stages.nodes] > 0
+        table[later] += self.reward.arrivals.running[:, None] / max(self._spec.discount, 1e-9)
         table[:, self._spec.n_states :] = 0
-        return table, terminal
+        return table
+
+    def _terminal(self, density: Floats, shock: int = 0) -> Floats:
+        rewards = self.reward.arrivals.terminal(density) / max(self._spec.discount, 1e-9)
+        rewards[self._spec.n_states :] = 0
+        return rewards
 
     def _rewards(self, steps: Ints, densities: Floats, shocks: Ints | int = 0) -> Floats:
         stages, n_states = self.stages.at(steps, shocks), self._spec.n_states

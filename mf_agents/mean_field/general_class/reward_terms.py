@@ -23,7 +23,9 @@ MOST_TERMS = 5
 BACKFITTING_SWEEPS = 3
 SHORTLIST = 10
 # A term must gain this much log evidence, and this much more for each degree of freedom that is not noise.
-LEAST_EVIDENCE, LEAST_EVIDENCE_PER_CELL = 5.0, 0.02
+LEAST_EVIDENCE, LEAST_EVIDENCE_PER_CELL = 5.0, 0.1
+# Errors in the estimated densities flatter a term with many coefficients, so its evidence is discounted.
+PARSIMONY = 0.08
 # The axes along which a term's coefficients differ: regime, state, action.
 SHARED, BY_REGIME = (False, False, False), (True, False, False)
 BY_STATE, BY_ACTION, BY_PAIR = (True, True, False), (True, False, True), (True, True, True)
@@ -68,6 +70,7 @@ def candidates(samples: Samples, moves: csr_array) -> list[Candidate]:
         found += [Candidate(mean, SPLINE, ACTION_ALONE, one_shape) for one_shape in (False, True)]
     for total in features.totals(samples.observed, 1 / (1 + samples.remoteness), RANK):
         found += [Candidate(total, None, sharing) for sharing in (ACTION_ALONE, BY_STATE, BY_PAIR)]
+        found += [Candidate(total, None, BY_PAIR, one_shape=True)]
     return found
 
 
@@ -125,7 +128,7 @@ class Panel:
             evidences = {
                 n: ridge.evidence(residuals, freedom) for n, ridge in ridges.items() if n not in fits
             }
-            best = max(evidences, key=evidences.__getitem__)
+            best = max(evidences, key=lambda n: evidences[n] / ridges[n].n_coefficients ** PARSIMONY)
             for number, evidence in evidences.items():
                 promise[number] = max(promise[number], evidence / max(evidences[best], LEAST_EVIDENCE))
             misfit_share = max(1 - noise_energy / energy, 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mf_agents.mean_field.general_class.arrivals import arrival_rewards
+from mf_agents.mean_field.general_class.arrivals import ArrivalRewards, fit_arrival_rewards
 from mf_agents.mean_field.general_class.regression import group_means
 from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
 from mf_agents.mean_field.general_class.reward_terms import Panel, Term, candidates
@@ -19,6 +19,8 @@ MOST_CELLS = 12_000
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 # Imagined samples that tie each pair's noise to the common one.
 NOISE_PRIOR = 10.0
+# What sets a stage apart is mostly shared by many of its rows, so they are not independent evidence.
+STAGE_CAUTION = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class FittedReward:
     Attributes:
         table: (stages, S, A).
         terms: The parts that depend on the density.
-        arrivals: (2, S) by the state that follows, before the last step and after it.
+        arrivals: The part that depends on the state that follows.
         risks: (stages, S, A) the part of the table that guards against penalties on untried actions.
         variances: (stages, S, A) of the table's errors.
         noise: The typical variance of one sample.
@@ -38,7 +40,7 @@ class FittedReward:
 
     table: Floats
     terms: list[Term]
-    arrivals: Floats
+    arrivals: ArrivalRewards
     risks: Floats
     variances: Floats
     noise: float
@@ -47,26 +49,29 @@ class FittedReward:
 
 
 class CellRewards(NamedTuple):
-    """Each cell's mean reward, that mean's sampling variance, its remoteness, and its row."""
+    """Each cell's mean reward, that mean's sampling variance, remoteness and row, and 1 at the last step."""
 
     means: Floats
     noise: Floats
     remoteness: Floats
     rows: Ints
+    last: Ints
 
     def variances(self) -> Floats:
         """The noise, plus the multiple of the remoteness that explains how the cells of a row differ."""
-        means, noise, remoteness, rows = self
-        misfit, repeats = float(np.var(means)), np.bincount(rows).max() > 1
-        for _ in range(6 if repeats else 0):
-            weights = 1 / (noise + misfit * remoteness)
+        means, noise, remoteness, rows, last = self
+        # The last step has a multiple of its own, since a terminal reward may be all that is misfitted.
+        misfits = np.full(2, np.var(means))
+        for _ in range(6):
+            weights = 1 / (noise + misfits[last] * remoteness)
             totals = np.bincount(rows, weights)[rows]
             scores = weights * (means - np.bincount(rows, weights * means)[rows] / totals) ** 2
             # One step of Fisher scoring for the restricted likelihood.
             shares, kept = remoteness * weights, 1 - weights / totals
-            change = shares @ (scores - kept) / max((shares * kept) @ shares, 1e-300)
-            misfit = max(misfit + change, misfit / 1e3)
-        return noise + misfit * remoteness
+            slopes, curvatures = (np.bincount(last, shares * x, 2) for x in (scores - kept, shares * kept))
+            changes = np.divide(slopes, curvatures, out=np.zeros(2), where=curvatures > 1e-200)
+            misfits = np.maximum(misfits + changes, misfits / 1e3)
+        return noise + np.maximum(misfits, misfits.max() / 100)[last] * remoteness
 
 
 def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_terms: bool) -> FittedReward:
@@ -88,16 +93,12 @@ def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_t
         samples.stages * n_pairs + samples.pairs,
         stages.regimes[samples.stages] * n_pairs + samples.pairs,
     )
-    arrivals = arrival_rewards(samples)
-    if samples.has_final_state:
-        # Nothing is paid there, so the other states' rewards are counted from it.
-        arrivals -= arrivals[:, -1:]
-    on_arrival = arrivals[stages.last[samples.stages[samples.cells]].astype(int), samples.successors]
+    arrivals = fit_arrival_rewards(samples)
     _, means, scatters = pooled_moments(
         samples.cells,
         samples.first_entries[:-1],
         samples.entry_counts,
-        samples.rewards - on_arrival,
+        samples.rewards - arrivals.at_entries(samples),
         samples.scatters,
     )
 
@@ -108,9 +109,8 @@ def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_t
     spread = float(ordinary.std()) or float(np.abs(ordinary).max()) or 1.0
     noise = _noise(scatters, samples.counts, pairs)
     rounding = (1e-9 * spread) ** 2 + (1e-15 * means) ** 2
-    cells = CellRewards(
-        means - known, noise / samples.counts + rounding, samples.remoteness[samples.contexts], rows
-    )
+    remoteness, last = samples.remoteness[samples.contexts], stages.regimes[samples.stages] % 2
+    cells = CellRewards(means - known, noise / samples.counts + rounding, remoteness, rows, last)
 
     terms = _fit_terms(samples, moves, cells) if with_terms else []
     # A known reward has its own penalties.
@@ -148,7 +148,7 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
     if not len(kept):
         return []
     panel, choices = Panel(samples, kept), candidates(samples, moves)
-    cells = CellRewards(*(column[kept] for column in everything[:3]), panel.rows)
+    cells = everything._make(column[kept] for column in everything)._replace(rows=panel.rows)
     terms: list[Term] = []
     residuals = cells.means
     for _ in range(2):
@@ -159,7 +159,9 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
             scores = (residuals - by_row[panel.rows]) ** 2 / variances
             variances *= 1 + scores / (9 * max(np.quantile(scores, 0.8), 0.01))
         between = _stage_variance(by_row, np.bincount(panel.rows, 1 / variances), panel.pairs_of_rows)
-        terms, explained, choices = panel.select(choices, cells.means, variances, between, cells.noise)
+        terms, explained, choices = panel.select(
+            choices, cells.means, variances, STAGE_CAUTION * between, cells.noise
+        )
         residuals = cells.means - explained
         if not terms:
             break

@@ -107,12 +107,19 @@ class Samples:
     Attributes:
         occupancies: (contexts, S, A) the crowd's estimated density over states and actions.
         observed: The same, with the state density that the env showed where it showed one.
+        following: (contexts, S) the state density after each context, if it was given.
         remoteness: (contexts,) how far that density lies from the latest batch's at the same node.
         contexts, stages, states, actions, counts: (cells,) each cell's own, and its number of samples.
         cells, successors, entry_counts, rewards, scatters: (entries,) as in `Visits`.
     """
 
-    def __init__(self, batches: Sequence[PopulationSamples], stages: Stages, has_final_state: bool) -> None:
+    def __init__(
+        self,
+        batches: Sequence[PopulationSamples],
+        stages: Stages,
+        has_final_state: bool,
+        following: Floats | None = None,
+    ) -> None:
         n_nodes, self.n_states, self.n_actions = shape = batches[0].population.shape
         self.layout, self.has_final_state = stages, has_final_state
         occupancies = np.array([batch.densities[..., None] * batch.population for batch in batches])
@@ -120,6 +127,7 @@ class Samples:
         if any(batch.shown is not None for batch in batches):
             self.observed = np.concatenate([_observed_occupancy(batch) for batch in batches])
         self.remoteness = _remoteness(occupancies).ravel()
+        self.following = np.zeros((0, self.n_states)) if following is None else following
         self.context_stages = np.tile(stages.of_node, len(batches))
 
         size = batches[0].population.size

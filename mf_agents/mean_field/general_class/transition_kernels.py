@@ -109,8 +109,8 @@ def densities(
     seen: tuple[Ints, Ints, Floats],
     initial: Floats,
     policy: Floats,
-) -> Floats:
-    """(nodes, S) the density of a population that follows `policy`.
+) -> tuple[Floats, Floats]:
+    """The density (nodes, S) of a population that follows `policy`, at each node and after it.
 
     Args:
         rows: The transitions. Each row counts as one sample.
@@ -140,7 +140,7 @@ def densities(
                 arrivals[node, seen_successors[k]] += mass * counts[k]
             for entry in range(rows.starts[first_row + pair], rows.starts[first_row + pair + 1]):
                 arrivals[node, rows.successors[entry]] += mass * predicted[entry - rows.starts[first_row]]
-    return present
+    return present, arrivals
 
 
 @compiled

@@ -91,8 +91,8 @@ class FittedTransitions:
 
     def densities(
         self, batch: PopulationSamples, initial: Floats, stages: Stages, trust: float = np.inf
-    ) -> Floats:
-        """(nodes, S) the density of a batch's population.
+    ) -> tuple[Floats, Floats]:
+        """The density (nodes, S) of a batch's population, at each node and after it.
 
         Each row moves its mass by the batch's own samples and by the model, which counts as `trust` samples.
         """

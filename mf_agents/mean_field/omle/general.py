@@ -40,7 +40,9 @@ BATCH_GROWTH, SMALLEST_BATCH, LARGEST_FIRST_BATCH = 0.25, 8, 64
 # The oldest batches are forgotten beyond this number, or this many entries of their populations' tables.
 MOST_BATCHES, FEWEST_BATCHES, MOST_ENTRIES = 64, 8, 2**23
 # A full step would empty a state on the model's word alone.
-FIRST_STEP, LARGEST_STEP = 0.5, 0.7
+FIRST_STEP, LARGEST_STEP = 0.5, 0.6
+# A move is a leap if it is this many times as long as the last one.
+LEAP = 2.0
 # The model is solved to this share of the population's gap in it.
 PRECISION = 0.03
 # The share of a batch that follows the population, and the multiples of the bonus that the rest follow.
@@ -196,15 +198,17 @@ class GeneralOmle(Learner):
         """Mix the two occupancies. The step shrinks while the solutions overshoot (Kesten, 1958)."""
         state = self.state
         before, target = _occupancy(present), _occupancy(solved)
-        move = (target - before)[:, : self.spec.n_states]
+        move, trust = (target - before)[:, : self.spec.n_states], 1.0
         if state.last_move is not None:
-            lengths = np.linalg.norm(move) * np.linalg.norm(state.last_move)
-            turned_back = np.vdot(move, state.last_move) < -0.4 * lengths
-            state.step_size = (
-                0.6 * state.step_size if turned_back else min(1.3 * state.step_size, LARGEST_STEP)
-            )
+            length, last_length = float(np.linalg.norm(move)), float(np.linalg.norm(state.last_move))
+            if np.vdot(move, state.last_move) < -0.4 * length * last_length:
+                state.step_size *= 0.6
+            else:
+                state.step_size = min(1.3 * state.step_size, LARGEST_STEP)
+            # A sudden leap is often one fit's accident. It is taken only if the next fit asks for it too.
+            trust = min(1.0, LEAP * last_length / max(length, 1e-300))
         state.last_move = move
-        return policy_of(before + state.step_size * (target - before), solved.policy)
+        return policy_of(before + trust * state.step_size * (target - before), solved.policy)
 
     def _estimated_gap(self, present: Crowd, solved: Crowd, answer: Crowd, uncertainty: Uncertainty) -> float:
         """What the latest batch showed the last answer to lack, plus what sampling errors may hide."""
