@@ -40,8 +40,9 @@ class Entry(NamedTuple):
 AGENTS = {
     "omle": Entry(
         "mean_field.omle.practical:Omle",
-        "Optimistic maximum likelihood over a model class",
+        "Optimistic maximum likelihood, with a model class or from the sizes alone",
         literal="mean_field.omle.paper:PaperOmle",
+        without_class="mean_field.omle.general:GeneralOmle",
     ),
     "bridge": Entry(
         "mean_field.bridge.practical:Bridge",

@@ -1,13 +1,20 @@
 """Opening the checkpoints of `omle` and `bridge` in format version 1, where all forms shared one state."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from mf_agents.core.agent import Agent
 from mf_agents.mean_field.bridge.paper import PaperBridge, PaperBridgeState
 from mf_agents.mean_field.bridge.practical import Bridge, BridgeState, SolvedBridge
 from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, SampledSet
+from mf_agents.mean_field.general_class.samples import PopulationSamples
 from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field.omle.general import GeneralOmle, GeneralOmleState
 from mf_agents.mean_field.omle.paper import PaperOmle, PaperOmleState, Regret2Pac
 from mf_agents.mean_field.omle.practical import Omle, OmleState
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
+from mf_agents.mean_field.visits import Visits
 from mf_envs.mean_field.classes.samples import Batch, CountedTransitions
 from mf_envs.version_1 import Record
 
@@ -29,6 +36,8 @@ def restore(agent: Agent, old: Record) -> None:
     match learner := agent.learner:
         case Omle():
             learner.state = _omle(learner, old)
+        case GeneralOmle():
+            learner.state = _general_omle(learner, old)
         case PaperOmle():
             learner.state = _paper_omle(learner, old)
         case Bridge():
@@ -53,6 +62,21 @@ def _omle(learner: Omle, old: Record) -> OmleState:
         episodes=old.episodes,
         episodes_by_leader=old.episodes_by_model,
         rejected_by=_rejected_by(old),
+    )
+
+
+def _general_omle(learner: GeneralOmle, old: Record) -> GeneralOmleState:
+    """Version 1 kept the transitions alone. It knew the start and the reward, as this form then does."""
+    new, n_pairs = learner.state, learner.spec.n_states * learner.spec.n_actions
+    batches = []
+    for batch in old.confidence.batches:
+        seen, counts = batch.transitions, batch.transitions.counts.astype(np.float64)
+        rows, unknown = seen.nodes * n_pairs + seen.rows, np.full(len(counts), np.nan)
+        visits = Visits(rows, seen.next_states, counts, unknown, unknown).merged()
+        batches.append(PopulationSamples(batch.population, visits, new.densities))
+    policy = new.policy if old.verdict is None else old.verdict.table
+    return replace(
+        new, policy=policy, population=policy, batches=batches, episodes=old.episodes + old.fit.spent
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import mf_agents
 import mf_envs
-from benchmarks.simulators import Charging, Fishing
+from benchmarks.user_games import Charging, Fishing
 from mf_agents import estimate_exploitability
 
 

@@ -15,7 +15,10 @@ from tests.stored.samples import HERE, SAMPLES, expectations, score
 FOLDERS = sorted(HERE.glob("version-*"))
 # A checkpoint holds data, from which today's algorithm computes the policy. Where that is not the
 # released policy to rounding, this has the most that a probability may differ, and why.
-TOLERANCE = {}
+TOLERANCE = {
+    # The batch that was half played is learned from by today's general class.
+    "omle-no-class": 0.01,
+}
 FINISHED = ("auto", "uniform", "myopic", "myopic-factored")
 
 

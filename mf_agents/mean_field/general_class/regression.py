@@ -10,6 +10,9 @@ from mf_envs.compiling import compiled
 # The prior variances that are tried, as multiples of the variance of a typical least-squares estimate.
 PRIOR_VARIANCES = 10.0 ** np.array([-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12])
 MIXTURE_ITERATIONS = 12
+# When slopes are fitted, the variance between stages counts this many times. What sets a stage apart is
+# shared by many rows, and a wrong slope hides some of it.
+STAGE_CAUTION = 30.0
 
 
 class RidgeFit(NamedTuple):

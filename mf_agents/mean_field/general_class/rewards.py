@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mf_agents.mean_field.general_class.arrivals import ArrivalRewards, fit_arrival_rewards
-from mf_agents.mean_field.general_class.regression import group_means
+from mf_agents.mean_field.general_class.regression import STAGE_CAUTION, group_means
 from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
 from mf_agents.mean_field.general_class.reward_terms import Panel, Term, candidates
 from mf_agents.mean_field.general_class.samples import Samples
@@ -19,8 +19,6 @@ MOST_CELLS = 12_000
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 # Imagined samples that tie each pair's noise to the common one.
 NOISE_PRIOR = 10.0
-# What sets a stage apart is mostly shared by many of its rows, so they are not independent evidence.
-STAGE_CAUTION = 30.0
 
 
 @dataclass(frozen=True, eq=False)

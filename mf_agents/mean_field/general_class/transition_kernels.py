@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mf_envs.checks import Floats, Ints, Mask
+from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
 
 
@@ -154,41 +154,6 @@ def slots(starts: Ints, successors: Ints, seen_rows: Ints, seen_successors: Ints
     return found
 
 
-@compiled
-def feature_moments(
-    rows: LinearRows, cells: Cells, values: Floats, wanted: Mask
-) -> tuple[Floats, Floats, Floats]:
-    """Each `wanted` row's mean features and centred Gram matrix, and each entry's sum of centred ones."""
-    n_rows, width = rows.places.shape
-    centres, totals, masses = np.zeros((n_rows, width)), np.zeros(n_rows), np.zeros(len(cells.rows))
-    for cell in range(len(cells.rows)):
-        row = cells.rows[cell]
-        if wanted[row]:
-            for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
-                masses[cell] += cells.weights[cell] * cells.counts[entry]
-            totals[row] += masses[cell]
-            for k in range(width):
-                value = values[cells.contexts[cell], rows.places[row, k]]
-                centres[row, k] += masses[cell] / totals[row] * (value - centres[row, k])
-    grams, sums, centred = (
-        np.zeros((n_rows, width, width)),
-        np.zeros((len(rows.table), width)),
-        np.empty(width),
-    )
-    for cell in range(len(cells.rows)):
-        row = cells.rows[cell]
-        if wanted[row]:
-            for k in range(width):
-                centred[k] = values[cells.contexts[cell], rows.places[row, k]] - centres[row, k]
-            for j in range(width):
-                for k in range(width):
-                    grams[row, j, k] += masses[cell] * centred[j] * centred[k]
-            for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
-                for k in range(width):
-                    sums[cells.slots[entry], k] += cells.weights[cell] * cells.counts[entry] * centred[k]
-    return centres, grams, sums
-
-
 class Residuals(NamedTuple):
     """Sums over samples of the residual, which is the indicator of the next state less its probability."""
 
@@ -207,7 +172,7 @@ def residuals(rows: LinearRows, cells: Cells, values: Floats, n_stages: int) -> 
     by_row, predicted = np.zeros((4, n_rows)), np.empty(n_entries)
     for cell in range(len(cells.rows)):
         row, stage, weight = cells.rows[cell], cells.stages[cell], cells.weights[cell]
-        _predict(rows, row, row + 1, 0, values, cells.contexts[cell], predicted)
+        _predict(rows, row, row + 1, stage % len(rows.offsets), values, cells.contexts[cell], predicted)
         first, n, hits, collisions, purity = rows.starts[row], 0.0, 0.0, 0.0, 0.0
         for entry in range(cells.first_entries[cell], cells.first_entries[cell + 1]):
             count, slot = cells.counts[entry], cells.slots[entry]

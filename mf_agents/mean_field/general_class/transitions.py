@@ -11,6 +11,7 @@ only where the data call for them:
 import copy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -110,6 +111,13 @@ def fit_transitions(samples: Samples) -> FittedTransitions:
     return shared
 
 
+class _Fit(NamedTuple):
+    rows: LinearRows
+    worth: Floats  # (rows,) in samples
+    between_stages: Floats  # (rows,) the variance between stages, over that of one sample
+    residuals: Residuals
+
+
 class _Regression:
     def __init__(self, samples: Samples, n_tables: int) -> None:
         n_pairs = samples.n_states * samples.n_actions
@@ -122,18 +130,19 @@ class _Regression:
 
     def fit(self) -> FittedTransitions:
         """Fit all samples alike. If the class then proves wrong, fit again nearer the present population."""
-        samples = self._samples
-        rows, worth, residuals = self._pooled(np.ones(len(samples.counts)))
-        misfit = _dispersion(rows, residuals.products_in_cells, residuals.couples_in_cells)
+        samples, weights = self._samples, np.ones(len(self._rows))
+        fit = self._fit(weights)
+        misfit = _dispersion(fit.rows, fit.residuals.products_in_cells, fit.residuals.couples_in_cells)
         if misfit.any():
             # A cell's error has a part that its samples average out, and one that grows with its remoteness.
             excess = samples.counts * misfit[self._rows] * samples.remoteness[samples.contexts]
-            rows, worth, residuals = self._pooled(1 / (1 + excess))
-        rows, worth_by_stage = _corrected_by_stage(rows, residuals)
-        worth = np.minimum(worth, worth_by_stage).reshape(len(self._tables), -1, *samples.observed.shape[1:])
-        return FittedTransitions(rows, worth[np.arange(len(self._tables)), self._tables])
+            fit = self._fit(1 / (1 + excess))
+        # A row that differs between stages is worth little more than its own stage's samples.
+        worth = np.minimum(fit.worth, fit.residuals.weights + 1 / np.maximum(fit.between_stages, 1e-12))
+        worth = worth.reshape(len(self._tables), -1, *samples.observed.shape[1:])
+        return FittedTransitions(fit.rows, worth[np.arange(len(self._tables)), self._tables])
 
-    def _pooled(self, weights: Floats) -> tuple[LinearRows, Floats, Residuals]:
+    def _fit(self, weights: Floats) -> _Fit:
         samples = self._samples
         seen = (self._rows[samples.cells], samples.successors)
         counts = coo_array((weights[samples.cells] * samples.entry_counts, seen), shape=self._shape).tocsr()
@@ -144,17 +153,65 @@ class _Regression:
         rows = LinearRows(starts, successors, table.data, no_offsets, no_slopes, places, self._axes)
         entries = (samples.first_entries, kernels.slots(starts, successors, *seen), samples.entry_counts)
         cells = Cells(self._rows, samples.stages, samples.contexts, weights, *entries)
-        rows = self._with_slopes(rows, cells, counts)
-        return rows, worth, kernels.residuals(rows, cells, self._statistics, len(samples.layout))
 
-    def _with_slopes(self, rows: LinearRows, cells: Cells, counts: csr_array) -> LinearRows:
+        def residuals_of(rows: LinearRows) -> Residuals:
+            return kernels.residuals(rows, cells, self._statistics, len(samples.layout))
+
+        # The density changes with the step, and must not be blamed for what the clock does. So all that
+        # differs between stages is first put down to the clock, and then only what the slopes leave.
+        plain, residuals = rows, residuals_of(rows)
+        between_stages = _between_stages(rows, residuals)
+        for _ in range(2 if between_stages.any() else 1):
+            sloped = self._with_slopes(plain, cells, counts, between_stages)
+            if sloped is plain:
+                break
+            rows, residuals = sloped, residuals_of(sloped)
+            between_stages = _between_stages(rows, residuals)
+        if between_stages.any():
+            shares = between_stages / (1 + between_stages * residuals.weights)
+            rows = rows._replace(offsets=rows.offsets + residuals.sums * shares[:, _owners(starts)])
+            residuals = residuals_of(rows)
+        return _Fit(rows, worth, between_stages, residuals)
+
+    def _moments(
+        self, rows: LinearRows, cells: Cells, between_stages: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Each row's mean features and centred Gram matrix, and each entry's sum of centred features.
+
+        Where a row differs `between_stages`, only the differences within a stage count in full.
+        """
+        samples, n_rows = self._samples, len(rows.places)
+        masses = cells.weights * samples.counts
+        features = self._statistics[cells.contexts[:, None], rows.places[cells.rows]]
+        centres = regression.group_means(features, masses, cells.rows, n_rows)
+        if not between_stages.any():
+            whitened = scored = features - centres[cells.rows]
+        else:
+            keys, groups = np.unique(cells.stages * n_rows + cells.rows, return_inverse=True)
+            owners, totals = keys % n_rows, np.bincount(groups, masses)
+            kept = 1 / (1 + regression.STAGE_CAUTION * between_stages[owners] * totals)[:, None]
+            by_stage = regression.group_means(features, masses, groups, len(keys))
+            between = by_stage - regression.group_means(by_stage, totals * kept[:, 0], owners, n_rows)[owners]
+            within = features - by_stage[groups]
+            whitened, scored = within + (np.sqrt(kept) * between)[groups], within + (kept * between)[groups]
+        grams = regression.grams(whitened * np.sqrt(masses)[:, None], cells.rows, n_rows)
+        counts = cells.weights[samples.cells] * cells.counts
+        return (
+            centres,
+            grams,
+            csr_array((counts, (cells.slots, samples.cells)), shape=(len(rows.table), len(masses))) @ scored,
+        )
+
+    def _with_slopes(
+        self, rows: LinearRows, cells: Cells, counts: csr_array, between_stages: Floats
+    ) -> LinearRows:
         totals, widths = counts.sum(axis=1), np.diff(counts.indptr)
         testable = (totals >= FEWEST_SAMPLES) & (widths > 1)
         if not testable.any():
             return rows
-        centres, grams, sums = kernels.feature_moments(rows, cells, self._statistics, testable)
+        centres, grams, sums = self._moments(rows, cells, between_stages)
         # Each feature is measured in its spread, and the components of one set in their common spread.
-        spreads = np.einsum("rkk->k", grams) / totals[testable].sum()
+        spreads = np.einsum("rkk->k", grams[testable]) / totals[testable].sum()
         spreads[STATE_TOTALS], spreads[PAIR_TOTALS] = spreads[STATE_TOTALS].sum(), spreads[PAIR_TOTALS].sum()
         units = np.where(spreads > 1e-20, 1 / np.sqrt(spreads + 1e-300), 0)
         owners = _owners(rows.starts)
@@ -207,19 +264,10 @@ def _posterior_slopes(grams: Floats, scores: Floats, owners: Ints, freedom: Ints
     return slopes
 
 
-def _corrected_by_stage(rows: LinearRows, residuals: Residuals) -> tuple[LinearRows, Floats]:
-    """Move each stage's rows towards their own samples, by as much as the stages are found to differ.
-
-    The second result (stages, rows) is the most samples that each is then worth.
-    """
-    owners = _owners(rows.starts)
-    products = np.bincount(owners, (residuals.sums**2).sum(axis=0)) - residuals.squares
-    couples = (residuals.weights**2).sum(axis=0) - residuals.squared_weights
-    dispersion = _dispersion(rows, products, couples)
-    if dispersion.any():
-        corrections = residuals.sums * (dispersion / (1 + dispersion * residuals.weights))[:, owners]
-        rows = rows._replace(offsets=rows.offsets + corrections)
-    return rows, residuals.weights + 1 / np.maximum(dispersion, 1e-12)
+def _between_stages(rows: LinearRows, residuals: Residuals) -> Floats:
+    """The `_dispersion` of the samples that share a stage."""
+    products = np.bincount(_owners(rows.starts), (residuals.sums**2).sum(axis=0)) - residuals.squares
+    return _dispersion(rows, products, (residuals.weights**2).sum(axis=0) - residuals.squared_weights)
 
 
 def _dispersion(rows: LinearRows, products: Floats, couples: Floats) -> Floats:

@@ -18,6 +18,7 @@ import numpy as np
 from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
 from mf_agents.core.results import Report, Status
+from mf_agents.core.settings import PositiveCount
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.core.threads import one_thread
 from mf_agents.mean_field.general_class.declared_reward import require_declared_reward
@@ -25,7 +26,7 @@ from mf_agents.mean_field.general_class.model import FittedModel
 from mf_agents.mean_field.general_class.samples import PopulationSamples
 from mf_agents.mean_field.general_class.uncertainty import Uncertainty
 from mf_agents.mean_field.optimism import optimistic_occupancy
-from mf_agents.mean_field.settings import RELATIVE_TARGET, OmleSettings
+from mf_agents.mean_field.settings import OmleSettings
 from mf_agents.mean_field.visits import FlatEpisodes, SeenMasks, policy_of
 from mf_agents.planning.mean_field.scale import Scale, scale_of
 from mf_agents.planning.mean_field.solving import solve
@@ -62,10 +63,10 @@ class GeneralOmleSettings(OmleSettings):
             it is allowed, and `learn()` with no limit stops at 1% of the uniform policy's gap.
         delta: The estimate allows for errors that are exceeded with about this probability.
         planner_iterations: The most iterations that one call of the planner may take.
-        fit_episodes: No estimate counts as within `epsilon` before this many episodes.
+        fit_episodes: No estimate counts as within `epsilon` before this many episodes. None is 800.
     """
 
-    planner_iterations: int = 300
+    planner_iterations: PositiveCount = 300
 
 
 @dataclass
@@ -113,7 +114,7 @@ class GeneralOmle(Learner):
     @property
     def target_met(self) -> bool:
         state = self.state
-        if state.estimate is None or state.epsilon is None or state.episodes < self.settings.fit_episodes:
+        if state.estimate is None or state.epsilon is None or state.episodes < self.settings.screening_size():
             return False
         return state.estimate <= state.epsilon
 
@@ -142,7 +143,7 @@ class GeneralOmle(Learner):
         state.probe, state.densities = probe[:, :n_states], crowd.present[:, :n_states]
         state.solution = solved.policy[:, :n_states]
         state.batches, state.findings = fitted.batches, fitted.findings()
-        state.epsilon = self.settings.epsilon or scale.target(RELATIVE_TARGET, 1e-9)
+        state.epsilon = self.settings.target(scale)
         return {"estimate": state.estimate, "step_size": state.step_size}
 
     def report(self) -> Report:

@@ -1,0 +1,158 @@
+"""`omle` given only the sizes, beside the baselines; and the interval of `estimate_exploitability`.
+
+Run as `python -m benchmarks.no_class [gaps] [falling] [cost] [interval]`. The defaults were tuned on
+other sizes of these games, and on instances from 1000 up.
+"""
+
+import subprocess
+import sys
+import time
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+
+import mf_agents
+import mf_envs
+from benchmarks.harness import run_parts, show
+from benchmarks.user_games import Charging, Commute, Fishing, Simulator
+from mf_agents.planning.mean_field.scale import scale_of
+
+
+def built_in(name, **options):
+    return partial(gym.make, f"mf/{name}-v0", **options)
+
+
+GAMES = {
+    "LeftRight, H=4": built_in("LeftRight", horizon=4),
+    "RockPaperScissors, H=3": built_in("RockPaperScissors", horizon=3),
+    "BeachBar, size 12, H=12": built_in("BeachBar", size=12, horizon=12),
+    "four rooms": built_in("CrowdModelling2D", preset="four_rooms"),
+    **{
+        name: built_in(name)
+        for name in (
+            *("TreasureHunting", "EquilibriumPrice", "LinearQuadratic", "RandomLinear", "SIS", "CrowdMotion"),
+            *("BuildingEvacuation", "CrowdModelling", "CrowdModelling2D", "PeriodicAversion", "Garnet"),
+            *("PredatorPrey", "LowRank", "LinearMixture", "Kernel", "GeneralizedLinear", "Swarm"),
+        )
+    },
+    "NoisyBeachBar, with crowding": built_in("NoisyBeachBar", size=20, horizon=10, bar=10, aversion=1.0),
+    "Charging simulator": Charging,
+    "Commute simulator": Commute,
+    "Fishing simulator": Fishing,
+}
+BASELINES = ("dqn-fp", "ppo-fp", "dqn-md", "q-md", "q-fp")
+# A smaller share counts as this, so that the games which are solved exactly do not decide a mean.
+FLOOR = 1e-4
+
+
+def model_of(env):
+    return env.exact_model() if isinstance(env, Simulator) else env.unwrapped.model.discretize()
+
+
+def uniform_gap(env):
+    """Fishing's fines would be all of the uniform policy's gap, so that policy leaves them out."""
+    return (
+        scale_of(model_of(env)).gap
+        if isinstance(env, Fishing)
+        else mf_envs.exploitability(model_of(env), None)
+    )
+
+
+def agent_for(name, env, seed, budget=None):
+    return mf_agents.make(name, env, seed, budget, model_of(env).horizon, given="sizes")
+
+
+def share(name, game, episodes, seed=0):
+    """The exact gap after a run with this budget, as a share of the uniform policy's."""
+    env = GAMES[game]()
+    policy = agent_for(name, env, seed, episodes).learn().policy
+    return mf_envs.exploitability(model_of(env), policy) / uniform_gap(env)
+
+
+def geometric_mean(shares, axis=0):
+    return np.exp(np.log(np.maximum(shares, FLOOR)).mean(axis=axis))
+
+
+def gaps(measure=share):
+    for episodes in (1000, 10_000):
+        shares = np.array(
+            [[measure(name, game, episodes) for name in ("omle", *BASELINES)] for game in GAMES]
+        )
+        means = geometric_mean(shares)
+        rows = [(game, *row) for game, row in zip(GAMES, np.maximum(shares, FLOOR).tolist(), strict=True)]
+        rows += [("geometric mean", *means.tolist()), ("times omle's", *(means / means[0]).tolist())]
+        show(f"Gap over the uniform policy's, {episodes:,} episodes", ("game", "omle", *BASELINES), rows)
+
+
+def falling(budgets=(10_000, 30_000, 100_000)):
+    rows = []
+    for game, build in GAMES.items():
+        env = build()
+        agent, model, unit = agent_for("omle", env, 1), model_of(env), uniform_gap(env)
+        policies = [agent.learn(budget - agent.episodes).policy for budget in budgets]
+        rows.append(
+            (game, *(max(mf_envs.exploitability(model, policy) / unit, FLOOR) for policy in policies))
+        )
+    rows.append(("geometric mean", *geometric_mean([row[1:] for row in rows]).tolist()))
+    show("omle's gap over the uniform policy's", ("game", *(f"{budget:,}" for budget in budgets)), rows)
+
+
+_COST = """
+import resource, sys, time
+import gymnasium as gym, mf_agents, mf_envs
+agent = mf_agents.make("omle", gym.make("mf/{}-v0", **{}), given="sizes")
+agent.learn(10_000)
+print(agent.spec.n_states, time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+def cost():
+    """Each run is a new process, imports included. The larger buildings show how the cost grows with S."""
+    runs = [("CrowdModelling2D", {"preset": "four_rooms"})]
+    runs += [("BuildingEvacuation", {"length": side, "width": side}) for side in (10, 20, 40)]
+    rows = []
+    for name, options in runs:
+        started = [sys.executable, "-c", _COST.format(name, options)]
+        states, seconds, megabytes = subprocess.run(started, check=True, capture_output=True).stdout.split()
+        rows.append((options.get("preset", name), int(states), float(seconds), round(float(megabytes))))
+    show("10,000 episodes", ("game", "states", "seconds (<= 30)", "MB (<= 1,000)"), rows)
+
+
+SMALL_GAMES = {
+    "Garnet": lambda run: gym.make("mf/Garnet-v0", instance=run),
+    "RandomLinear": lambda run: gym.make("mf/RandomLinear-v0", instance=run),
+    "CrowdModelling": lambda run: gym.make("mf/CrowdModelling-v0"),
+    "SIS, H=10": lambda run: gym.make("mf/SIS-v0", horizon=10),
+    "Commute, 8 sections, H=10": lambda run: gym.make(
+        "mf/MeanField-v0", model=Commute(run, sections=8, horizon=10).exact_model()
+    ),
+}
+
+
+def interval(runs=40):
+    """Policies run from an equilibrium, through its mixtures with a random policy, to that policy."""
+    rows = []
+    for episodes in (1000, 10_000, 100_000):
+        covered, widths, started = [], [], time.process_time()
+        for build in SMALL_GAMES.values():
+            for run in range(runs):
+                env, rng, mix = build(run), np.random.default_rng(run), (0, 0.01, 0.1, 0.5, 1)[run % 5]
+                model = env.unwrapped.model
+                random = rng.dirichlet(np.ones(model.n_actions), model.policy_shape[:2])
+                policy = (1 - mix) * mf_agents.solve(model, iterations=300).policy.table + mix * random
+                found = mf_agents.estimate_exploitability(env, policy, episodes, seed=run)
+                # The exact gap has its own rounding.
+                covered.append(
+                    found.low - 1e-12 <= mf_envs.exploitability(model, policy) <= found.high + 1e-12
+                )
+                widths.append((found.high - found.low) / mf_envs.exploitability(model, None))
+        seconds = (time.process_time() - started) / len(widths)
+        spread = np.quantile(widths, [0.5, 0.9, 1]).tolist()
+        rows.append((f"{episodes:,}", f"{sum(covered)} of {len(covered)}", *spread, seconds))
+    header = ("episodes", "covered (>= 90%)", "median width", "90th percentile", "widest", "seconds a run")
+    show("The 95% interval; widths over the uniform policy's gap", header, rows)
+
+
+if __name__ == "__main__":
+    run_parts(gaps, falling, cost, interval)
