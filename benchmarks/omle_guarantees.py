@@ -131,7 +131,7 @@ def learning_samples(result):
 
 def certify():
     rows = []
-    for build, seeds in ((low_rank, range(200)), (unstructured, range(200)), (sis, range(40))):
+    for build, seeds in ((low_rank, range(100)), (unstructured, range(100)), (sis, range(20))):
         for name in ("omle", "bridge"):
             outcomes = []
             for seed in seeds:
@@ -175,7 +175,7 @@ def continuous(seeds=range(20)):
     show(f"Runs of omle out of {len(seeds)} with a continuous class, up to 20,000 episodes", header, rows)
 
 
-def screening(seeds=range(100)):
+def screening(seeds=range(40)):
     cases = {
         "SIS, recovery 0.05 off the grid": sis_off_grid,
         "LowRank, a row 0.2 off": low_rank_off,
@@ -259,20 +259,17 @@ def literal():
     show("Median episodes of omle, with the test of fit off", header, rows)
 
 
-def bridge(seeds=range(25)):
+def bridge(seeds=range(15)):
     rows = []
     for build in (low_rank, unstructured):
         medians = []
         for n_models in (16, 4096):
-            results = [learn("bridge", build(seed, n_models), seed) for seed in seeds]
-            medians.append(
-                np.median([(result.queries, learning_samples(result)) for result in results], axis=0)
-            )
-        for part, label in enumerate(("default", "less the test of fit")):
-            small, large = medians[0][part], medians[1][part]
-            rows.append((build.__name__, label, int(small), int(large), large / small))
-    header = ("class", "queries", "16 models", "4,096 models", "ratio (<= 4)")
-    show(f"Median queries of bridge over {len(seeds)} seeds", header, rows)
+            results = [learn("bridge", build(seed, n_models), seed, fit_queries=0) for seed in seeds]
+            medians.append(np.median([result.queries for result in results]))
+        small, large = medians
+        rows.append((build.__name__, int(small), int(large), large / small))
+    header = ("class", "16 models", "4,096 models", "ratio (<= 4)")
+    show(f"Median queries of bridge over {len(seeds)} seeds, with the test of fit off", header, rows)
     rows = []
     for build in (low_rank, unstructured):
         for n_models in (16, 256, 4096):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.mean_field.plans import BoundedPolicy
 from mf_agents.mean_field.settings import ClassSettings, ModelClass, require_model_class
 from mf_envs import checks
 from mf_envs.checks import Floats
@@ -69,24 +68,13 @@ def finite_class_for(spec: MeanFieldSpec, settings: ClassSettings) -> FiniteClas
     return chosen
 
 
-def knowledge_given(model_class: ModelClass) -> str:
-    """What a learner with this class knows in advance, as tables print it."""
-    if isinstance(model_class, FiniteClass):
-        return f"{len(model_class):,} models, reward"
-    return f"{math.prod(model_class.shape):,}-parameter class, reward"
-
-
-def require_declared_reward_along(
-    spec: MeanFieldSpec, members: FiniteClass, answer: BoundedPolicy, before: BoundedPolicy
-) -> None:
-    """Check a newly settled answer: its bound rests on the reward at each member's own flow under it."""
+def require_declared_reward_along(spec: MeanFieldSpec, members: FiniteClass, table: Floats) -> None:
+    """Compare each member's reward with the declared one at its own flow under a policy."""
     declared = spec.reward or members.known.reward
-    if not answer.settled or (before.settled and np.array_equal(answer.table, before.table)):
-        return
     if members.known.reward is not declared or not members.family.shares_reward:
         for number in range(len(members)):
             member = members.take([number])
-            densities, final = member.densities(answer.table)
+            densities, final = member.densities(table)
             if _first_other_reward(declared, member, densities[0], final[0]) is not None:
                 raise ValueError(f"along the policy found, the reward of a member {_other_reward(spec)}")
 

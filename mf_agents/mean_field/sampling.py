@@ -41,7 +41,7 @@ class PlayedSteps(NamedTuple):
         )
 
     def where(self, kept: Mask) -> "PlayedSteps":
-        return PlayedSteps(*(np.compress(kept, column, axis=0) for column in self))
+        return PlayedSteps(**{name: column[kept] for name, column in self._asdict().items()})
 
     def batch(self, members: FiniteClass, population: TabularPolicy) -> Batch:
         positions = self.origins if self.origins.ndim == 2 and isinstance(members[0], GaussianModel) else None

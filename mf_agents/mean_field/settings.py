@@ -11,8 +11,6 @@ from mf_envs.mean_field.classes.finite import FiniteClass
 ModelClass = FiniteClass | ContinuousClass
 
 RELATIVE_TARGET = 0.01
-# The shares of delta. The set's bound is nearly tight and a lost truth costs a run, so it gets little.
-SET_SHARE, FIT_SHARE = 0.2, 0.8
 SCREENING_EPISODES, SCREENING_QUERIES_PER_STEP, MOST_SCREENING_QUERIES = 800, 700, 8000
 
 
@@ -55,6 +53,10 @@ class OmleSettings(ClassSettings):
 
     fit_episodes: Count | None = None
 
+    def fit_stages(self, horizon: int) -> tuple[int, bool]:
+        """The screening's episodes, and whether the aimed stage follows."""
+        return self.screening_size(), self.fit_episodes is None
+
     def screening_size(self) -> int:
         return SCREENING_EPISODES if self.fit_episodes is None else self.fit_episodes
 
@@ -75,10 +77,11 @@ class BridgeSettings(ClassSettings):
         if self.objective != "nash":
             raise ValueError('bridge finds equilibria only; for objective="social" use omle')
 
-    def screening_size(self, horizon: int) -> int:
+    def fit_stages(self, horizon: int) -> tuple[int, bool]:
+        """The screening's queries, and whether the aimed stage follows."""
         if self.fit_queries is None:
-            return min(SCREENING_QUERIES_PER_STEP * horizon, MOST_SCREENING_QUERIES)
-        return self.fit_queries
+            return min(SCREENING_QUERIES_PER_STEP * horizon, MOST_SCREENING_QUERIES), True
+        return self.fit_queries, False
 
 
 def require_model_class(given: object) -> ModelClass:

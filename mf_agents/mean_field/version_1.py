@@ -59,7 +59,7 @@ def _omle(learner: Omle, old: Record) -> OmleState:
         probe,
         leader,
         plans=old.selector.plans,
-        episodes=old.episodes,
+        samples=old.episodes,
         episodes_by_leader=old.episodes_by_model,
         rejected_by=_rejected_by(old),
     )
@@ -93,8 +93,8 @@ def _paper_omle(learner: PaperOmle, old: Record) -> PaperOmleState:
         old.selector.plans,
         rounds.played,
         rounds.conversion,
-        old.episodes,
-        _rejected_by(old),
+        samples=old.episodes,
+        rejected_by=_rejected_by(old),
     )
 
 
@@ -135,8 +135,8 @@ def _bridge(new: BridgeState, old: Record) -> BridgeState:
         answer,
         bridge,
         search.rounds,
-        old.queries,
-        _rejected_by(old),
+        samples=old.queries,
+        rejected_by=_rejected_by(old),
     )
 
 
@@ -150,6 +150,6 @@ def _paper_bridge(new: PaperBridgeState, old: Record) -> PaperBridgeState:
         search.table,
         search.densities,
         search.rows if search.phase == "bridge" else None,
-        old.queries,
-        _rejected_by(old),
+        samples=old.queries,
+        rejected_by=_rejected_by(old),
     )

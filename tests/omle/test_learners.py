@@ -149,5 +149,8 @@ def test_a_reward_that_differs_only_along_the_answer_is_refused(name):
         return mf_envs.MeanFieldModel(3, np.eye(20)[0], 2, moves, reward)
 
     env = gym.make("mf/MeanField-v0", model=with_toll(5), mode="generative")
-    with pytest.raises(ValueError, match=r"reward .* differs"):
-        mf_agents.make(name, env, model_class=mf_envs.FiniteClass([with_toll(0)])).learn(2000)
+    agent = mf_agents.make(name, env, model_class=mf_envs.FiniteClass([with_toll(0)]))
+    # Trying again must not slip past the check.
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"reward .* differs"):
+            agent.learn(2000)

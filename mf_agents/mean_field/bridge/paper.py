@@ -11,19 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from mf_agents.core.learner import Learner
 from mf_agents.core.requests import QueryCounts, QueryRequest
-from mf_agents.core.results import Report
 from mf_agents.core.settings import Positive, PositiveCount
-from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field import plans, sampling
+from mf_agents.mean_field.class_learner import SET_SHARE, ClassLearner, ClassState
 from mf_agents.mean_field.confidence import FiniteSet, Refutation
 from mf_agents.mean_field.distances import total_variation
-from mf_agents.mean_field.goodness_of_fit import FitTest
 from mf_agents.mean_field.lipschitz import lipschitz_estimates
 from mf_agents.mean_field.plans import BoundedPolicy
 from mf_agents.mean_field.sample_sizes import BridgeSizes, bridge_sizes
-from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
+from mf_agents.mean_field.settings import BridgeSettings
 from mf_agents.planning.mean_field.scale import scale_of
 from mf_agents.planning.mean_field.solving import solve
 from mf_envs.checks import Floats, Ints
@@ -57,33 +54,24 @@ class PaperBridgeSettings(BridgeSettings):
 
 
 @dataclass
-class PaperBridgeState(Storable, tag="bridge-paper"):
-    survivors: FiniteSet
-    fit: FitTest
-    answer: BoundedPolicy
+class PaperBridgeState(ClassState, Storable, tag="bridge-paper"):
+    confidence: FiniteSet
     rounds: int = 0
     table: Floats | None = None  # the last bridge's equilibrium
     densities: Floats | None = None  # those of the last request
     rows: Floats | None = None  # the bridge's transitions (H, S, A, S) there; None in a round that splits
-    queries: int = 0  # without those of the test of fit
-    rejected_by: str = ""
 
 
-class PaperBridge(Learner):
+class PaperBridge(ClassLearner):
     """Each round at least halves the class, or ends with an equilibrium of the bridge model."""
 
     Settings = PaperBridgeSettings
-    accepts = (MeanFieldSpec,)
     unit = "queries"
-    ends_alone = needs_horizon = knows_masks = True
+    model_class: FiniteClass
     state: PaperBridgeState
 
-    def __init__(
-        self, spec: MeanFieldSpec, settings: PaperBridgeSettings, rng: np.random.Generator, budget: int | None
-    ) -> None:
-        super().__init__(spec, settings, rng, budget)
-        self.model_class = matching.finite_class_for(spec, settings)
-        self.given = matching.knowledge_given(self.model_class)
+    def _first_state(self) -> PaperBridgeState:
+        settings = self.settings
         # Line 1.
         self._epsilon, needed = _theorem_sizes(self.model_class, settings)
         self._sizes = sizes = needed._replace(
@@ -92,16 +80,11 @@ class PaperBridge(Learner):
             check_samples=settings.check_samples or needed.check_samples,
         )
         _refuse_large_sizes(self.model_class, sizes)
-        enough = sizes.split_samples >= needed.split_samples and sizes.check_samples >= needed.check_samples
-        self.unproven = "" if enough else "the samples are too few to prove that the true model survives"
-        survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(
-            settings.screening_size(spec.horizon),
-            FIT_SHARE * settings.delta,
-            enough and settings.fit_queries is None,
-        )
-        first = plans.first_answer(survivors.members(self.model_class), settings)
-        self.state = PaperBridgeState(survivors, fit, first)
+        if sizes.split_samples < needed.split_samples or sizes.check_samples < needed.check_samples:
+            self.unproven = "the samples are too few to prove that the true model survives"
+        survivors, fit, first = self._beginning()
+        assert isinstance(survivors, FiniteSet)
+        return PaperBridgeState(survivors, fit, first)
 
     @property
     def iterations(self) -> int:  # type: ignore[override]
@@ -113,8 +96,9 @@ class PaperBridge(Learner):
             return None
         if state.answer.settled:
             assert state.densities is not None
-            room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
-            return sampling.fit_query_request(members, state.fit, state.densities, room, self.rng)
+            return sampling.fit_query_request(
+                members, state.fit, state.densities, self._queries_left(), self.rng
+            )
         known, samples = members.known, np.zeros(self.spec.policy_shape, dtype=np.int64)
         legal = known.table(None) > 0
         points = density_grid(math.prod(known.density_shape), int(sizes.grid))
@@ -146,8 +130,8 @@ class PaperBridge(Learner):
         if state.answer.settled:
             self._test_fit(state.fit.add_own(batch, request.queries))
             return None
-        state.rounds, state.queries = state.rounds + 1, state.queries + request.queries
-        observed, before = reply.counts / request.samples[:, None], state.survivors.size
+        state.rounds, state.samples = state.rounds + 1, state.samples + request.queries
+        observed, before = reply.counts / request.samples[:, None], state.confidence.size
         aligned = False
         if state.rows is None:
             self._eliminate(request, observed, np.array([0]), alignment / 20)  # Line 5
@@ -159,27 +143,13 @@ class PaperBridge(Learner):
             self._eliminate(request, observed, points, alignment / 2)
         self._test_fit(state.fit.add_learners(batch))
         # A round that removes nobody would only be repeated.
-        is_last = aligned or state.survivors.size == before or state.rounds == self._sizes.rounds
+        is_last = aligned or state.confidence.size == before or state.rounds == self._sizes.rounds
         if not state.rejected_by and (is_last or state.table is not None):
             self._bound_gap(is_last)
-        return reporting.record(
-            "split" if state.rows is None else "bridge", state.answer, state.survivors.size
-        )
+        return self._record("split" if state.rows is None else "bridge")
 
-    def report(self) -> Report:
-        state = self.state
-        details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
-        return reporting.report_of(
-            state.answer,
-            state.fit,
-            state.rejected_by,
-            self.model_class,
-            self.unproven,
-            details | state.survivors.details(),
-        )
-
-    def _members(self) -> FiniteClass:
-        return self.state.survivors.members(self.model_class)
+    def _details(self) -> dict[str, int]:
+        return {"rounds": self.state.rounds}
 
     def _test_fit(self, refutes: Refutation) -> None:
         if refutes(self._members()):
@@ -193,17 +163,16 @@ class PaperBridge(Learner):
             here = points[request.steps[points] == h]
             transitions = self._members().transition(h, request.densities[here[0]])
             rows = transitions[:, request.states[here], request.actions[here]]
-            self.state.survivors.keep(2 * total_variation(rows, observed[here]).max(axis=1) <= radius)
-            if not self.state.survivors.size:
+            self.state.confidence.keep(2 * total_variation(rows, observed[here]).max(axis=1) <= radius)
+            if not self.state.confidence.size:
                 return
 
     def _bound_gap(self, is_last: bool) -> None:
-        state, members, before = self.state, self._members(), self.state.answer
-        table = before.table if state.table is None else state.table
+        state, members = self.state, self._members()
+        table = state.answer.table if state.table is None else state.table
         bound = float(members.exploitability(table).max())
         exact = solve(members[0], start=table, tolerance=self._epsilon, iterations=0).certificate is not None
-        state.answer = BoundedPolicy(table, bound, self._epsilon, exact, is_last and bound > self._epsilon)
-        matching.require_declared_reward_along(self.spec, members, state.answer, before)
+        self._adopt(BoundedPolicy(table, bound, self._epsilon, exact, is_last and bound > self._epsilon))
 
 
 def central_rows(rows: Floats, radius: float) -> tuple[Floats, Ints]:

@@ -4,22 +4,18 @@ The median is continuous in the density, so it has an equilibrium and needs no g
 differs from it, half of the models behind it differ at least as much. `paper.py` has the printed form.
 """
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from mf_agents.core.learner import Learner
 from mf_agents.core.requests import QueryCounts, QueryRequest
-from mf_agents.core.results import Report
-from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.mean_field import matching, plans, reporting, sampling
+from mf_agents.mean_field import plans, sampling
+from mf_agents.mean_field.class_learner import ClassLearner, ClassState
 from mf_agents.mean_field.confidence import FiniteSet
 from mf_agents.mean_field.distances import squared_hellinger
-from mf_agents.mean_field.goodness_of_fit import FitTest
-from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
-from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, BridgeSettings
+from mf_agents.mean_field.plans import MemberPlan
+from mf_agents.mean_field.settings import BridgeSettings
 from mf_agents.planning.mean_field.scale import scale_of
 from mf_envs import masks
 from mf_envs.checks import Floats, Ints
@@ -52,49 +48,37 @@ class SolvedBridge(Storable, tag="solved-bridge"):
 
 
 @dataclass
-class BridgeState(Storable, tag="bridge"):
-    survivors: FiniteSet
-    fit: FitTest
-    answer: BoundedPolicy
+class BridgeState(ClassState, Storable, tag="bridge"):
+    confidence: FiniteSet
     bridge: SolvedBridge | None = None
     rounds: int = 0
-    queries: int = 0  # without those of the test of fit
-    rejected_by: str = ""
 
 
-class Bridge(Learner):
+class Bridge(ClassLearner):
     """Solve a model that most survivors agree with; where the truth differs from it, they fall."""
 
     Settings = BridgeSettings
-    accepts = (MeanFieldSpec,)
     unit = "queries"
-    ends_alone = needs_horizon = knows_masks = True
+    model_class: FiniteClass
     state: BridgeState
 
-    def __init__(
-        self, spec: MeanFieldSpec, settings: BridgeSettings, rng: np.random.Generator, budget: int | None
-    ) -> None:
-        super().__init__(spec, settings, rng, budget)
-        self.model_class = matching.finite_class_for(spec, settings)
-        self.given = matching.knowledge_given(self.model_class)
-        survivors = FiniteSet.whole(self.model_class, SET_SHARE * settings.delta, rng)
-        fit = FitTest(
-            settings.screening_size(spec.horizon), FIT_SHARE * settings.delta, settings.fit_queries is None
-        )
-        first = plans.first_answer(survivors.members(self.model_class), settings)
-        self.state = BridgeState(survivors, fit, first)
+    def _first_state(self) -> BridgeState:
+        survivors, fit, first = self._beginning()
+        assert isinstance(survivors, FiniteSet)
+        return BridgeState(survivors, fit, first)
 
     def ask(self) -> QueryRequest | None:
         state = self.state
         if state.rejected_by:
             return None
         bridge = state.bridge or self._review()
-        room = math.inf if self.budget is None else self.budget - state.queries - state.fit.spent
         if self._testing():
-            return sampling.fit_query_request(self._members(), state.fit, bridge.densities, room, self.rng)
+            return sampling.fit_query_request(
+                self._members(), state.fit, bridge.densities, self._queries_left(), self.rng
+            )
         if state.answer.settled:
             return None
-        size = int(min(max(FIRST_BATCH, GROWTH * state.queries), room))
+        size = int(min(max(FIRST_BATCH, GROWTH * state.samples), self._queries_left()))
         samples = self.rng.multinomial(size, self._query_shares(bridge))
         return sampling.query_request(samples.reshape(self.spec.policy_shape), bridge.densities)
 
@@ -103,59 +87,46 @@ class Bridge(Learner):
         assert state.bridge is not None
         densities = state.fit.densities(state.bridge.densities) if testing else state.bridge.densities
         batch = sampling.query_batch(self.spec, request, reply, densities)
-        state.survivors.observe(self.model_class, batch, self.rng)
+        state.confidence.observe(self.model_class, batch, self.rng)
         refutes = state.fit.add_own(batch, request.queries) if testing else state.fit.add_learners(batch)
-        state.queries += 0 if testing else request.queries
+        state.samples += 0 if testing else request.queries
         if refutes(self._members()):
             state.rejected_by = "transitions"
         else:
             self._review()
             state.fit.aim(self._members().take([0]), state.answer, self.settings)
-        return reporting.record("fit" if testing else "learn", state.answer, state.survivors.size)
+        return self._record("fit" if testing else "learn")
 
-    def report(self) -> Report:
-        state = self.state
-        details = {"rounds": state.rounds, "learning_queries": state.queries, "fit_queries": state.fit.spent}
-        return reporting.report_of(
-            state.answer,
-            state.fit,
-            state.rejected_by,
-            self.model_class,
-            "",
-            details | state.survivors.details(),
-        )
-
-    def _members(self) -> FiniteClass:
-        return self.state.survivors.members(self.model_class)
+    def _details(self) -> dict[str, int]:
+        return {"rounds": self.state.rounds}
 
     def _testing(self) -> bool:
-        return self.state.fit.due(self.state.answer.settled, self.state.queries)
+        return self.state.fit.due(self.state.answer.settled, self.state.samples)
 
     def _review(self) -> SolvedBridge:
         """Bring the answer up to date with the survivors, on a new bridge if the old one is spent."""
-        state, before = self.state, self.state.answer
+        state = self.state
         bridge = state.bridge or self._solve()
         while True:
-            gaps = bridge.gaps_of(state.survivors.labels)
-            state.answer = plans.bounded_equilibrium(bridge.plan, gaps, bridge.epsilon)
+            gaps = bridge.gaps_of(state.confidence.labels)
+            self._adopt(plans.bounded_equilibrium(bridge.plan, gaps, bridge.epsilon))
             if state.answer.bound <= bridge.epsilon or not self._is_spent(bridge):
                 break
             bridge = self._solve()
-        matching.require_declared_reward_along(self.spec, self._members(), state.answer, before)
         state.bridge = bridge
         return bridge
 
     def _is_spent(self, bridge: SolvedBridge) -> bool:
-        state, labels = self.state, self.state.survivors.labels
+        state, labels = self.state, self.state.confidence.labels
         if not bridge.plan.is_fine_enough(bridge.epsilon, state.answer.bound):
             return True
         if len(labels) == len(bridge.labels):
             return False
         halved = 2 * len(labels) <= len(bridge.labels) or np.isin(bridge.committee, labels).mean() <= 0.5
-        return halved or state.queries >= 2 * bridge.queries or state.answer.stalled
+        return halved or state.samples >= 2 * bridge.queries or state.answer.stalled
 
     def _solve(self) -> SolvedBridge:
-        state, members, labels = self.state, self._members(), self.state.survivors.labels
+        state, members, labels = self.state, self._members(), self.state.confidence.labels
         committee = labels[: _committee_size(members)]
         median = median_model(self.model_class.take(committee))
         scale = scale_of(members.discrete(0))
@@ -165,12 +136,12 @@ class Bridge(Learner):
         densities, order = median.crowd_of_table(plan.table).densities, np.argsort(labels)
         gaps = members.exploitability(plan.table)[order]
         state.rounds += 1
-        return SolvedBridge(committee, plan, densities, labels[order], gaps, epsilon, state.queries)
+        return SolvedBridge(committee, plan, densities, labels[order], gaps, epsilon, state.samples)
 
     def _query_shares(self, bridge: SolvedBridge) -> Floats:
         """(H*S*A,): half go where the worst survivor differs from the bridge, and half where most do."""
         members, committee = self._members(), self.model_class.take(bridge.committee)
-        worst = int(bridge.gaps_of(self.state.survivors.labels).argmax())
+        worst = int(bridge.gaps_of(self.state.confidence.labels).argmax())
         rivals = members.take([worst, *range(_committee_size(members))])
         distances = np.array(
             [

@@ -8,18 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
-from mf_agents.core.results import Report
 from mf_agents.core.settings import PositiveCount
-from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.mean_field import matching, plans, reporting, sampling
-from mf_agents.mean_field.confidence import ConfidenceSet, FiniteSet, whole_class
-from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field import plans, sampling
+from mf_agents.mean_field.class_learner import ClassLearner, ClassState
+from mf_agents.mean_field.confidence import FiniteSet
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan, Optima
 from mf_agents.mean_field.reward_check import rewards_refute
 from mf_agents.mean_field.sample_sizes import regret2pac_sizes
-from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
+from mf_agents.mean_field.settings import OmleSettings
 from mf_agents.planning.mean_field.scale import scale_of
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
@@ -53,10 +50,7 @@ class Regret2Pac(Storable, tag="regret-to-pac"):
 
 
 @dataclass
-class PaperOmleState(Storable, tag="omle-paper"):
-    confidence: ConfidenceSet
-    fit: FitTest
-    answer: BoundedPolicy
+class PaperOmleState(ClassState, Storable, tag="omle-paper"):
     policy: BoundedPolicy  # π^k
     deviation: Floats  # π̃^k
     rounds: int = 0
@@ -64,35 +58,22 @@ class PaperOmleState(Storable, tag="omle-paper"):
     plans: dict[int, MemberPlan] = field(default_factory=dict)
     played: list[BoundedPolicy] = field(default_factory=list)  # in control, every π^k
     conversion: Regret2Pac | None = None
-    episodes: int = 0  # without those of the test of fit and of Alg. 3
-    rejected_by: str = ""
 
 
-class PaperOmle(Learner):
+class PaperOmle(ClassLearner):
     """A round takes H episodes in Mode 1 and, in a game, H in Mode 2, and keeps one transition of each."""
 
     Settings = PaperOmleSettings
-    accepts = (MeanFieldSpec,)
-    ends_alone = needs_horizon = knows_masks = True
     state: PaperOmleState
 
-    def __init__(
-        self, spec: MeanFieldSpec, settings: PaperOmleSettings, rng: np.random.Generator, budget: int | None
-    ) -> None:
-        super().__init__(spec, settings, rng, budget)
-        self.model_class = matching.class_for(spec, settings)
-        self.given = matching.knowledge_given(self.model_class)
-        self.unproven = reporting.why_unproven(spec, self.model_class)
-        if spec.n_agents is not None:
+    def _first_state(self) -> PaperOmleState:
+        if self.spec.n_agents is not None:
             raise ValueError(
-                "literal=True needs a probe agent's episodes; an N-agent env needs the default form"
+                "literal=True needs a probe agent's episodes, which an N-agent env does not give"
             )
-        self._is_game = settings.objective == "nash"
-        confidence = whole_class(self.model_class, SET_SHARE * settings.delta, rng)
-        aimed = settings.fit_episodes is None and not self.unproven
-        fit = FitTest(settings.screening_size(), FIT_SHARE * settings.delta, aimed)
-        first = plans.first_answer(confidence.members(self.model_class), settings)  # Line 2
-        self.state = PaperOmleState(confidence, fit, first, first, first.table)
+        self._is_game = self.settings.objective == "nash"
+        confidence, fit, first = self._beginning()  # Line 2
+        return PaperOmleState(confidence, fit, first, first, first.table)
 
     def ask(self) -> ProbeRequest | None:
         state = self.state
@@ -125,7 +106,7 @@ class PaperOmle(Learner):
             self._add_returns(state.conversion, reply)
         else:
             phase = "learn"
-            state.episodes += request.episodes
+            state.samples += request.episodes
             # Lines 5 and 6 keep step h of the h-th episode alone.
             diagonal = steps.where(steps.episodes == self.spec.timeline.steps[steps.nodes])
             self._learn(diagonal.batch(members, population))
@@ -133,24 +114,10 @@ class PaperOmle(Learner):
             state.rejected_by = state.rejected_by or "rewards"
         if self._ended() and not state.rejected_by:
             state.fit.aim(self._members(), state.answer, self.settings)
-        return reporting.record(phase, state.answer, state.confidence.size)
+        return self._record(phase)
 
-    def report(self) -> Report:
-        state = self.state
-        details = {
-            "fit_episodes": state.fit.spent,
-            "learning_episodes": state.episodes,
-            "rounds": state.rounds,
-        }
-        return reporting.report_of(
-            state.answer,
-            state.fit,
-            state.rejected_by,
-            self.model_class,
-            self.unproven,
-            details | state.confidence.details(),
-            cut_short=not self._ended(),
-        )
+    def _details(self) -> dict[str, int]:
+        return {"rounds": self.state.rounds}
 
     def _learn(self, batch: Batch) -> None:
         state = self.state
@@ -166,10 +133,9 @@ class PaperOmle(Learner):
             self._select_for_game(members)
         else:
             self._select_for_control(members)
-        matching.require_declared_reward_along(self.spec, members, state.policy, state.answer)
         # Line 17. Only over a finite set does an earlier bound stay valid.
         if state.policy.bound <= state.answer.bound or not isinstance(state.confidence, FiniteSet):
-            state.answer = state.policy
+            self._adopt(state.policy)
 
     def _update_set(self, batch: Batch) -> None:
         confidence, horizon = self.state.confidence, self.spec.horizon
@@ -232,7 +198,7 @@ class PaperOmle(Learner):
         conversion.returns[conversion.episodes // conversion.episodes_each] += returns.sum()
         conversion.episodes += len(reply.rewards)
         if conversion.finished:
-            self.state.answer = conversion.drawn[int(conversion.returns.argmax())]
+            self._adopt(conversion.drawn[int(conversion.returns.argmax())])
 
     def _ended(self) -> bool:
         """Whether learning is over, the test of fit apart."""
@@ -242,7 +208,7 @@ class PaperOmle(Learner):
         return state.answer.settled or state.rounds == self.settings.rounds
 
     def _testing(self) -> bool:
-        return self.state.rounds > 0 and self.state.fit.due(self._ended(), self.state.episodes)
+        return self.state.rounds > 0 and self.state.fit.due(self._ended(), self.state.samples)
 
     def _test_fit(self, batch: Batch, episodes: int) -> None:
         state = self.state
@@ -251,6 +217,3 @@ class PaperOmle(Learner):
             self._update_set(batch)
         if state.confidence.is_refuted(self.model_class, state.fit.add_own(batch, episodes), self.rng):
             state.rejected_by = "transitions"
-
-    def _members(self) -> FiniteClass:
-        return self.state.confidence.members(self.model_class)

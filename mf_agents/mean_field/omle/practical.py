@@ -9,17 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mf_agents.core.learner import Learner
 from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
-from mf_agents.core.results import Report
-from mf_agents.core.specs import MeanFieldSpec
-from mf_agents.mean_field import matching, plans, reporting, sampling
-from mf_agents.mean_field.confidence import ConfidenceSet, whole_class
-from mf_agents.mean_field.goodness_of_fit import FitTest
+from mf_agents.mean_field import plans, sampling
+from mf_agents.mean_field.class_learner import ClassLearner, ClassState
 from mf_agents.mean_field.plans import BoundedPolicy, MemberPlan
 from mf_agents.mean_field.probing import discriminating_probe
 from mf_agents.mean_field.reward_check import rewards_refute
-from mf_agents.mean_field.settings import FIT_SHARE, SET_SHARE, OmleSettings
+from mf_agents.mean_field.settings import OmleSettings
 from mf_envs.checks import Floats
 from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.storage import Storable
@@ -32,46 +28,27 @@ FIRST_CONTINUOUS_BATCH, CONTINUOUS_GROWTH = 8, 0.5
 # Returns within this share of the target are equally optimistic.
 OPTIMISM_SLACK = 0.25
 OPTIMA_PER_ROUND = 2
-# The N agents of one game share its density's fluctuations, so it takes this many times the evidence.
-OVERDISPERSION = 5
 
 
 @dataclass
-class OmleState(Storable, tag="omle"):
-    confidence: ConfidenceSet
-    fit: FitTest
-    answer: BoundedPolicy
+class OmleState(ClassState, Storable, tag="omle"):
     population: Floats  # for the next episodes: the plan of the member `leader`,
     probe: Floats  # and the one agent's policy
     leader: int = -1
     plans: dict[int, MemberPlan] = field(default_factory=dict)
-    episodes: int = 0  # without those of the test of fit
     episodes_by_leader: dict[int, int] = field(default_factory=dict)
-    rejected_by: str = ""
 
 
-class Omle(Learner):
+class Omle(ClassLearner):
     """Plan in a model that fits, find the model in which that plan is worst, and sample where they differ."""
 
     Settings = OmleSettings
-    accepts = (MeanFieldSpec,)
-    ends_alone = needs_horizon = knows_masks = True
     state: OmleState
 
-    def __init__(
-        self, spec: MeanFieldSpec, settings: OmleSettings, rng: np.random.Generator, budget: int | None
-    ) -> None:
-        super().__init__(spec, settings, rng, budget)
-        self.model_class = matching.class_for(spec, settings)
-        self.given = matching.knowledge_given(self.model_class)
-        self.unproven = reporting.why_unproven(spec, self.model_class)
+    def _first_state(self) -> OmleState:
         self._finite = isinstance(self.model_class, FiniteClass)
-        delta = settings.delta ** (1 if spec.n_agents is None else OVERDISPERSION)
-        confidence = whole_class(self.model_class, SET_SHARE * delta, rng)
-        aimed = settings.fit_episodes is None and not self.unproven
-        fit = FitTest(settings.screening_size(), FIT_SHARE * delta, aimed)
-        first = plans.first_answer(confidence.members(self.model_class), settings)
-        self.state = OmleState(confidence, fit, first, first.table, first.table)
+        confidence, fit, first = self._beginning()
+        return OmleState(confidence, fit, first, first.table, first.table)
 
     def ask(self) -> ProbeRequest | None:
         state = self.state
@@ -95,11 +72,10 @@ class Omle(Learner):
             refutes = state.fit.add_own(batch, episodes)
         else:
             refutes = state.fit.add_learners(batch)
-            state.episodes += episodes
+            state.samples += episodes
             if self._finite:
-                state.episodes_by_leader[state.leader] = (
-                    state.episodes_by_leader.get(state.leader, 0) + episodes
-                )
+                before = state.episodes_by_leader.get(state.leader, 0)
+                state.episodes_by_leader[state.leader] = before + episodes
         if state.confidence.is_refuted(self.model_class, refutes, self.rng):
             state.rejected_by = "transitions"
         elif wrong_rewards and not self.unproven:
@@ -107,46 +83,30 @@ class Omle(Learner):
         else:
             self._select(members := self._members())
             state.fit.aim(members.take([0]), state.answer, self.settings)
-        return reporting.record("fit" if testing else "learn", state.answer, state.confidence.size)
-
-    def report(self) -> Report:
-        state = self.state
-        details = {"fit_episodes": state.fit.spent, "learning_episodes": state.episodes}
-        return reporting.report_of(
-            state.answer,
-            state.fit,
-            state.rejected_by,
-            self.model_class,
-            self.unproven,
-            details | state.confidence.details(),
-        )
-
-    def _members(self) -> FiniteClass:
-        return self.state.confidence.members(self.model_class)
+        return self._record("fit" if testing else "learn")
 
     def _testing(self) -> bool:
-        return self.state.fit.due(self.state.answer.settled, self.state.episodes)
+        return self.state.fit.due(self.state.answer.settled, self.state.samples)
 
     def _batch_size(self) -> int:
         state = self.state
         if not self._finite:
-            return max(FIRST_CONTINUOUS_BATCH, int(CONTINUOUS_GROWTH * (state.episodes + state.fit.spent)))
+            return max(FIRST_CONTINUOUS_BATCH, int(CONTINUOUS_GROWTH * (state.samples + state.fit.spent)))
         # A model that has lasted long earns a longer turn; a new one is tried briefly.
         on_this_model = state.episodes_by_leader.get(state.leader, 0)
-        size = min(LARGEST_BATCH, max(1, on_this_model // 6, state.episodes // 32))
+        size = min(LARGEST_BATCH, max(1, on_this_model // 6, state.samples // 32))
         # Where a pass over the set is costly, batches double until they repay it.
         entries = state.confidence.size * self.spec.policy_shape[0] * self._members().family.step_entries
-        return max(size, min(entries // ENTRIES_PER_EPISODE, max(FIRST_COSTLY_BATCH, state.episodes)))
+        return max(size, min(entries // ENTRIES_PER_EPISODE, max(FIRST_COSTLY_BATCH, state.samples)))
 
     def _select(self, members: FiniteClass) -> None:
         state, old = self.state, self.state.answer
         state.plans = plans.plans_of(state.confidence.labels, state.plans)
         new = self._plan_game(members) if self.settings.objective == "nash" else self._plan_control(members)
-        matching.require_declared_reward_along(self.spec, members, new, old)
         # A bound over a finite set stays valid. But until one meets the target, the likeliest
         # model's plan is the better guess.
         old_is_better = self._finite and old.bound <= old.epsilon and old.bound < new.bound
-        state.answer = old if old_is_better else new
+        self._adopt(old if old_is_better else new)
 
     def _plan_game(self, members: FiniteClass) -> BoundedPolicy:
         """Play the likeliest model's equilibrium, and probe for the models in which its gap is large."""
