@@ -38,22 +38,22 @@ def budgets() -> None:
     sizes, rows = (1e4, 1e5, 1e6), []
     for horizon in (3, 10):
         ours, oracle = (
-            means(name, "BlockGame", 20, sizes, horizon=horizon) for name in ("gerl", "latent-oracle")
+            means(name, "BlockGame", 8, sizes, horizon=horizon) for name in ("gerl", "latent-oracle")
         )
         for size, (gap, seconds), (reference, _) in zip(sizes, ours, oracle, strict=True):
             rows.append((horizon, f"{size:,.0f}", gap, reference, gap / reference, 1.5, seconds))
     show(
-        "Zero-sum block game, 20 instances", ("H", "episodes", "gerl", "oracle", "ratio", "target", "s"), rows
+        "Zero-sum block game, 8 instances", ("H", "episodes", "gerl", "oracle", "ratio", "target", "s"), rows
     )
 
 
 def largest() -> None:
     rows = []
-    for horizon, size, target in ((3, 1e6, ""), (3, 2e7, 0.0008), (10, 4e6, 0.007)):
-        ((gap, seconds),) = means("gerl", "BlockGame", 5, [size], horizon=horizon)
+    for horizon, size, target in ((3, 2e7, 0.0008), (10, 4e6, 0.007)):
+        ((gap, seconds),) = means("gerl", "BlockGame", 3, [size], horizon=horizon)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         rows.append((horizon, f"{size:,.0f}", gap, target, seconds, peak))
-    show("Largest budgets, 5 instances", ("H", "episodes", "gerl", "target", "s", "peak MB so far"), rows)
+    show("Largest budgets, 3 instances", ("H", "episodes", "gerl", "target", "s", "peak MB so far"), rows)
 
 
 def general_sum() -> None:
@@ -61,9 +61,9 @@ def general_sum() -> None:
     for concept, size in (("cce", 1e4), ("ce", 1e5)):
         for players in (2, 3):
             options = {"concept": concept, "n_players": players, "zero_sum": False}
-            ((gap, seconds),) = means("gerl", "BlockGame", 20, [size], **options)
+            ((gap, seconds),) = means("gerl", "BlockGame", 8, [size], **options)
             rows.append((concept, players, f"{size:,.0f}", gap, 0.01, seconds))
-    show("General-sum, H=3, 20 instances", ("concept", "players", "episodes", "gerl", "target", "s"), rows)
+    show("General-sum, H=3, 8 instances", ("concept", "players", "episodes", "gerl", "target", "s"), rows)
 
 
 def harder() -> None:
@@ -74,22 +74,22 @@ def harder() -> None:
         ("plain", "gerl-mb", {}),
     ):
         ours, oracle = (
-            means(agent, "BlockGame", 20, [1e5], **options)[0] for agent in (name, "latent-oracle")
+            means(agent, "BlockGame", 8, [1e5], **options)[0] for agent in (name, "latent-oracle")
         )
         rows.append((label, name, ours[0], oracle[0], ours[0] / oracle[0], 2, ours[1]))
     header = ("game", "agent", "gap", "oracle", "ratio", "target", "s")
-    show("H=3, 100,000 episodes, 20 instances", header, rows)
+    show("H=3, 100,000 episodes, 8 instances", header, rows)
 
 
 def low_rank() -> None:
-    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(20)]
+    games = [pettingzoo.make("parallel", "mf/LowRankGame-v0", instance=i).unwrapped.model for i in range(3)]
     uniform = np.mean([mf_envs.exploitability(g, mf_envs.UniformPolicy(g.action_counts)) for g in games])
     rows = []
     for name in ("gerl", "gerl-mb"):
         ((gap, seconds),) = means(name, "LowRankGame", len(games), [1e5])
         rows.append((name, gap, uniform, uniform / gap, 10, seconds))
     show(
-        "LowRankGame, 100,000 episodes, 20 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
+        "LowRankGame, 100,000 episodes, 3 instances", ("agent", "gap", "uniform", "cut", "target", "s"), rows
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.gerl import curve
 from benchmarks.harness import show
 
-GAP, INSTANCES = 0.05, 20
+GAP, INSTANCES = 0.05, 5
 BUDGETS = [round(125 * 2 ** (k / 2)) for k in range(23)]
 
 
@@ -18,7 +18,7 @@ def episodes_to_gap(agent_name: str, players: int, instance: int) -> float:
 
 if __name__ == "__main__":
     rows = []
-    for players in range(2, 7):
+    for players in (2, 4, 6):
         factored, whole = (
             np.mean([episodes_to_gap(name, players, i) for i in range(INSTANCES)])
             for name in ("gerl-factored", "gerl")

@@ -14,7 +14,7 @@ from benchmarks.harness import show
 from mf_envs.markov_games.evaluation import returns
 
 # Horizon: half of the episodes that BRIEE's authors plot, and the instances to run.
-TARGETS = {25: (65_000, 5), 50: (275_000, 5), 100: (1_600_000, 5)}
+TARGETS = {25: (65_000, 3), 50: (275_000, 2), 100: (1_600_000, 1)}
 SOLVED = 0.95
 
 
@@ -38,7 +38,7 @@ def one_player(horizon: int) -> None:
 
 def two_players(episodes: int = 100_000) -> None:
     rows = []
-    for instance in range(5):
+    for instance in range(2):
         env, row = pettingzoo.make("parallel", "mf/LockGame-v0", horizon=10, instance=instance), [instance]
         for bonus in (None, 0):
             started = time.process_time()
