@@ -13,6 +13,7 @@ from mf_agents.markov_games.representation.decoder_class import DecoderClass
 from mf_agents.markov_games.representation.linear_algebra import Array, one_hot, whitened
 from mf_agents.markov_games.representation.outcomes import standardised_rewards
 from mf_agents.markov_games.representation.search import Fit
+from mf_agents.markov_games.schedule import FAIR_SEARCH
 from mf_agents.markov_games.state import State
 from mf_agents.planning.games.empirical import StepModel
 from mf_envs.policies import Policy
@@ -23,8 +24,6 @@ FEWEST_EPISODES, MOST_EPISODES = 256, 4096
 HISTORY_WIDTH = 128
 # The visits after which a cell and action is well estimated.
 WELL_KNOWN = 25
-# With fewer episodes than this, a nonlinear decoder may be missing only for want of data.
-FAIR_SEARCH = 17_000
 
 
 def _fails(misfit: tuple[float, float]) -> bool:

@@ -15,21 +15,21 @@ from mf_agents.core.requests import GameEpisodes, GameRequest
 from mf_agents.core.results import Report
 from mf_agents.core.specs import GameSpec
 from mf_agents.core.torch_settings import plain_torch
-from mf_agents.markov_games import collection, diagnosis, penalties
+from mf_agents.markov_games import collection, diagnosis, penalties, schedule
 from mf_agents.markov_games.decoders import BlindDecoder, LearnedDecoder, StepDecoder
 from mf_agents.markov_games.encoders import Encoder
 from mf_agents.markov_games.experience import SMALLEST_BUFFER, Experience, Transitions, buffer_capacity
 from mf_agents.markov_games.representation import neural, regression
-from mf_agents.markov_games.representation.columns import COARSE_FEATURES, coarse, standardised
+from mf_agents.markov_games.representation.columns import COARSE_FEATURES
 from mf_agents.markov_games.representation.decoder_class import DecoderClass, joint_class
-from mf_agents.markov_games.representation.linear_algebra import Array, whitened
+from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.representation.method import Effort, Problem
 from mf_agents.markov_games.representation.objectives import LeastSquares, ObjectiveType
-from mf_agents.markov_games.representation.outcomes import controllable, standardised_rewards
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.representation.search import Fit, SharedEncoder, search
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.state import Iterate, State
+from mf_agents.markov_games.targets import with_targets
 from mf_agents.planning.games.empirical import StepModel, ridge_model, step_mean
 from mf_agents.planning.games.induction import (
     GamePlan,
@@ -44,8 +44,8 @@ from mf_envs.policies import Policy, UniformPolicy
 
 # A settled decoder is only checked, for which observations with this many numbers in all are enough.
 CHECKED_ENTRIES = 2**16
-# The growth of the episodes between thorough searches. Every fourth is exhaustive.
-GROWTH = 1.5
+CHECKED_AXES = 16
+# The most samples, and the most numbers in them, that a shared network is trained on.
 POOLED_ROWS, POOLED_ENTRIES = 2**17, 2**25
 
 
@@ -87,51 +87,30 @@ class Gerl(Learner):
         )
 
     def tell(self, request: GameRequest, reply: GameEpisodes) -> dict[str, object]:
-        state = self.state
+        spec, state = self.spec, self.state
         state.note(reply.rewards)
         with plain_torch():
-            steps = collection.by_step(reply, self.spec.action_counts)
-            if state.latest is not None and self._has_passed_a_power_of(GROWTH, request.episodes):
-                models, span = self._models(), state.reward_range(self.spec)
+            steps = collection.by_step(reply, spec.action_counts)
+            if state.latest is not None and schedule.is_due(
+                state.episodes - request.episodes, state.episodes
+            ):
+                models, span = self._models(), state.reward_range(spec)
                 state.surprising_return = diagnosis.surprising_return(steps, models, state, span)
             state.experience.add_episodes(steps, self.capacity, self.rng)
             self._learn_representation(steps)
             diagnosis.check_markov(state, steps, self.rng)
-            state.ordinary_rewards = penalties.ordinary_range(
-                state.experience.counts, self.spec.action_counts
-            )
+            state.ordinary_rewards = penalties.ordinary_range(state.experience.counts, spec.action_counts)
             state.latest = self._plan_optimistically()
         return state.latest.details()
 
     def _learn_representation(self, steps: list[Transitions]) -> None:
         """Later steps come first, since their decoded states are what earlier ones must predict."""
         experience, shared = self.state.experience, cache(self._shared_encoder)
+        before, after = self.state.episodes - len(steps[0]), self.state.episodes
         for h in reversed(range(self.spec.horizon)):
-            effort = self._effort(experience.fits[h], len(steps[0]))
+            effort = schedule.effort(experience.fits, h, self.decoder_class, before, after)
             if experience.is_stale(h) or (effort is not Effort.QUICK and h in experience.unsettled_steps):
                 experience.install(h, self._fit(h, effort, shared))
-
-    def _effort(self, fit: Fit, new_episodes: int) -> Effort:
-        """Dear searches come as the episodes grow by a factor, so that all cost a few times the last."""
-        worthwhile = not self._seems_single(fit) or self.state.episodes > diagnosis.FAIR_SEARCH // 2
-        if worthwhile and self._has_passed_a_power_of(GROWTH**4, new_episodes):
-            return Effort.EXHAUSTIVE
-        due = self._has_passed_a_power_of(GROWTH, new_episodes)
-        return Effort.THOROUGH if due and self._is_promising(fit) else Effort.QUICK
-
-    def _is_promising(self, fit: Fit) -> bool:
-        return fit.predictive or fit.in_doubt or self.decoder_class.kind != "auto"
-
-    def _seems_single(self, fit: Fit) -> bool:
-        """Where a linear decoder does at other steps, one that shows nothing most likely has one state."""
-        fits = self.state.experience.fits
-        return not self._is_promising(fit) and any(
-            other.complete and other.decoder.is_linear for other in fits
-        )
-
-    def _has_passed_a_power_of(self, growth: float, new_episodes: int) -> bool:
-        after = self.state.episodes
-        return int(math.log(after, growth)) > int(math.log(max(after - new_episodes, 1), growth))
 
     def _fit(self, h: int, effort: Effort, shared: SharedEncoder) -> Fit:
         problem = Problem(self._samples(h, effort), self.decoder_class, self.objective, self.rng, effort)
@@ -148,34 +127,16 @@ class Gerl(Learner):
         return neural.train(samples, self.decoder_class, self.rng)
 
     def _samples(self, h: int, effort: Effort, limit: int | None = None) -> Samples:
-        """Step h's transitions, with the outcomes that its decoder must predict."""
-        (kept, held_out), fits = self._transitions(h, limit), self.state.experience.fits
-        axes = int(
-            np.clip(
-                len(kept) // 32,
-                4,
-                COARSE_FEATURES if effort is not Effort.QUICK and not fits[h].settled else 16,
-            )
-        )
-        ends = kept.observations, kept.next_observations
-        now, then = (
-            whitened(standardised(coarse(seen, self.decoder_class.shape)), self.rng, axes) for seen in ends
-        )
-        following = [controllable(now, then, kept.actions, held_out)]
-        if fits[h + 1].decoder.n_cells > 1:
-            following.append(fits[h + 1].decoder.features(kept.next_observations) * ~kept.ended[:, None])
-        elif not fits[h].decoder.is_linear:
-            # No decoder follows, and a linear one would see nothing. The step's own may.
-            now, then = (whitened(fits[h].decoder.features(observations), self.rng) for observations in ends)
-            following.append(controllable(now, then, kept.actions, held_out))
-        rewards = standardised_rewards(kept.outcomes, kept.actions)
-        return regression.samples_of(ends[0], kept.actions, rewards, following, held_out, self.rng)
+        fit, following = self.state.experience.fits[h : h + 2]
+        axes = CHECKED_AXES if effort is Effort.QUICK or fit.settled else COARSE_FEATURES
+        decoders, shape = (fit.decoder, following.decoder), self.decoder_class.shape
+        return with_targets(*self._transitions(h, limit), decoders, shape, axes, self.rng)
 
     def _transitions(self, h: int, limit: int | None = None) -> tuple[Transitions, Array]:
         """What to fit a decoder to, and which of it is held out."""
         experience, dimension = self.state.experience, self.decoder_class.n_latent * self.n_actions
         enough = max(CHECKED_ENTRIES // self.spec.n_features, SMALLEST_BUFFER, 32 * dimension)
-        is_check = experience.fits[h].settled or self._seems_single(experience.fits[h])
+        is_check = experience.fits[h].settled or schedule.seems_single(experience.fits, h, self.decoder_class)
         return experience.buffers[h].by_priority(min(enough, limit or enough) if is_check else limit)
 
     def _models(self) -> list[StepModel]:

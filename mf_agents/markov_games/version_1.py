@@ -49,7 +49,7 @@ CLASSES = {
     "EquilibriumPolicy": _cell_policy,
     "Buffer": experience.Buffer,
     "Tally": TransitionCounts,
-    "Fit": Fit,
+    "Fit": lambda **fields: Fit(**fields, predictive=fields["decoder"].n_cells > 1),
     "Iterate": Iterate,
     "Member": finite_class.Member,
     "Evidence": finite_class.Evidence,

@@ -64,10 +64,7 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     before the rest, and blocks before soft ones.
     """
     best = least_error(candidates)
-    return min(
-        (candidate for candidate in candidates if not candidate.is_worse_than(best)),
-        key=_plainness,
-    )
+    return min((candidate for candidate in candidates if not candidate.is_worse_than(best)), key=_plainness)
 
 
 def _plainness(candidate: Candidate) -> tuple[float, ...]:
@@ -95,6 +92,7 @@ def search(
     def judged(candidate: Candidate) -> Fit:
         misfit, full = regression.misfit(samples, candidate.features, probes), candidate.n_states == n_latent
         predictive = problem.blind.is_worse_than(candidate)
+        # Any one of these can come about by chance, or from a nuisance that has a few values.
         signs = (full, predictive, candidate.compact)
         settled = misfit.score < SUSPECT and candidate.clear and sum(signs) >= 2
         gain = regression.excess(incumbent.errors, candidate.errors)
@@ -136,31 +134,53 @@ def _views(
 
     `leader` is the best of the inherited decoders, and `in_doubt` tests the choice so far.
     """
-    samples, decoders, effort, rng = problem.samples, problem.decoders, problem.effort, problem.rng
-    is_neural = decoders.kind != "auto" or (leader.view is not None and is_trained(leader.view.encoder))
+    decoders, effort = problem.decoders, problem.effort
+    is_neural = leader.view is not None and is_trained(leader.view.encoder)
 
-    def is_worth_widening() -> bool:
+    def may_widen() -> bool:
         return effort is Effort.EXHAUSTIVE or (effort is Effort.THOROUGH and in_doubt())
 
     if leader.view is not None and not leader.linear:
         yield leader.view
-    if decoders.kind not in ("auto", "linear"):
-        teacher = choose([problem.blind, *clusters.propose(problem, problem.linear_view, [problem.blind])])
-        if teacher.compact:
-            yield problem.view(neural.imitate(samples, teacher.features, decoders, rng))
-    elif leader.linear or (not is_neural and is_worth_widening()) or effort is Effort.EXHAUSTIVE:
+    if decoders.kind == "linear":
         yield from _linear_views(problem)
-        if decoders.kind == "auto" and (is_worth_widening() or (leader is problem.blind and in_doubt())):
-            yield from (problem.view(e) for view in _linear_views(problem) for e in quadratic.encoders(view))
-    too_few = problem.lacks_samples or (decoders.kind == "auto" and len(samples.inputs) < NETWORK_SAMPLES)
-    if decoders.kind == "linear" or too_few:
+    elif decoders.kind != "auto":
+        yield from _imitation(problem)
+        if effort is not Effort.QUICK:
+            yield from _neural_views(problem, shared, in_doubt)
+    else:
+        if leader.linear or (effort is Effort.EXHAUSTIVE if is_neural else may_widen()):
+            yield from _linear_views(problem)
+            if may_widen() or (leader is problem.blind and in_doubt()):
+                yield from _quadratic_views(problem)
+        retrain = is_neural and effort is Effort.THOROUGH
+        if len(problem.samples.inputs) >= NETWORK_SAMPLES and (retrain or may_widen()):
+            yield from _neural_views(problem, shared, in_doubt)
+
+
+def _quadratic_views(problem: Problem) -> Iterator[View]:
+    for view in _linear_views(problem):
+        yield from map(problem.view, quadratic.encoders(view))
+
+
+def _imitation(problem: Problem) -> Iterator[View]:
+    """Where the states are tight clusters, the network that was asked for need only learn those."""
+    teacher = choose([problem.blind, *clusters.propose(problem, problem.linear_view, [problem.blind])])
+    if teacher.compact:
+        yield problem.view(neural.imitate(problem.samples, teacher.features, problem.decoders, problem.rng))
+
+
+def _neural_views(
+    problem: Problem, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
+) -> Iterator[View]:
+    """The network that the steps share, and then one of this step's own if that misses something."""
+    if problem.lacks_samples:
         return
-    if is_worth_widening() or (is_neural and effort is Effort.THOROUGH):
-        encoder = shared() if shared else None
-        if encoder is not None:
-            yield problem.view(encoder)
-        if encoder is None or (effort is Effort.EXHAUSTIVE and in_doubt()):
-            yield problem.view(neural.train(samples, decoders, rng))
+    encoder = shared() if shared else None
+    if encoder is not None:
+        yield problem.view(encoder)
+    if encoder is None or (problem.effort is Effort.EXHAUSTIVE and in_doubt()):
+        yield problem.view(neural.train(problem.samples, problem.decoders, problem.rng))
 
 
 def _inherited(problem: Problem, decoder: StepDecoder) -> Candidate:
