@@ -24,7 +24,9 @@ def is_due(before: int, after: int, growth: float = GROWTH) -> bool:
 def effort(fits: Sequence[Fit], h: int, decoders: DecoderClass, before: int, after: int) -> Effort:
     """For step h, in the round that took the episodes from `before` to `after`."""
     can_wait = seems_single(fits, h, decoders) and after < FAIR_SEARCH / GROWTH
-    if is_due(before, after, GROWTH**4) and not can_wait:
+    # A decoder that outlasted that search is given up only if the test of misfit finds something.
+    is_proven = fits[h].predictive and not fits[h].in_doubt and before > FAIR_SEARCH
+    if is_due(before, after, GROWTH**4) and not (can_wait or is_proven):
         return Effort.EXHAUSTIVE
     return Effort.THOROUGH if is_due(before, after) and _is_promising(fits[h], decoders) else Effort.QUICK
 

@@ -18,18 +18,17 @@ from mf_agents.markov_games.representation.objectives import softmax
 from mf_agents.markov_games.representation.partitions import distinct, refinements
 from mf_envs import simplex
 
-FEWEST_STEPS, MOST_STEPS = 40, 160
-SMALLEST_BATCH, LARGEST_BATCH = 1024, 4096
+FEWEST_STEPS, MOST_STEPS = 40, 300
+SMALLEST_BATCH, LARGEST_BATCH = 1024, 8192
 # An affine map of whitened inputs tolerates this multiple of the learning rate.
 SPEED = 5
 
 
 def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
     guide = least_error([c for c in rivals if c.view is view] or [problem.blind])
-    best_blocks = least_error([c for c in rivals if not c.soft])
-    if problem.lacks_samples or guide.is_worse_than(best_blocks) or not problem.blind.is_worse_than(guide):
+    if problem.lacks_samples or not _is_promising(guide, problem.blind, rivals):
         return []
-    trained = _train(problem, view.points, _softened(problem, view, guide))
+    trained = _train(problem, view.points, _softened(problem, view, guide), guide.soft)
     features = simplex.softmax(np.asfortranarray(trained(view.points)))
     used, labels = np.unique(features.argmax(axis=1), return_inverse=True)
     rounded = BlockDecoder(view.network(trained.weights[:, used], trained.bias[used]))
@@ -39,6 +38,14 @@ def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[C
         soft = SoftDecoder.of(view.network(trained.weights, trained.bias), features, net_size, problem.rng)
         candidates.append(problem.candidate(soft, features, view))
     return candidates
+
+
+def _is_promising(guide: Candidate, blind: Candidate, rivals: Sequence[Candidate]) -> bool:
+    """Whether the guide's view shows something, which no other view, and no simpler one, shows better."""
+    blocks = [rival for rival in rivals if not rival.soft]
+    if guide.is_worse_than(least_error(blocks)) or not blind.is_worse_than(guide):
+        return False
+    return guide.linear or least_error([rival for rival in blocks if rival.linear]).is_worse_than(guide)
 
 
 def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
@@ -53,10 +60,12 @@ def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
     return Network((), np.hstack([scale * weights, extra]), np.append(scale * bias, np.zeros(spare)))
 
 
-def _train(problem: Problem, points: Array, start: Network) -> Network:
+def _train(problem: Problem, points: Array, start: Network, is_near: bool) -> Network:
     settings, samples = problem.decoders.settings, problem.samples
-    steps = settings.gradient_steps or int(np.clip(len(points) // 400, FEWEST_STEPS, MOST_STEPS))
-    size = max(problem.fewest_samples, int(np.clip(len(points) // 16, SMALLEST_BATCH, LARGEST_BATCH)))
+    # Placing a sharp boundary takes many more steps than adjusting soft features.
+    needed = len(points) // (1000 if is_near else 250)
+    steps = settings.gradient_steps or int(np.clip(needed, FEWEST_STEPS, MOST_STEPS))
+    size = max(problem.fewest_samples, int(np.clip(len(points) // 10, SMALLEST_BATCH, LARGEST_BATCH)))
     batches = training.Batches(samples, settings.batch_size or size, problem.rng, problem.decoders.device)
     objective = problem.objective(samples, batches, simplex.softmax(start(points)), problem.rng)
     decoder = training.Trainable(start, points, problem.decoders.device)
