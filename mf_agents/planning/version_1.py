@@ -41,14 +41,14 @@ def restore(agent: Agent, iterations: int) -> None:
     sign, score = (1, "exploitability") if settings.objective == "nash" else (-1, "value")
     recorded = min((sign * record[score] for record in agent.account.history), default=math.inf)
     allowed = recorded + 1e-3 * abs(recorded) * (sign > 0) + search.tolerance * 1e-2
-    if sign * search.details()[score] > allowed:
+    if sign * search.details(search.best)[score] > allowed:
         search = begin(
             model,
             "auto",
             dataclasses.replace(settings, start=search.best.policy, step_size=None),
             planner.seed,
         )
-        while sign * search.details()[score] > allowed and not search.finished:
+        while sign * search.details(search.best)[score] > allowed and not search.finished:
             search.advance()
     planner.restore(PlannerResult.of(search.report(), iterations))
 

@@ -1,183 +1,190 @@
 """The default planner: a race among methods with different strengths, the cheapest first.
 
 1. Damped best responses settle weakly coupled games in a few passes.
-2. Mirror ascent settles congestion games, however large.
-3. Once those promise to take longer than it would, the interior-point method takes over.
-4. Where all three fail, the game is not monotone. Then they take turns with Anderson acceleration,
-   restarts and the central path, each for as long as it makes progress.
+2. Mirror ascent settles congestion games, however large. In small games, Anderson acceleration tries now
+   and then to finish its work.
+3. Once ascent promises to take longer than the interior-point method would, that takes over.
+4. Where all of those fail, the game is not monotone. Then they take turns with random restarts and the
+   central path, each for as long as it makes progress.
+
+The second-order methods are imported only when their turn comes, since they load SciPy.
 """
 
+import contextlib
 import math
-from collections import deque
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mf_agents.planning.mean_field import first_order
+from mf_agents.planning.mean_field.attempts import Attempt
 from mf_agents.planning.mean_field.points import Point
-from mf_agents.planning.mean_field.search import FAILURES, Search, Steps, resume
+from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
+from mf_envs import simplex
+from mf_envs.checks import Floats
 
 if TYPE_CHECKING:
     from mf_agents.planning.mean_field.newton.systems import Systems
-# Damped responses keep their turn while the gap halves within this many passes.
-RESPONSE_PATIENCE = 3
-# The steps that the interior-point method is expected to take.
-NEWTON_STEPS = 12
-# Above this many policy entries, Anderson's history or Newton's arrays would outweigh all the rest.
-MOST_ENTRIES = 2**22
-FRUITLESS_ROUNDS = 12
-ROUND_GROWTH = 1.3
 
-
-class Attempt:
-    """A method that can be paused and resumed, with the best point that it has seen and its own work."""
-
-    def __init__(self, search: Search, steps: Steps[None], start: Point) -> None:
-        self.best, self.work, self.ended = start, 0.0, False
-        self._search, self._steps = search, steps
-        self._reply: Point | Exception | None = None
-        self.progress = deque([(0.0, start.gap)])
-
-    def step(self) -> Steps[None]:
-        """Do one piece of work. A numerical failure ends this attempt, and no other."""
-        before = self._search.work
-        try:
-            proposal = resume(self._steps, self._reply)
-        except (StopIteration, *FAILURES):
-            self.ended = True
-            return
-        try:
-            self._reply = point = yield proposal
-            if isinstance(proposal, np.ndarray) and point.gap < self.best.gap:
-                self.best = point
-        except FAILURES as error:
-            self._reply = error
-        self.work += self._search.work - before
-
-    def run(self, patience: float) -> Steps[None]:
-        """Go on until the gap has not halved for `patience` seconds, nor in the last third of the turn."""
-        began = improved = self.work
-        mark = self.best.gap
-        while not self.ended and self.work - improved < max(patience, (self.work - began) / 3):
-            yield from self.step()
-            if self.best.gap < mark / 2:
-                mark, improved = self.best.gap, self.work
-
-    def work_left(self) -> float:
-        """The work to the tolerance, at the rate of the second half of the work so far."""
-        self.progress.append((self.work, self.best.gap))
-        while len(self.progress) > 2 and self.progress[1][0] <= self.work / 2:
-            self.progress.popleft()
-        work, gap = self.progress[0]
-        if not 0 < self.best.gap < gap:
-            return math.inf
-        target = max(self._search.tolerance, 1e-12 * self.best.gap)
-        return (self.work - work) * math.log(self.best.gap / target) / math.log(gap / self.best.gap)
-
-
-class Portfolio:
-    """The methods as attempts. The second-order ones are imported only when needed, as they load SciPy."""
-
-    def __init__(self, search: Search) -> None:
-        self.search, self.scale = search, search.scale
-        self.is_small = search.best.policy.size <= MOST_ENTRIES
-        self.newton_work = NEWTON_STEPS * search.costs.newton_step() if self.is_small else math.inf
-
-    def ascent(self, start: Point) -> Attempt:
-        return Attempt(self.search, first_order.mirror_ascent(start, self.scale), start)
-
-    def responses(self, start: Point, share: float) -> Attempt:
-        return Attempt(self.search, first_order.damped_responses(start, share), start)
-
-    def anderson(self, start: Point, step: float) -> Attempt:
-        return Attempt(self.search, first_order.accelerated_projection(start, step / self.scale.stake), start)
-
-    def market_clearing(self, start: Point) -> Attempt:
-        from mf_agents.planning.mean_field.market_clearing import clear_market
-
-        return Attempt(self.search, clear_market(self.search, start), start)
-
-    def interior_point(self, start: Point) -> Attempt:
-        from mf_agents.planning.mean_field.newton.interior_point import interior_point
-
-        return Attempt(self.search, interior_point(self.search, self._systems, start), start)
-
-    def central_path(self, prior: Point) -> Attempt:
-        from mf_agents.planning.mean_field.newton.central_path import central_path
-
-        return Attempt(self.search, central_path(self.search, self._systems, prior), prior)
-
-    @cached_property
-    def _systems(self) -> "Systems":
-        from mf_agents.planning.mean_field.newton.systems import Systems
-
-        return Systems(self.search.model, self.search.costs)
+# In the early race, a method keeps its turn while the gap halves within this many passes.
+RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE = 1.5, 3.5
+# A logit's first move, for an action that is one stake better than another.
+FIRST_MOVE = 0.9
+# The steps that the interior-point method is expected to take, and the share of their work that the
+# first-order methods get before it starts.
+NEWTON_STEPS, HEAD_START = 12, 0.2
+# Policy entries. Above the first, Anderson's short history is no match for the game. Above the second,
+# its arrays and Newton's would outweigh all the rest.
+FEW_ENTRIES, MOST_ENTRIES = 300, 2**22
+# The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
+FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
+# The first turn of a central path, as a multiple of the interior-point method's expected work.
+PATH_WORK = 15
 
 
 def auto(search: Search, start: Point) -> Steps[None]:
     # Many games have a pure equilibrium one best response away.
-    opening = Attempt(search, first_order.damped_responses(start, 1.0), start)
-    yield from opening.step()
+    response = start
+    with contextlib.suppress(*FAILURES):
+        response = yield start.best_response()
+    search.freeze_constant_transitions(start, response)
     start = yield from search.without_penalties(start)
-    methods, one_pass, model = Portfolio(search), search.costs.evaluation, search.model
-    if model.timeline.stationary and model.by_state and model.transitions.fixed and not model.reward.constant:
-        yield from methods.market_clearing(start).run(math.inf)
+    portfolio = Portfolio(search)
+    yield from portfolio.clear_market(start)
+    if response.gap < start.gap / 2:
+        response = yield from portfolio.respond(response, 1.0, RESPONSE_PATIENCE * search.costs.evaluation)
+    else:
+        response = yield from portfolio.respond(start, 0.4, RESPONSE_PATIENCE * search.costs.evaluation)
+    portfolio.ascend_from(response if response.gap < start.gap / 10 else start)
+    # A large game has no memory to spare for points that are done with.
+    del response, start
+    yield from portfolio.ascend()
+    yield from portfolio.take_turns()
 
-    is_promising = opening.best.gap < start.gap / 2
-    responses = methods.responses(opening.best, 1.0) if is_promising else methods.responses(start, 0.4)
-    del opening
-    yield from responses.run((RESPONSE_PATIENCE - 0.5) * one_pass)
-    ascent = methods.ascent(responses.best if responses.best.gap < start.gap / 30 else start)
-    del responses
-    # Changes travel along the horizon a step at a time, and back, so long games get longer turns.
-    patience = max(20, 5 * model.timeline.n_steps) * one_pass
-    while not ascent.ended:
-        yield from ascent.step()
-        work_left = ascent.work_left()
-        if ascent.work > min(0.2 * methods.newton_work, patience) and work_left > min(
-            methods.newton_work, 100 * patience
+
+class Portfolio:
+    """The methods of one search. Work and patience are in the seconds of `costs`."""
+
+    def __init__(self, search: Search) -> None:
+        self._search, self._scale, self._entries = search, search.scale, search.best.policy.size
+        self._step_sizes = self._first_step_sizes()
+        self._systems: Systems | None = None
+        self._newton_work = (
+            NEWTON_STEPS * search.costs.newton_step() if self._entries <= MOST_ENTRIES else math.inf
+        )
+        # Changes travel along the horizon a step at a time, and back, so long games get longer turns.
+        passes, one_pass = max(20, 5 * search.model.timeline.n_steps), search.costs.evaluation
+        self._horizon_patience = passes * one_pass
+        self._patience = max(20 * one_pass, min(passes * one_pass, 2 * self._newton_work))
+
+    def clear_market(self, start: Point) -> Steps[None]:
+        model = self._search.model
+        if (
+            model.timeline.stationary
+            and model.by_state
+            and model.transitions.fixed
+            and not model.reward.constant
         ):
-            break
-    yield from _take_turns(search, methods, ascent, patience)
+            from mf_agents.planning.mean_field.market_clearing import clear_market
 
+            yield from Attempt(self._search, clear_market(self._search, start), start).run(math.inf)
 
-def _take_turns(search: Search, methods: Portfolio, ascent: Attempt, patience: float) -> Steps[None]:
-    rng, fruitless, record = search.rng(), 0, math.inf
-    reference, newton_start = methods.scale.crowd.policy, math.inf
-    path = None
-    while fruitless < FRUITLESS_ROUNDS:
-        # A Newton method starts only once the others have had a fair part of its time.
-        affordable = search.work > 0.2 * methods.newton_work
-        if affordable and search.best.gap < newton_start / 2:
-            yield from methods.interior_point(search.best).run(math.inf)
-            newton_start = search.best.gap
-        if methods.is_small:
+    def respond(self, start: Point, share: float, patience: float) -> Steps[Point]:
+        attempt = Attempt(self._search, first_order.damped_responses(start, share), start)
+        yield from attempt.run(patience)
+        return attempt.best
+
+    def ascend_from(self, start: Point) -> None:
+        pace = first_order.steady if self._search.model.transitions.fixed else first_order.agile
+        steps = first_order.mirror_ascent(start, self._scale, self._step_sizes, pace)
+        self._ascent = Attempt(self._search, steps, start)
+
+    def ascend(self) -> Steps[None]:
+        """Ascend until Newton's method looks quicker, or the ascent has all but stopped."""
+        search, one_pass = self._search, self._search.costs.evaluation
+        began, next_try = search.work, 0.0
+        while not self._ascent.ended:
+            yield from self._ascent.run_for(max(1.5 * one_pass, (search.work - began) / 8))
+            if self._entries <= FEW_ENTRIES and search.work - began >= next_try:
+                yield from self._extrapolate(self._ascent.best, 0.5, EXTRAPOLATION_PATIENCE * one_pass)
+                next_try = 4 * (search.work - began)
+            is_slow = self._ascent.work_left() > min(self._newton_work, 100 * self._patience)
+            if is_slow and search.work - began > min(HEAD_START * self._newton_work, self._patience):
+                return
+
+    def take_turns(self) -> Steps[None]:
+        search, rng = self._search, self._search.rng()
+        fruitless, record, finished_at, paths = 0, search.best.gap, math.inf, 0
+        while fruitless < FRUITLESS_ROUNDS:
+            patience = self._patience * ROUND_GROWTH**fruitless
+            is_newtons_turn = search.work > HEAD_START * self._newton_work
+            if is_newtons_turn and search.best.gap < finished_at / 4:
+                yield from self._interior_point(search.best)
+                yield from self._active_set(search.best)
+                finished_at = search.best.gap
+            yield from self._ascent.run(max(patience, self._horizon_patience))
             step = 0.3 * 10 ** rng.uniform(-1.5, 0.5) if fruitless % 2 else 0.15
-            finish = methods.anderson(search.best, step)
-            yield from finish.run(patience)
-            if finish.best.gap < ascent.best.gap / 2:
-                ascent = methods.ascent(finish.best)
-        yield from ascent.run(patience)
-        if search.best.gap < 0.5 * record:
-            fruitless, record = 0, search.best.gap
-            if not affordable or search.work < 2 * methods.newton_work:
-                continue
-        yield from methods.responses(search.best, 0.2).run(patience / 4)
-        weights = reference * rng.exponential(size=reference.shape)
-        try:
-            restart = methods.ascent((yield weights / weights.sum(axis=-1, keepdims=True)))
-            yield from restart.run(patience)
-            if affordable:
-                yield from methods.interior_point(restart.best).run(math.inf)
-                if path is None or path.ended:
-                    path = methods.central_path(
-                        (yield reference if path is None else 0.9 * search.best.policy + 0.1 * reference)
-                    )
-                yield from path.run(10 * methods.newton_work * ROUND_GROWTH**fruitless)
-                if path.ended:
-                    yield from methods.interior_point(path.best).run(math.inf)
-        except FAILURES:
-            pass
-        fruitless += 1
-        patience *= 1.15
+            yield from self._extrapolate(search.best, step, patience)
+            if search.best.gap > record / 2:
+                with contextlib.suppress(*FAILURES):
+                    yield from self.respond(search.best, 0.2, patience / 4)
+                    restarted = yield from self._restart(rng, patience)
+                    if is_newtons_turn:
+                        yield from self._active_set(search.best)
+                        yield from self._active_set(restarted)
+                        paths += 1
+                        yield from self._central_path(paths)
+            fruitless, record = (
+                (0, search.best.gap) if search.best.gap < record / 2 else (fruitless + 1, record)
+            )
+
+    def _extrapolate(self, start: Point, step: float, patience: float) -> Steps[None]:
+        """Give Anderson acceleration a turn. If it gets far, the ascent goes on from there."""
+        if self._entries <= MOST_ENTRIES:
+            attempt = Attempt(
+                self._search, first_order.accelerated_projection(start, step / self._scale.stake), start
+            )
+            yield from attempt.run(patience)
+            if attempt.best.gap < self._ascent.best.gap / 3:
+                self.ascend_from(attempt.best)
+
+    def _restart(self, rng: np.random.Generator, patience: float) -> Steps[Point]:
+        uniform = self._scale.crowd.policy
+        start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
+        steps = first_order.mirror_ascent(start, self._scale, self._first_step_sizes(), first_order.agile)
+        attempt = Attempt(self._search, steps, start)
+        yield from attempt.run(patience)
+        return attempt.best
+
+    def _interior_point(self, start: Point) -> Steps[None]:
+        from mf_agents.planning.mean_field.newton.interior_point import interior_point
+
+        steps = interior_point(self._search, self._newton_systems(), start)
+        yield from Attempt(self._search, steps, start).run(math.inf)
+
+    def _active_set(self, start: Point) -> Steps[None]:
+        from mf_agents.planning.mean_field.newton.active_set import active_set_newton
+
+        attempt = Attempt(self._search, active_set_newton(self._search, self._newton_systems(), start), start)
+        yield from attempt.run(2 * self._newton_work)
+
+    def _central_path(self, number: int) -> Steps[None]:
+        """Paths differ wildly in length, so each new one has another prior, and a longer turn."""
+        from mf_agents.planning.mean_field.newton.central_path import central_path
+
+        nearby = 1 - min(0.01, self._search.best.gap / self._scale.gap)
+        share = (0.0, nearby, 0.9)[number % 3]
+        prior = yield share * self._search.best.policy + (1 - share) * self._scale.crowd.policy
+        path = Attempt(self._search, central_path(self._search, self._newton_systems(), prior), prior)
+        yield from path.run(PATH_WORK * self._newton_work * ROUND_GROWTH ** min(number - 1, FRUITLESS_ROUNDS))
+        if path.best.gap < prior.gap / 10:
+            yield from self._active_set(path.best)
+
+    def _newton_systems(self) -> "Systems":
+        from mf_agents.planning.mean_field.newton.systems import Systems
+
+        self._systems = self._systems or Systems(self._search.model, self._search.costs)
+        return self._systems
+
+    def _first_step_sizes(self) -> Floats:
+        return np.full(math.prod(self._search.model.policy_shape[:2]), FIRST_MOVE / self._scale.stake)

@@ -10,8 +10,8 @@ from mf_envs.mean_field.model import MeanFieldModel
 
 # Seconds for a Python function on small arrays, for each number that it returns, and for one flop of BLAS.
 CALL, ENTRY, FLOP = 12e-6, 4e-9, 1e-10
-# The steps that a stationary population takes to settle, where its transitions depend on its density.
-SETTLING_STEPS = 300
+# The calls that it takes to find an invariant density, where its transitions depend on its density.
+SETTLING_STEPS = 30
 # The iterations of the matrix-free solver in one Newton step.
 KRYLOV_ITERATIONS = 40
 

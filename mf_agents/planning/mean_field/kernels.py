@@ -1,73 +1,92 @@
 """Compiled policy updates. Arrays are (nodes, S, A) and C-ordered. A forbidden action's Q is -inf."""
 
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from mf_envs.checks import Floats
 from mf_envs.compiling import Unroll, compiled, unroll
+from mf_envs.multicore import Threaded
 
-# How a state's step size changes when its last move proved right or wrong, and its momentum.
-GROWTH, SHRINKAGE, MOMENTUM = 1.05, 0.9, 0.9
-# A longer move of a logit could empty a state at once, where rewards such as -log μ blow up.
-LONGEST_MOVE = 3.0
 # A state whose moves always prove right would otherwise grow its step until that overflows.
 LARGEST_STEP = 1e100
-# The logit of an action that a policy never takes: low, but not so low that it cannot return.
-UNUSED = float(np.log(1e-10))
+# The weight of an action that a policy never takes: low, but not so low that it cannot return.
+UNUSED = 1e-10
 # Weights stay above the exponential of this, and so clear of subnormal numbers, which are slow.
 LOWEST = -300.0
 
 
-@compiled
+@Threaded
 def adaptive_step(
     logits: Floats,
-    velocity: Floats,
+    velocity: NDArray[np.float32],
     step_sizes: Floats,
-    policy: Floats,
-    previous: Floats,
     q: Floats,
+    last: Floats,
+    policy: Floats,
+    adaptation: float,
+    momentum: float,
+    momentum_after_overshoot: float,
+    longest_move: float,
     floor: float,
     stake: float,
     actions: Unroll,
-) -> Floats:
-    """Move centred `logits` along `q`, in place, with a step size (nodes, S) for each state.
+) -> None:
+    """Move centred `logits` along `q`, in place, and write their policy. Arrays have a row for each state.
 
-    While a state's last move still points uphill its step grows and the move is carried on; once it
-    has overshot, the step shrinks and the momentum is dropped. No logit falls below `floor`, unless
-    its action loses more than `stake`: then the floor is lower in proportion. The result is the
-    logits again, with -inf for the forbidden actions.
+    While a state's last move still points uphill under its `last` policy, its step grows and the move is
+    carried on. Once it has overshot, the step shrinks and less of it is. No logit falls below
+    `floor`, and an action there that loses more than `stake` is rarer still, in proportion.
     """
-    n_nodes, n_states, n_actions = len(q), q.shape[1], len(actions) or q.shape[2]
-    exponents = np.empty_like(q)
-    for node in range(n_nodes):
-        for s in range(n_states):
-            # Measured against the likeliest action, the moves of rare ones are not lost to rounding.
-            baseline, likeliest = 0.0, -np.inf
-            for a in range(n_actions):
-                if logits[node, s, a] >= likeliest and q[node, s, a] > -np.inf:
-                    baseline, likeliest = q[node, s, a], logits[node, s, a]
-            slope = 0.0
-            for a in range(n_actions):
-                if q[node, s, a] > -np.inf:
-                    slope += (policy[node, s, a] - previous[node, s, a]) * (q[node, s, a] - baseline)
-            if slope != 0:
-                step_sizes[node, s] = min(
-                    step_sizes[node, s] * (GROWTH if slope > 0 else SHRINKAGE), LARGEST_STEP
-                )
-            momentum, top = MOMENTUM if slope > 0 else 0.0, -np.inf
-            for a in range(n_actions):
-                push = momentum * velocity[node, s, a] + step_sizes[node, s] * (q[node, s, a] - baseline)
-                velocity[node, s, a] = logits[node, s, a] + min(max(push, -LONGEST_MOVE), LONGEST_MOVE)
-                if q[node, s, a] > -np.inf:
-                    top = max(top, velocity[node, s, a])
-            for a in range(n_actions):
-                loss, moved = baseline - q[node, s, a], max(velocity[node, s, a] - top, floor)
-                velocity[node, s, a] = moved - logits[node, s, a] + top
-                logits[node, s, a] = exponents[node, s, a] = moved
-                if loss == np.inf:
-                    logits[node, s, a], velocity[node, s, a], exponents[node, s, a] = floor, 0.0, -np.inf
-                elif loss > stake and moved == floor:
-                    exponents[node, s, a] -= np.log(loss / stake)
-    return exponents
+    n_actions = len(actions) or q.shape[1]
+    growth, shrinkage = 1 + adaptation, 1 - 2 * adaptation
+    for row in numba.prange(len(q)):
+        # Measured against the likeliest action, the moves of rare ones are not lost to rounding.
+        baseline, likeliest = 0.0, -np.inf
+        for a in range(n_actions):
+            if logits[row, a] >= likeliest and q[row, a] > -np.inf:
+                baseline, likeliest = q[row, a], logits[row, a]
+        mean_move = mean_advantage = slope = 0.0
+        for a in range(n_actions):
+            weighted = last[row, a] * max(q[row, a] - baseline, -1e100)
+            mean_move += last[row, a] * velocity[row, a]
+            mean_advantage += weighted
+            slope += weighted * velocity[row, a]
+        slope -= mean_move * mean_advantage
+        step = min(step_sizes[row] * (growth if slope > 0 else shrinkage if slope < 0 else 1.0), LARGEST_STEP)
+        step_sizes[row], top = step, -np.inf
+        carried = momentum if slope > 0 else momentum_after_overshoot
+        for a in range(n_actions):
+            push = carried * velocity[row, a] + step * (q[row, a] - baseline)
+            policy[row, a] = logits[row, a] + min(max(push, -longest_move), longest_move)
+            top = max(top, policy[row, a] if q[row, a] > -np.inf else -np.inf)
+        total = 0.0
+        for a in range(n_actions):
+            loss = baseline - q[row, a]
+            moved = max(policy[row, a] - top, floor) if loss < np.inf else floor
+            velocity[row, a], logits[row, a] = moved - logits[row, a] + top, moved
+            policy[row, a] = _weight(moved) * (stake / loss if loss > stake and moved == floor else 1.0)
+            total += policy[row, a]
+        for a in range(n_actions):
+            policy[row, a] /= total
+
+
+@compiled
+def _weight(logit: float) -> float:
+    """(1 + x / 256)^256, which serves the ascent as well as the exponential does, and is much quicker."""
+    weight = 1 + logit / 256
+    for _ in range(8):
+        weight *= weight
+    return weight
+
+
+def ascent_logits(policy: Floats) -> Floats:
+    """The centred logits (nodes*S, A) at which `adaptive_step` gives this policy."""
+    logits = logits_of(policy).reshape(-1, policy.shape[2])
+    logits /= 256
+    np.expm1(logits, out=logits)
+    logits *= 256
+    return logits
 
 
 def softmax(exponents: Floats) -> Floats:
@@ -109,19 +128,31 @@ def _add_and_centre(logits: Floats, step_size: float, q: Floats, actions: Unroll
                 exponents[node, s, a] = max(logits[node, s, a], LOWEST)
                 if q[node, s, a] == -np.inf:
                     # It may be allowed again at another density.
-                    logits[node, s, a], exponents[node, s, a] = UNUSED, -np.inf
+                    logits[node, s, a], exponents[node, s, a] = np.log(UNUSED), -np.inf
     return exponents
 
 
 def logits_of(policy: Floats) -> Floats:
     """Centred logits from which an action that the policy never takes can still return."""
-    return np.log(np.maximum(policy / policy.max(axis=-1, keepdims=True), np.exp(UNUSED)))
+    ratios = _ratios_to_likeliest(policy, np.empty(policy.shape))
+    return np.log(ratios, out=ratios)
 
 
 @compiled
-def greedy(q: Floats) -> Floats:
-    """The pure policy that takes each state's first best action."""
-    policy = np.zeros_like(q)
+def _ratios_to_likeliest(policy: Floats, ratios: Floats) -> Floats:
+    for node in range(len(policy)):
+        for s in range(policy.shape[1]):
+            top = 0.0
+            for a in range(policy.shape[2]):
+                top = max(top, policy[node, s, a])
+            for a in range(policy.shape[2]):
+                ratios[node, s, a] = max(policy[node, s, a] / top, UNUSED)
+    return ratios
+
+
+@compiled
+def greedy(q: Floats, policy: Floats) -> Floats:
+    """Make a `policy` of zeros the pure one that takes each state's first best action."""
     for node in range(len(q)):
         for s in range(q.shape[1]):
             best = 0
@@ -130,3 +161,11 @@ def greedy(q: Floats) -> Floats:
                     best = a
             policy[node, s, best] = 1.0
     return policy
+
+
+@compiled
+def is_finite(table: Floats) -> bool:
+    total = 0.0
+    for entry in table.reshape(table.size):
+        total += entry
+    return abs(total) < np.inf

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from mf_agents.planning.mean_field.newton.coupling import Coupling, Effect
-from mf_agents.planning.mean_field.newton.derivatives import Calls, towards_vertices
+from mf_agents.planning.mean_field.newton.coupling import Coupling
+from mf_agents.planning.mean_field.newton.derivatives import Calls, Effect, towards_vertices
 from mf_agents.planning.mean_field.newton.equations import over_actions
 from mf_agents.planning.mean_field.newton.operators import as_matrix, by_state, expect
 from mf_envs import checks

@@ -53,7 +53,7 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
             crowd.timeline, guess, flow, density, crowd.rows, rewards, crowd.terminal, crowd.unrolled
         )
         q = there.q_values()
-        response = kernels.greedy(q)
+        response = kernels.greedy(q, np.zeros(q.shape))
         occupancy = start.population_occupancy(response)
         change = reward.along(occupancy.sum(axis=-1) - origin)[0, watched]
         supply = float(np.vdot(change, along_line) / np.vdot(along_line, along_line))

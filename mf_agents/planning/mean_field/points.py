@@ -1,8 +1,6 @@
 """A policy after one pass of the model, which is what every planner works from."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -15,45 +13,53 @@ from mf_envs.mean_field.model import MeanFieldModel
 
 # Giving up forbidden actions moves the density, at which others may be forbidden in turn.
 MOST_REPAIRS = 5
+# Larger arrays of Q-values are computed again when asked for, to spare memory.
+LARGEST_KEPT = 2**24
 
 
-@dataclass(eq=False)
 class Point:
     """A policy's crowd, its own Q-values (nodes, S, A) and its exploitability."""
 
-    crowd: Crowd
-    q: Floats
-    gap: float
+    __slots__ = ("_optimal_q", "_value", "crowd", "gap", "policy", "q")
+
+    def __init__(self, crowd: Crowd) -> None:
+        self.crowd, self.policy = crowd, crowd.policy
+        self.q, self.gap = crowd.backward(crowd.policy, crowd.flow, optimal=False)
+        self._optimal_q: Floats | None = None
+        self._value: float | None = None
 
     @classmethod
-    def of(cls, model: MeanFieldModel, table: Floats) -> "Point":
+    def of(cls, model: MeanFieldModel, table: Floats, near: Floats | None = None) -> "Point":
         """Evaluate `table`, less any actions that pay -inf at the density that it leads to."""
-        if not math.isfinite(np.vdot(table, table)):
+        if not kernels.is_finite(table):
             raise FloatingPointError("the method's own arithmetic overflowed")
-        crowd = model.crowd_of_table(table)
+        crowd = model.crowd_of_table(table, near)
+        # A stationary game's values cost far more than a look at its actions does.
+        if not model.timeline.stationary and math.isfinite((point := cls(crowd)).gap):
+            return point
         for _ in range(MOST_REPAIRS):
             if crowd.allowed is None or not crowd.policy.any(where=~crowd.allowed):
                 break
-            crowd = model.crowd_of_table(masks.restricted(crowd.policy, crowd.allowed))
-        q, gap = crowd.backward(crowd.policy, crowd.flow, optimal=False)
-        if math.isnan(gap) or (math.isinf(gap) and crowd.allowed is None):
+            crowd = model.crowd_of_table(masks.restricted(crowd.policy, crowd.allowed), near)
+        point = cls(crowd)
+        if math.isnan(point.gap) or (math.isinf(point.gap) and crowd.allowed is None):
             raise FloatingPointError("the values overflowed; scale the rewards down")
-        return cls(crowd, q, gap)
+        return point
 
     @property
-    def policy(self) -> Floats:
-        return self.crowd.policy
-
-    @cached_property
     def optimal_q(self) -> Floats:
-        return self.crowd.q_values()
+        q = self.crowd.q_values() if self._optimal_q is None else self._optimal_q
+        self._optimal_q = q if q.size <= LARGEST_KEPT else None
+        return q
 
-    @cached_property
+    @property
     def value(self) -> float:
-        return self.crowd.value()
+        if self._value is None:
+            self._value = self.crowd.value()
+        return self._value
 
     def best_response(self) -> Floats:
-        return kernels.greedy(self.optimal_q)
+        return kernels.greedy(self.optimal_q, np.zeros(self.q.shape))
 
     def population_occupancy(self, policy: Floats) -> Floats:
         """(nodes, S, A) where a population that played `policy` would be, if it moved as this crowd does."""

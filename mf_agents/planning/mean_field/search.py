@@ -26,6 +26,8 @@ SENSITIVE = 0.002
 # What a method may meet through no fault of the model. It is raised inside the method, which may go on.
 FAILURES = (FloatingPointError, OverflowError, np.linalg.LinAlgError, UnsettledError)
 
+SPOT_CHECKS = frozenset(8**power for power in range(2, 8))
+
 Outcome = TypeVar("Outcome")
 Steps = Generator[Floats | int, Point, Outcome]
 
@@ -33,7 +35,12 @@ Steps = Generator[Floats | int, Point, Outcome]
 class Search:
     """A search for a Nash equilibrium. One iteration evaluates one policy.
 
+    Two shortcuts spare calls of the model's functions. Transitions that seem to ignore the density can be
+    frozen, and an invariant density is sought near the last one. The real model confirms the best policy now
+    and then, and before it is reported. If it disagrees, the search starts again without shortcuts.
+
     Attributes:
+        model: The model that methods work on, which may be a frozen copy.
         work: The seconds spent so far, as `costs` models them.
         next_work: Likewise, what the method says that its next piece of work will take.
         failure: What ended the method, if something did.
@@ -56,7 +63,9 @@ class Search:
         self.iterations, self.work, self.next_work = 0, 0.0, 0.0
         self.exhausted, self.failure = False, ""
         self.costs = Costs(model, first.crowd)
-        self._steps = method(self, first)
+        self._method, self._steps = method, method(self, first)
+        self._real_model, self._allows_shortcuts = model, model.transitions.fixed is None
+        self._confirmed = first if self._allows_shortcuts else None
         self._reply: Point | Exception | None = None
 
     @cached_property
@@ -77,13 +86,29 @@ class Search:
     def finished(self) -> bool:
         return self.exhausted or self.best.gap <= self.tolerance
 
+    def freeze_constant_transitions(self, first: Point, second: Point) -> None:
+        """Work on a copy with fixed transitions, if they are the same at two points."""
+        if self._allows_shortcuts and first is not second:
+            rows = first.crowd.rows, second.crowd.rows
+            if all(map(np.array_equal, *rows)) and not np.array_equal(first.crowd.flow, second.crowd.flow):
+                self.model = self.model.with_transitions_of(first.crowd)
+                self.costs = Costs(self.model, first.crowd)
+
     def advance(self) -> bool:
         """Do about a pass's work, and say whether that was an iteration."""
+        is_iteration = self._evaluate_next()
+        if self._allows_shortcuts and (self.finished or (is_iteration and self.iterations in SPOT_CHECKS)):
+            self._confirm()
+        return is_iteration
+
+    def _evaluate_next(self) -> bool:
         table = self.propose()
         if not isinstance(table, np.ndarray):
             return False
         try:
-            self.accept(Point.of(self.model, table))
+            self.accept(
+                Point.of(self.model, table, self.latest.crowd.flow[0] if self._seeks_nearby else None)
+            )
         except FAILURES as error:
             self.reject(error)
             return False
@@ -107,14 +132,13 @@ class Search:
     def accept(self, point: Point) -> None:
         self.latest = self._reply = point
         self.iterations += 1
-        self.consider(point)
+        self.best = self.better(self.best, point)
 
     def reject(self, error: Exception) -> None:
         self._reply = error
 
-    def consider(self, point: Point) -> None:
-        if point.gap < self.best.gap:
-            self.best = point
+    def better(self, first: Point, second: Point) -> Point:
+        return second if second.gap < first.gap else first
 
     def record(self) -> dict[str, float]:
         return {"exploitability": self.latest.gap}
@@ -128,31 +152,57 @@ class Search:
         )
 
     def report(self) -> Report:
-        gap, policy = self.best.gap, TabularPolicy(self.best.policy)
+        best = self.confirmed_best()
+        gap, policy = best.gap, TabularPolicy(best.policy)
         status = Status.STALLED if self.finished else Status.BUDGET
-        if (other := self._score_by_other_rounding()) is not None:
+        if (other := self._score_by_other_rounding(best)) is not None:
             reason = (
                 "No certificate: the flow is so sensitive that rounding decides the score. A change in the "
                 f"policy's last digits moves its exploitability from {gap:.3g} to {other:.3g}. The dynamics "
                 "are chaotic or discontinuous here; shorten the horizon, or smooth them."
             )
-            return Report(policy, status, None, max(gap, other), self.details(), reason)
+            return Report(policy, status, None, max(gap, other), self.details(best), reason)
         if gap <= self.tolerance:
             reason = f"Converged: the exploitability is {gap:.3g}, within the tolerance {self.tolerance:.3g}."
-            return Report(policy, Status.CONVERGED, gap, None, self.details(), reason)
+            return Report(policy, Status.CONVERGED, gap, None, self.details(best), reason)
         cause = f"The method ended early: {self.failure}" if self.failure else status.message
         reason = f"Not converged: the exploitability is {gap:.3g}, above {self.tolerance:.3g}. {cause}"
-        return Report(policy, status, gap, None, self.details(), reason)
+        return Report(policy, status, gap, None, self.details(best), reason)
 
-    def details(self) -> dict[str, float]:
-        return {"value": self.best.value, "exploitability": self.best.gap, "tolerance": self.tolerance}
+    def details(self, point: Point) -> dict[str, float]:
+        return {"value": point.value, "exploitability": point.gap, "tolerance": self.tolerance}
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def _score_by_other_rounding(self) -> float | None:
+    def confirmed_best(self) -> Point:
+        """The best policy, as the real model scores it."""
+        is_approximate = self._seeks_nearby or self.model is not self._real_model
+        if self._confirmed is None or self.best is self._confirmed or not is_approximate:
+            return self.best
+        try:
+            return self.better(Point.of(self._real_model, self.best.policy), self._confirmed)
+        except FAILURES:
+            return self._confirmed
+
+    @property
+    def _seeks_nearby(self) -> bool:
+        return self._allows_shortcuts and self.model.timeline.stationary and not self.model.transitions.fixed
+
+    def _confirm(self) -> None:
+        claimed = self.best
+        self.best = self._confirmed = real = self.confirmed_best()
+        if real is claimed:
+            return
+        same_gap = math.isclose(real.gap, claimed.gap, rel_tol=0.01, abs_tol=0.01 * self.tolerance)
+        if not (same_gap and np.allclose(real.crowd.flow, claimed.crowd.flow, rtol=0, atol=1e-6)):
+            self.model, self.costs = self._real_model, Costs(self._real_model, real.crowd)
+            self._allows_shortcuts, self.exhausted, self.failure, self.is_warm = False, False, "", True
+            self._steps, self._reply, self.latest = self._method(self, real), None, real
+
+    def _score_by_other_rounding(self, best: Point) -> float | None:
         """The best policy's gap after a change in its last digits, if that is a different one."""
-        model, best = self.model, self.best
+        model = self._real_model
         if model.transitions.fixed is not None:
             # Fixed transitions never amplify an error in the flow.
             if not model.reward.constant or model.reward.has_terminal:

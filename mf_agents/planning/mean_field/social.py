@@ -19,8 +19,8 @@ from mf_envs.mean_field.projection import project
 from mf_envs.policies import TabularPolicy
 
 DRAWS_PER_RESTART = 8
-SCOUTING_STEPS = 40
-FINAL_STEPS = 3000
+# The most steps of a climb, and how many it may take with neither a higher return nor a smaller slope.
+SCOUTING, FINAL = (40, 6), (3000, 60)
 # The line search compares with the worst of this many recent values (Birgin, Martínez and Raydan, 2000).
 LINE_SEARCH_MEMORY = 10
 
@@ -41,9 +41,8 @@ class SocialSearch(Search):
     def finished(self) -> bool:
         return self.exhausted
 
-    def consider(self, point: Point) -> None:
-        if point.value > self.best.value:
-            self.best = point
+    def better(self, first: Point, second: Point) -> Point:
+        return second if second.value > first.value else first
 
     def record(self) -> dict[str, float]:
         return {"value": self.latest.value}
@@ -60,16 +59,17 @@ class SocialSearch(Search):
         elif self.exhausted:
             status = Status.STALLED
             reason = "The return stopped rising before its slope vanished: a kink, or coarse rounding."
-        return Report(TabularPolicy(self.best.policy), status, None, self.gain, self.details(), reason)
+        best = self.confirmed_best()
+        return Report(TabularPolicy(best.policy), status, None, self.gain, self.details(best), reason)
 
 
 def social(search: Search, first: Point, restarts: int = 8) -> Steps[None]:
     """Climb a little from the start, from Nash and from random policies; then finish the best."""
     assert isinstance(search, SocialSearch)
     marginals = Marginals(search.model)
-    yield from _climb(search, marginals, (yield from search.without_penalties(first)), SCOUTING_STEPS)
+    yield from _climb(search, marginals, (yield from search.without_penalties(first)), *SCOUTING)
     # With the equilibrium among the candidates, the answer is never worse than it.
-    yield from _climb(search, marginals, (yield from _equilibrium(search)), SCOUTING_STEPS)
+    yield from _climb(search, marginals, (yield from _equilibrium(search)), *SCOUTING)
     rng, ordinary = search.rng(), search.scale.crowd.policy > 0
     for restart in range(restarts):
         # Nearly pure and well mixed starts take turns.
@@ -81,10 +81,10 @@ def social(search: Search, first: Point, restarts: int = 8) -> Steps[None]:
                 point = yield simplex.normalise((weights + 1e-200) * ordinary)
                 chosen = point if chosen is None or point.value > chosen.value else chosen
         if chosen is not None:
-            yield from _climb(search, marginals, chosen, SCOUTING_STEPS)
+            yield from _climb(search, marginals, chosen, *SCOUTING)
     # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
     marginals = Marginals(search.model)
-    yield from _climb(search, marginals, search.best, FINAL_STEPS)
+    yield from _climb(search, marginals, search.best, *FINAL)
     yield from _gradient(search, marginals, search.best)
 
 
@@ -101,14 +101,19 @@ def _equilibrium(search: SocialSearch) -> Steps[Point]:
     return (yield nash.best.policy)
 
 
-def _climb(search: SocialSearch, marginals: Marginals, point: Point, steps: int) -> Steps[None]:
+def _climb(
+    search: SocialSearch, marginals: Marginals, point: Point, steps: int, patience: int
+) -> Steps[None]:
     """Spectral projected gradient ascent, in the metric that weighs each state by its mass."""
     values = [point.value]
     q, gain = yield from _gradient(search, marginals, point)
     step = 1 / max(-float(q.min(where=search.scale.crowd.policy > 0, initial=0)), 1e-200)
     step = max(step, 1e-3 / search.scale.stake)
-    for _ in range(steps):
-        if gain <= search.tolerance / 4:
+    record, least_gain, improved = point.value, gain, 0
+    for taken in range(steps):
+        if point.value > record + search.tolerance or gain < least_gain / 2:
+            record, least_gain, improved = max(record, point.value), min(least_gain, gain), taken
+        if gain <= search.tolerance / 4 or taken - improved > max(patience, taken / 2):
             return
         mass, target = _mass(point), project(point.policy + step * q)
         slope, share = float((mass * q * (target - point.policy)).sum()), 1.0

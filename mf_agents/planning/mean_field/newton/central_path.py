@@ -6,6 +6,7 @@ for an equilibrium. The path may turn back in t, so it is followed by arc length
 The flow is among the unknowns, so an error in it does not grow along the horizon.
 """
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ FIRST_T, LAST_REMAINDER = 1e-3, 1e-13
 GROWTH = (2.0, 1.5, 1.1, 0.8)
 # The last correction may be this long, and this share of the step.
 ACCURACY, RELATIVE_ACCURACY = 0.03, 0.15
+CROSSING, SHORTEST = 0.05, 1e-5
 # A forbidden action counts as losing this many stakes.
 FORBIDDEN = 1e6
 
@@ -65,25 +67,25 @@ def central_path(search: Search, systems: Systems, prior: Point) -> Steps[None]:
     for _ in range(3):
         here = yield from path.linearise(position)
         position = here.position.plus(1, here.correction)
-    heading, length = 1.0, 0.5
+    heading, length, forward = 1.0, 0.5, here.orientation
     while (remainder := 1 - position.t) > LAST_REMAINDER:
         speed = math.sqrt(position.dot(here.tangent, here.tangent))
         length = min(length, 0.9 * speed * (remainder if heading > 0 else position.t))
         landing = yield from _correct(path, position.plus(heading * length / speed, here.tangent), length)
         if landing is not None:
             there, arrival, corrections = landing
-            turn = math.copysign(1, arrival.dot(here.tangent, there.tangent))
+            onward = heading * math.copysign(1, arrival.dot(here.tangent, there.tangent))
             # Where the determinant disagrees about a turn, the step has jumped to another branch.
-            if turn * here.orientation * there.orientation >= 0:
-                here, position, heading = there, arrival, heading * turn
+            # If even a short one does, the branches all but cross, and the determinant decides.
+            by_determinant = forward * there.orientation or onward
+            if by_determinant == onward or length < CROSSING * math.sqrt(remainder):
+                here, position, heading = there, arrival, by_determinant
                 length *= GROWTH[corrections]
-                try:
+                with contextlib.suppress(UnsettledError):
                     yield path.smoothed(position).policy
-                except UnsettledError:
-                    yield 0
                 continue
         length /= 2
-        if length < 1e-5 * min(math.sqrt(remainder), 1e-1):
+        if length < SHORTEST * math.sqrt(remainder) or position.t < FIRST_T / 2:
             return
 
 
@@ -91,7 +93,7 @@ def _correct(
     path: "_Equations", position: Position, length: float
 ) -> Calls[tuple[Linearised, Position, int] | None]:
     """Newton's method back to the path, across it. None if that strays."""
-    allowed = 0.7 * length
+    allowed = max(0.7 * length, ACCURACY * math.sqrt(1 - position.t))
     for corrections in range(len(GROWTH)):
         there = yield from path.linearise(position, remeasure=not corrections)
         position, correction, tangent, _ = there

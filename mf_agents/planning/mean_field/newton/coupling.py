@@ -1,35 +1,13 @@
 """How a crowd's density acts on one agent: the derivatives of the model's three functions."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from mf_agents.planning.mean_field.newton.derivatives import Calls, Derivative, Function, Sparse, difference
+from mf_agents.planning.mean_field.newton.derivatives import Calls, Derivative, Effect, Sparse, discover
 from mf_agents.planning.mean_field.newton.operators import expect, push
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.crowd import Crowd, present
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.transitions import EpisodeRows
-
-
-@dataclass(frozen=True, eq=False)
-class Effect:
-    """One function of the density, with the densities (n, D) and its results (n, outputs) in a crowd."""
-
-    function: Function
-    densities: Floats
-    results: Floats
-
-    def along(self, directions: Floats) -> Floats:
-        """The derivatives (n, outputs) along directions (n, D) that sum to zero, by one call for each."""
-        reach = (np.abs(directions) / np.sqrt(np.maximum(self.densities, 1e-8))).max(axis=1)
-        rows, slopes = np.flatnonzero(reach > 1e-200), np.zeros(self.results.shape)
-        if len(rows):
-            steps = 1e-7 / reach[rows, None]
-            nearby = np.maximum(self.densities[rows] + steps * directions[rows], 0)
-            nearby /= nearby.sum(axis=1, keepdims=True)
-            slopes[rows] = difference(self.function(rows, nearby), self.results[rows]) / steps
-        return slopes
 
 
 class Coupling:
@@ -77,41 +55,41 @@ class Coupling:
         def reward(nodes: Ints, flat: Floats) -> Floats:
             return model.reward.batch(nodes, as_seen(nodes, flat)).reshape(len(nodes), -1)
 
-        def contracted(rows: EpisodeRows, nodes: Ints) -> Floats:
-            means = expect(rows, ahead[nodes]).reshape(len(nodes), -1)
-            return np.hstack([means, push(rows, occupancy[nodes])])
+        def contracted(rows: EpisodeRows, values: Floats, weights: Floats) -> Floats:
+            return np.hstack([expect(rows, values).reshape(len(values), -1), push(rows, weights)])
 
         def transition(nodes: Ints, flat: Floats) -> Floats:
-            return contracted(rows_at(model, nodes, as_seen(nodes, flat)), nodes)
+            return contracted(rows_at(model, nodes, as_seen(nodes, flat)), ahead[nodes], occupancy[nodes])
+
+        def typical_transition(nodes: Ints, flat: Floats) -> Floats:
+            weights = np.random.default_rng(0).random((1, *occupancy.shape[1:])).repeat(len(nodes), axis=0)
+            return contracted(rows_at(model, nodes, as_seen(nodes, flat)), weights[..., 0], weights)
 
         def terminal(rows: Ints, flat: Floats) -> Floats:
             return model.reward.terminal(leaves[rows], flat)
 
         if not model.reward.constant:
-            self.effects["reward"] = Effect(reward, densities, crowd.rewards.reshape(n_nodes, -1))
+            owners = np.arange(occupancy[0].size) // (model.n_actions if self.by_state else 1)
+            self.effects["reward"] = Effect(reward, densities, crowd.rewards.reshape(n_nodes, -1), owners)
         if model.transitions.fixed is None:
-            self.effects["transition"] = Effect(
-                transition, densities, contracted(crowd.rows, crowd.timeline.nodes)
-            )
+            results = contracted(crowd.rows, ahead, occupancy)
+            self.effects["transition"] = Effect(transition, densities, results, typical=typical_transition)
         if not model.reward.terminal_is_constant:
-            self.effects["terminal"] = Effect(terminal, crowd.flow[leaves + 1], crowd.terminal)
+            self.effects["terminal"] = Effect(
+                terminal, crowd.flow[leaves + 1], crowd.terminal, np.arange(model.n_states)
+            )
 
     def measure(self, largest: float = np.inf) -> Calls[bool]:
         """Bring the Jacobians up to date. False if one would hold over `largest` numbers."""
         for name, effect in self.effects.items():
-            if name not in self.derivatives:
-                self.derivatives[name] = Derivative(self._owners(name), name != "transition", self._accuracy)
-            update = self.derivatives[name].update(effect.function, effect.densities, effect.results, largest)
-            if not (yield from update):
+            if name in self.derivatives:
+                yield from self.derivatives[name].move_to(effect, self._accuracy)
+            elif (derivative := (yield from discover(effect, self._accuracy, largest))) is not None:
+                self.derivatives[name] = derivative
+            else:
                 self.derivatives.clear()
                 return False
         return True
-
-    def _owners(self, name: str) -> Ints | None:
-        _, n_states, n_actions = self.model.policy_shape
-        if name == "reward":
-            return np.arange(n_states * n_actions) // (n_actions if self.by_state else 1)
-        return np.arange(n_states) if name == "terminal" else None
 
 
 def rows_at(model: MeanFieldModel, nodes: Ints, densities: Floats) -> EpisodeRows:

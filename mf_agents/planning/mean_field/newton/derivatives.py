@@ -124,91 +124,121 @@ class Sparse:
         return jacobians
 
 
-class Derivative:
-    """The Jacobians of one function at each of its rows, kept up to date as the densities move.
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """One function of the density, with the densities (n, D) and its results (n, outputs) in a crowd.
 
-    Args:
+    Attributes:
         owners: (outputs,) the entry of the density that each output is likeliest to read alone.
-        is_fixed: Whether every update is about the same function. Slopes are then kept for as long as
-            they predict its results, so a linear function is measured once.
-        accuracy: The relative error in such a prediction at which they are measured again.
+        typical: Given where `function` is a different one in each crowd: one with the same structure,
+            in which nothing happens to vanish.
     """
 
+    function: Function
+    densities: Floats
+    results: Floats
+    owners: Ints | None = None
+    typical: Function | None = None
+
+    def along(self, directions: Floats) -> Floats:
+        """The derivatives (n, outputs) along directions (n, D) that sum to zero, by one call for each."""
+        reach = (np.abs(directions) / np.sqrt(np.maximum(self.densities, 1e-8))).max(axis=1)
+        rows, slopes = np.flatnonzero(reach > 1e-200), np.zeros(self.results.shape)
+        if len(rows):
+            steps = 1e-7 / reach[rows, None]
+            nearby = np.maximum(self.densities[rows] + steps * directions[rows], 0)
+            nearby /= nearby.sum(axis=1, keepdims=True)
+            slopes[rows] = difference(self.function(rows, nearby), self.results[rows]) / steps
+        return slopes
+
+    def probed(self) -> "Effect":
+        """The effect a short way off, in a random direction."""
+        nearby = self.densities * (1 + 1e-5 * np.random.default_rng(0).uniform(-1, 1, self.densities.shape))
+        nearby /= nearby.sum(axis=1, keepdims=True)
+        return Effect(self.function, nearby, self.function(_rows(nearby), nearby))
+
+    def generic(self) -> "Effect":
+        """The effect at random densities nearby, where neither zeros nor kinks hide its structure."""
+        weights = np.random.default_rng(1).uniform(0.5, 1.5, self.densities.shape)
+        densities = 0.8 * self.densities + 0.2 * weights / weights.sum(axis=1, keepdims=True)
+        function = self.typical or self.function
+        return Effect(function, densities, function(_rows(densities), densities))
+
+
+@dataclass(eq=False)
+class Derivative:
+    """The Jacobians of an effect at each of its rows."""
+
+    effect: Effect
     pattern: Pattern
     slopes: Floats
 
-    def __init__(self, owners: Ints | None, is_fixed: bool, accuracy: float) -> None:
-        self._owners, self._is_fixed, self._accuracy = owners, is_fixed, accuracy
-        self._last: tuple[Floats, Floats] | None = None
+    @classmethod
+    def measure(cls, effect: Effect, pattern: Pattern) -> Calls["Derivative"]:
+        slopes = yield from pattern.measure(
+            effect.function, _rows(effect.results), effect.densities, effect.results
+        )
+        return cls(effect, pattern, slopes)
 
-    def update(self, function: Function, densities: Floats, results: Floats, largest: float) -> Calls[bool]:
-        """Move to new densities (n, D). False if the slopes would hold over `largest` numbers."""
-        if self._last is None:
-            if not (yield from self._discover(function, densities, results, largest)):
-                return False
-        elif not self._is_fixed:
-            self.slopes = yield from self.pattern.measure(function, _rows(results), densities, results)
-        else:
-            stale = self._mispredicted(densities - self._last[0], results, self._last[1], self._accuracy)
-            yield from self._measure_again(function, densities, results, stale)
-        self._last = densities, results
-        return True
+    def move_to(self, effect: Effect, accuracy: float) -> Calls[None]:
+        """Measure again only where the slopes have not predicted the change, as a linear function's do."""
+        stale = self.mispredicts(effect, accuracy) | (effect.typical is not None)
+        self.effect = effect
+        yield from self.refresh(stale)
 
-    def _discover(
-        self, function: Function, densities: Floats, results: Floats, largest: float
-    ) -> Calls[bool]:
-        """Take the cheapest pattern that predicts the function's change in a random direction."""
-        rows, size = _rows(results), densities.shape[1]
-        nearby = densities * (1 + 1e-5 * np.random.default_rng(0).uniform(-1, 1, densities.shape))
-        nearby /= nearby.sum(axis=1, keepdims=True)
-        probed = function(rows, nearby)
-        yield len(rows)
-
-        def misfits() -> Mask:
-            return self._mispredicted(nearby - densities, probed, results, MISFIT)
-
-        if self._owners is not None and size > 2:
-            self.pattern = Sparse(np.zeros(size, dtype=np.int64), self._owners[:, None])
-            self.slopes = yield from self.pattern.measure(function, rows, densities, results)
-            # A crowd in one state cannot move in the probe, so it proves nothing.
-            if not misfits().any() and (np.count_nonzero(densities, axis=1) > 2).any():
-                return True
-        if size * results.shape[1] > LARGEST_SAMPLE:
-            return False
-        middle = rows[len(rows) // 2, None]
-        generic = densities[middle] if len(rows) == 1 else 0.5 * densities[middle] + 0.5 / size
-        every_column = LowRank(np.arange(size))
-        sample = yield from every_column.measure(function, middle, generic, function(middle, generic))
-        for pattern, packed in _patterns(sample[0], self._owners):
-            self.pattern = pattern
-            if results.size * self.pattern.width > largest:
-                continue
-            # Many functions are linear and the same at each step. Then the sample is all that it takes.
-            self.slopes = np.repeat(packed[None], len(rows), axis=0)
-            yield from self._measure_again(
-                function,
-                densities,
-                results,
-                self._mispredicted(nearby - densities, probed, results, self._accuracy),
-            )
-            if self.pattern.width == size or not misfits().any():
-                return True
-        return False
-
-    def _measure_again(
-        self, function: Function, densities: Floats, results: Floats, stale: Mask
-    ) -> Calls[None]:
+    def refresh(self, stale: Mask) -> Calls[None]:
         if stale.any():
-            rows = np.flatnonzero(stale)
+            rows, (function, densities, results) = np.flatnonzero(stale), self._arguments
             self.slopes[rows] = yield from self.pattern.measure(
                 function, rows, densities[rows], results[rows]
             )
 
-    def _mispredicted(self, moves: Floats, after: Floats, before: Floats, share: float) -> Mask:
-        change = difference(after, before)
-        errors = np.abs(self.pattern.times(self.slopes, moves) - change) - 4 * _rounding(before)
-        known = np.isfinite(after) & np.isfinite(before)
-        return errors.max(axis=1, where=known, initial=0) > share * np.abs(change).max(axis=1)
+    def mispredicts(self, other: Effect, share: float) -> Mask:
+        """The rows whose change on the way to `other` the slopes miss by more than this share."""
+        _, densities, results = self._arguments
+        change = difference(other.results, results)
+        errors = np.abs(self.pattern.times(self.slopes, other.densities - densities) - change)
+        known = np.isfinite(other.results) & np.isfinite(results)
+        worst = (errors - 4 * _rounding(results)).max(axis=1, where=known, initial=0)
+        return worst > share * np.abs(change).max(axis=1)
+
+    @property
+    def _arguments(self) -> tuple[Function, Floats, Floats]:
+        return self.effect.function, self.effect.densities, self.effect.results
+
+
+def discover(effect: Effect, accuracy: float, largest: float) -> Calls[Derivative | None]:
+    """The derivative in the cheapest pattern that predicts the function's change in a random direction.
+
+    None if its slopes would hold over `largest` numbers.
+    """
+    (n_rows, size), generic = effect.densities.shape, effect.generic()
+    yield n_rows
+    probed = generic.probed()
+    yield n_rows
+    if effect.owners is not None and size > 2:
+        derivative = yield from Derivative.measure(
+            generic, Sparse(np.zeros(size, np.int64), effect.owners[:, None])
+        )
+        if not derivative.mispredicts(probed, MISFIT).any():
+            yield from derivative.move_to(effect, accuracy)
+            return derivative
+    if size * effect.results.shape[1] > LARGEST_SAMPLE:
+        return None
+    middle, every_column = np.array([n_rows // 2]), LowRank(np.arange(size))
+    sample = yield from every_column.measure(
+        generic.function, middle, generic.densities[middle], generic.results[middle]
+    )
+    for pattern, packed in _patterns(sample[0], effect.owners):
+        if effect.results.size * pattern.width > largest:
+            continue
+        # Many functions are linear and the same at each step. Then the sample is all that it takes.
+        derivative = Derivative(generic, pattern, np.repeat(packed[None], n_rows, axis=0))
+        yield from derivative.refresh(derivative.mispredicts(probed, max(accuracy, 1e-4)))
+        if pattern.width == size or not derivative.mispredicts(probed, MISFIT).any():
+            yield from derivative.move_to(effect, accuracy)
+            return derivative
+    return None
 
 
 def step_sizes(densities: Floats) -> Floats:

@@ -23,9 +23,12 @@ import numpy as np
 
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.newton.derivatives import Calls
-from mf_agents.planning.mean_field.newton.operators import changes_before
+from mf_agents.planning.mean_field.newton.operators import changes_before, push
 from mf_envs.checks import Floats
 from mf_envs.mean_field.crowd import Crowd
+
+# A step is refined if its policy and its flow disagree by more than this share.
+ROUGHEST = 1e-5
 
 
 class Direction(NamedTuple):
@@ -63,6 +66,18 @@ class NewtonSystem(ABC):
 
     def solve(self, drive: Floats, inflow: Floats | float = 0.0) -> Calls[Direction]:
         """The step for a `drive` (nodes, S, A), and the `inflow` (nodes, S) that the flow still lacks."""
+        step = yield from self._step(drive, inflow)
+        if "transition" in self.coupling.effects:
+            return step
+        # Near the end d is huge, and so is what rounding does to dπ. One round of refinement takes that out.
+        arrived = changes_before(self.timeline, step.flow)[..., None] * self.crowd.policy
+        missing = push(self.crowd.rows, self.density[..., None] * step.policy + arrived) + inflow - step.flow
+        if np.abs(missing).max() <= ROUGHEST * np.abs(step.flow).max():
+            return step
+        correction = yield from self._step(np.zeros(drive.shape), missing)
+        return Direction(*map(np.add, step, correction))
+
+    def _step(self, drive: Floats, inflow: Floats | float) -> Calls[Direction]:
         surplus = over_actions(drive)
         drive = drive - self.weights * surplus[..., None]
         offset = surplus / self.totals

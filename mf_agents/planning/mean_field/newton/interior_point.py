@@ -19,11 +19,13 @@ from mf_envs.mean_field.crowd import Crowd
 
 # The share of the way to the boundary that a step may go.
 TO_BOUNDARY = 0.95
-# The method has jammed once this many steps have not halved the mean product.
+# Actions with this share of the population's mass do not shorten a step. They are clipped instead.
+NEGLIGIBLE = 1e-4
+# The method has jammed once this many steps have not quartered the mean product.
 PATIENCE = 12
 # A short step means that the equations are nearly singular, as they may be where the game is not monotone.
 # A proximal term then damps the policy's change, until the steps are long again.
-SHORT_STEP, LONG_STEP = 0.15, 0.6
+SHORT_STEP, LONG_STEP, MOST_DAMPING = 0.15, 0.6, 100
 
 
 class Step(NamedTuple):
@@ -44,7 +46,7 @@ def interior_point(search: Search, systems: Systems, start: Point) -> Steps[None
     slack = values[..., None] - point.optimal_q + 3 * min(point.gap, 1e3 * scale.gap) / total_weight
     means: list[float] = []
     damping = 0.0
-    while len(means) <= PATIENCE or means[-1] < means[-1 - PATIENCE] / 2:
+    while damping < MOST_DAMPING and (len(means) <= PATIENCE or means[-1] < means[-1 - PATIENCE] / 4):
         policy, slack, values, length, mean = yield from _step(
             systems, point.crowd, slack, values, damping, scale.stake
         )
@@ -78,7 +80,7 @@ def _step(
         move = change.policy + change.growth * policy
         slack_move = (change.slack + residual + damping * mean * move) * played
         falls = np.minimum(move / (policy + 1e-300), slack_move / slack)
-        return move, slack_move, change.values, -1 / float(falls.min(where=mass > 0, initial=-0.5))
+        return move, slack_move, change.values, _room(falls, mass)
 
     # The predictor aims at zero. How far it gets sets the target, and its error corrects the real step.
     drive = -sensitivity * (slack + residual)
@@ -97,3 +99,12 @@ def _step(
     slack[returning] = np.maximum(disadvantages[returning], 0) + 10 * mean
     policy[returning] = 0.1 * mean / slack[returning]
     return Step(policy / over_actions(policy)[..., None], slack, values + length * value_move, length, mean)
+
+
+def _room(falls: Floats, mass: Floats) -> float:
+    """The step, up to 2, at which more than a negligible mass meets the boundary."""
+    steep = falls < -0.5
+    falls, mass = falls[steep], mass[steep]
+    order = np.argsort(falls)
+    first = np.searchsorted(mass[order].cumsum(), NEGLIGIBLE, side="right")
+    return -1 / float(falls[order[first]]) if first < len(order) else 2.0
