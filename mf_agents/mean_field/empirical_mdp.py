@@ -11,7 +11,7 @@ from mf_envs.mean_field.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class EmpiricalReturn:
     """A policy's return in the empirical MDP, and what its sampling error depends on."""
 
     value: float
@@ -41,14 +41,14 @@ class EmpiricalMDP:
         self._reached = np.zeros((len(legal), len(first_states) + 1), dtype=bool)
         self._reached[self._nodes, visits.successors] = True
 
-    def optimistic(self, policy: Floats | None = None, bonus: Floats | None = None) -> Evaluation:
+    def optimistic(self, policy: Floats | None = None, bonus: Floats | None = None) -> EmpiricalReturn:
         """Evaluate `policy`, or a best response, as if each row had one more sample of the best kind.
 
         That sample stands for the rare outcomes that the real ones have missed.
         """
         return self._evaluate(policy, 1 / (self.counts + 1), self.counts > 0, 1, bonus)
 
-    def pessimistic(self, policy: Floats | None = None) -> Evaluation:
+    def pessimistic(self, policy: Floats | None = None) -> EmpiricalReturn:
         """Evaluate `policy`, or a best response, as if each unvisited row were of the worst kind."""
         seen = self.counts > 0
         # A penalty on an action that the policy hardly plays says nothing about those that it does play.
@@ -59,7 +59,7 @@ class EmpiricalMDP:
         """(nodes, S, A) the variance of one sample of a row's reward plus the value that follows."""
         return self._variances(self._returns(next_values), self._visits.scatters)
 
-    def standard_error(self, first: Evaluation, second: Evaluation) -> float:
+    def standard_error(self, first: EmpiricalReturn, second: EmpiricalReturn) -> float:
         """The standard error of `first.value - second.value`, by the delta method."""
         discounts = (self.timeline.discount**self.timeline.steps)[self._nodes]
         rows = self._visits.rows
@@ -81,7 +81,7 @@ class EmpiricalMDP:
 
     def _evaluate(
         self, policy: Floats | None, doubts: Floats, known: Mask, sign: int, bonus: Floats | None
-    ) -> Evaluation:
+    ) -> EmpiricalReturn:
         """Each row gives the share `doubts` to the extreme of what is `known`: the best if `sign` is 1."""
         signed = np.where(known, sign * self.rewards, -np.inf)
         at_node = signed.max(axis=(1, 2), keepdims=True)
@@ -95,7 +95,9 @@ class EmpiricalMDP:
             *rows, *tree, self.timeline.discount, rewards, doubts, self._reached, sign, table, policy is None
         )
         occupancy = _forward(*rows, *tree, self.initial, table)
-        return Evaluation(float(self.initial @ first_values), table, first_values, next_values, occupancy)
+        return EmpiricalReturn(
+            float(self.initial @ first_values), table, first_values, next_values, occupancy
+        )
 
 
 @compiled

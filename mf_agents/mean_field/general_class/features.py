@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mf_envs.checks import Floats
+from mf_envs.compiling import compiled
 
 # Congestion is often the logarithm of a mass, which would be infinite in an empty state.
 LOG_OFFSET = 1e-12
@@ -97,12 +98,10 @@ class Basis:
     """Functions of one mass x: x, log x, x², and smooth steps at the quantiles of the masses seen."""
 
     def __init__(self, masses: Floats) -> None:
-        logarithms = np.sort(np.log(masses + LOG_OFFSET))
         self._size = max(float(np.sqrt(np.mean(masses**2))), LOG_OFFSET)
         self._largest = float(masses.max())
-        quantiles = logarithms[(np.linspace(0.05, 0.97, N_KNOTS) * len(masses)).astype(int)]
-        self._knots = quantiles
-        self._widths = np.clip(np.gradient(quantiles), 0.02, 3)
+        self._knots = np.log(np.quantile(masses, np.linspace(0.05, 0.97, N_KNOTS)) + LOG_OFFSET)
+        self._widths = np.clip(np.gradient(self._knots), 0.02, 3)
 
     def __call__(self, masses: Floats, columns: slice = SPLINE) -> Floats:
         """From (…, 1) to (…, K)."""
@@ -111,8 +110,21 @@ class Basis:
         logarithms = np.log(masses + LOG_OFFSET)
         if columns == LOGARITHM:
             return logarithms
+        knots = self._knots[: 0 if columns == CURVE else None]
+        sizes, largest = masses.ravel() / self._size, self._largest / self._size
+        return _expanded(sizes, logarithms.ravel(), largest, knots, self._widths).reshape(
+            *masses.shape[:-1], -1
+        )
+
+
+@compiled
+def _expanded(sizes: Floats, logarithms: Floats, largest: float, knots: Floats, widths: Floats) -> Floats:
+    out = np.empty((len(sizes), 3 + len(knots)))
+    for i in range(len(sizes)):
         # Beyond the masses seen the square goes on as a line, which a wrong fit cannot blow up.
-        within = np.minimum(masses, self._largest)
-        curve = [masses / self._size, logarithms, within * (masses - within / 2) / self._size**2]
-        steps = [] if columns == CURVE else [np.tanh((logarithms - self._knots) / self._widths) / 4]
-        return np.concatenate(curve + steps, axis=-1)
+        within = min(sizes[i], largest)
+        out[i, 0], out[i, 1], out[i, 2] = sizes[i], logarithms[i], within * (sizes[i] - within / 2)
+        for k in range(len(knots)):
+            distance = logarithms[i] - knots[k]
+            out[i, 3 + k] = distance / np.sqrt(widths[k] ** 2 + distance**2) / 4
+    return out

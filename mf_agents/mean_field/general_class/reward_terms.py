@@ -44,9 +44,19 @@ class Term:
 
     def __call__(self, regimes: Ints, occupancies: Floats) -> Floats:
         """(n, S or 1, A or 1) at n regimes and occupancies."""
-        values = self.statistic.of(occupancies)
-        expanded = values if self.basis is None else self.basis(values, self.columns)
         coefficients = self.coefficients if len(self.coefficients) == 1 else self.coefficients[regimes]
+        return self._combined(self.statistic.of(occupancies), coefficients)
+
+    def at_cells(self, samples: Samples) -> Floats:
+        """(cells,) at the estimated densities."""
+        places = (samples.layout.regimes[samples.stages], samples.states, samples.actions)
+        own = tuple(place % size for place, size in zip(places, self.coefficients.shape, strict=False))
+        return self._combined(
+            samples.at_cells(self.statistic.of(samples.occupancies)), self.coefficients[own]
+        )
+
+    def _combined(self, values: Floats, coefficients: Floats) -> Floats:
+        expanded = values if self.basis is None else self.basis(values, self.columns)
         return np.einsum("...k,...k->...", expanded, coefficients)
 
 

@@ -115,7 +115,7 @@ def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_t
     has_penalties, huge = bool(huge.any()), huge * np.isscalar(known)
     left = cells.means - huge.flat[rows]
     for term in terms:
-        left -= samples.at_cells(term(stages.regimes[samples.context_stages], samples.occupancies))
+        left -= term.at_cells(samples)
     weights = 1 / cells._replace(means=left).variances()
     precisions = np.bincount(rows, weights, seen.size).reshape(shape)
     by_row, (certain, risks) = _row_means(left, weights, rows, shape), foreseen_penalties(huge, seen)

@@ -22,11 +22,21 @@ class Uncertainty:
         self._worth = fitted.transitions.worth[fitted.stages.of_node]
         self._reward_variances = fitted.reward.variances[fitted.stages.of_node]
         self._reward_gains = self._reward_variances / (self._reward_variances + fitted.reward.noise + 1e-300)
+        rows = fitted.transitions.rows
+        is_random = np.maximum.reduceat(rows.table, rows.starts[:-1]) < 0.99
+        self._random_share = (np.count_nonzero(is_random) + 1) / (len(is_random) + 1)
 
-    def errors(self, visits: Floats) -> Floats:
-        """(nodes, S, A) the standard errors, after so many further visits to each row."""
+    def bonus(self, visits: Floats) -> Floats:
+        """(nodes, S, A) the standard errors after so many further visits, if any row may yet surprise."""
+        return self._errors(visits, 1.0)
+
+    def errors(self) -> Floats:
+        """(nodes, S, A) the standard errors, if a visited row is no likelier to be random than the others."""
+        return self._errors(np.zeros_like(self._worth), np.where(self._worth < 0.5, 1, self._random_share))
+
+    def _errors(self, visits: Floats, doubt: Floats | float) -> Floats:
         samples = 1 + self._worth + visits.sum(axis=0)
-        by_transition = (self._next_variances + self._unseen_variances / samples) / samples
+        by_transition = (self._next_variances + doubt * self._unseen_variances / samples) / samples
         return np.sqrt(by_transition + self._reward_variances / (1 + visits * self._reward_gains))
 
 

@@ -215,7 +215,7 @@ class GeneralOmle(Learner):
         """What the latest batch showed the last answer to lack, plus what sampling errors may hide."""
         # A row's error is much the same at all steps, since they pool their samples.
         signs = self.rng.standard_normal((2, *answer.policy.shape[1:]))
-        errors = NormalDist().inv_cdf(1 - self.settings.delta / 2) * uncertainty.errors(0 * answer.policy)
+        errors = NormalDist().inv_cdf(1 - self.settings.delta / 2) * uncertainty.errors()
         if self.settings.objective == "social":
             exposures = np.einsum("n,nsa->sa", answer.timeline.weights, _occupancy(answer) * errors)
             return max(solved.value() - present.value(), 0) + float(np.linalg.norm(exposures))
@@ -234,7 +234,7 @@ class GeneralOmle(Learner):
         own = OWN_SHARE * _occupancy(crowd)
         explored = optimistic_occupancy(
             lambda bonus: crowd.deviator_occupancy(_with_bonus(crowd, hope + bonus).best_response()),
-            uncertainty.errors,
+            uncertainty.bonus,
             OPTIMISMS,
             visits * own,
             visits * (1 - OWN_SHARE),
