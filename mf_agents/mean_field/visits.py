@@ -77,16 +77,20 @@ class Visits(Storable, tag="visits"):
         return type(self)(self.rows[examples], self.successors[examples], *moments)
 
 
+def group_sums(groups: Ints, values: Floats) -> Floats:
+    return np.bincount(groups, values).astype(np.float64, copy=False)
+
+
 def pooled_moments(
     groups: Ints, examples: Ints, counts: Floats, means: Floats, scatters: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Each group's count, mean and scatter, from those of its parts. `examples` names one part of each."""
-    totals = np.bincount(groups, counts)
+    totals = group_sums(groups, counts)
     # Sums are taken around one of the means, so that equal rewards of any size have no scatter.
     offsets = means - means[examples][groups]
     shifts = np.bincount(groups, counts * offsets) / totals
     squares = scatters + counts * (offsets - shifts[groups]) ** 2
-    return totals, means[examples] + shifts, np.bincount(groups, squares)
+    return totals, means[examples] + shifts, group_sums(groups, squares)
 
 
 @dataclass(frozen=True, eq=False)

@@ -115,7 +115,7 @@ class FittedModel:
             return under_shock
         if fitted.depends_on_density:
             return lambda h, density: fitted.at(h, 0, density)
-        return [fitted.at(h, 0, self._initial) for h in range(len(stages))]
+        return [fitted.sparse_at(h, 0, self._initial) for h in range(len(stages))]
 
     def _fixed_rewards(self) -> Floats:
         """(stages, S, A). What is paid on arrival is paid a step later, which comes to the same."""

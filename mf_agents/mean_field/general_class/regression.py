@@ -36,7 +36,7 @@ class GroupedRidge:
         features = features if shape is None else features @ shape[:, None]
         self._features, self._groups = np.ascontiguousarray(features), groups
         spectrum, self._axes = spectra(grams(self._features, groups, n_groups))
-        self.n_coefficients = max(np.count_nonzero(spectrum), 1)
+        self.n_coefficients = max(int(np.count_nonzero(spectrum)), 1)
         typical = spectrum.sum() / self.n_coefficients
         variances = PRIOR_VARIANCES[:, None] / (typical or 1)
         scaled = variances * spectrum.ravel()

@@ -11,7 +11,7 @@ from mf_agents.mean_field.general_class.regression import STAGE_CAUTION, group_m
 from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
 from mf_agents.mean_field.general_class.reward_terms import Panel, Term, candidates
 from mf_agents.mean_field.general_class.samples import Samples
-from mf_agents.mean_field.visits import pooled_moments
+from mf_agents.mean_field.visits import group_sums, pooled_moments
 from mf_envs.checks import Floats, Ints
 
 # The terms have few coefficients, so this many cells fit them well enough.
@@ -145,8 +145,9 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
     kept = np.flatnonzero(everything.rows * GOLDEN_RATIO % 1 < MOST_CELLS / len(everything.rows))
     if not len(kept):
         return []
+    means, noise, remoteness, _, last = everything
     panel, choices = Panel(samples, kept), candidates(samples, moves)
-    cells = everything._make(column[kept] for column in everything)._replace(rows=panel.rows)
+    cells = CellRewards(means[kept], noise[kept], remoteness[kept], panel.rows, last[kept])
     terms: list[Term] = []
     residuals = cells.means
     for _ in range(2):
@@ -156,7 +157,7 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
             # Where a mass is tiny, its estimate is often far off. Student's t discounts those cells.
             scores = (residuals - by_row[panel.rows]) ** 2 / variances
             variances *= 1 + scores / (9 * max(np.quantile(scores, 0.8), 0.01))
-        between = _stage_variance(by_row, np.bincount(panel.rows, 1 / variances), panel.pairs_of_rows)
+        between = _stage_variance(by_row, group_sums(panel.rows, 1 / variances), panel.pairs_of_rows)
         terms, explained, choices = panel.select(
             choices, cells.means, variances, STAGE_CAUTION * between, cells.noise
         )
@@ -188,4 +189,5 @@ def _stage_variance(means: Floats, precisions: Floats, pairs: Ints) -> float:
         return 0.0
     deviations = means - (np.bincount(pairs, precisions * means) / totals)[pairs]
     excess = precisions @ deviations**2 - (len(means) - len(totals))
-    return float(max(excess, 0) / max(precisions @ (1 - precisions / totals[pairs]), 1e-16 * totals.max()))
+    information = float(precisions @ (1 - precisions / totals[pairs]))
+    return max(float(excess), 0.0) / max(information, 1e-16 * float(totals.max()))

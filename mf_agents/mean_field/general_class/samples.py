@@ -9,7 +9,7 @@ import numpy as np
 from mf_agents.core.requests import ProbeEpisodes
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field.general_class.regression import group_means
-from mf_agents.mean_field.visits import FlatEpisodes, Visits, policy_of
+from mf_agents.mean_field.visits import FlatEpisodes, Visits, group_sums, policy_of
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.timeline import Timeline
 from mf_envs.storage import Storable
@@ -141,7 +141,7 @@ class Samples:
         self.contexts, self.pairs = np.divmod(rows[begins], self.n_states * self.n_actions)
         self.states, self.actions = np.divmod(self.pairs, self.n_actions)
         self.stages = stages.of_node[self.contexts % n_nodes]
-        self.counts = np.bincount(self.cells, self.entry_counts)
+        self.counts = group_sums(self.cells, self.entry_counts)
 
     def at_cells(self, values: Floats, cells: Ints | slice = slice(None)) -> Floats:
         """The cells' own entries of an array (contexts, S or 1, A or 1, …)."""

@@ -69,7 +69,9 @@ def probabilities(rows: LinearRows, stage: int, shock: int, occupancy: Floats) -
 
 
 @compiled
-def dense(fields: tuple[Floats | Ints, ...], stage: int, shock: int, occupancy: Floats) -> Floats:
+def dense(
+    fields: tuple[Ints, Ints, Floats, Floats, Floats, Ints, Floats], stage: int, shock: int, occupancy: Floats
+) -> Floats:
     """`probabilities` as (S, A, S). The rows come as a plain tuple, which Numba reads sooner."""
     rows = LinearRows(*fields)
     entries, n_pairs, n_states = (

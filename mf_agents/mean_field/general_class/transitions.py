@@ -82,12 +82,14 @@ class FittedTransitions:
         return [whole[first : first + n_pairs] for first in range(0, len(rows.places), n_pairs)]
 
     def at(self, stage: int, shock: int, density: Floats) -> csr_array | Floats:
-        """The transition at a density (S,) or (S, A), in a form that a model takes."""
-        occupancy = density.reshape(1, len(density), -1)
-        if len(density) <= DENSE_STATES:
-            return kernels.dense(tuple(self.rows), stage, shock, occupancy)
+        """The transition at a density (S,) or (S, A), in the form that a model reads soonest."""
+        if len(density) > DENSE_STATES:
+            return self.sparse_at(stage, shock, density)
+        return kernels.dense(self.rows[:], stage, shock, density.reshape(1, len(density), -1))
+
+    def sparse_at(self, stage: int, shock: int, density: Floats) -> csr_array:
         matrix = copy.copy(self.tables[shock % len(self.tables)])
-        matrix.data = kernels.probabilities(self.rows, stage, shock, occupancy)
+        matrix.data = kernels.probabilities(self.rows, stage, shock, density.reshape(1, len(density), -1))
         return matrix
 
     def densities(
@@ -283,8 +285,10 @@ def _dispersion(rows: LinearRows, products: Floats, couples: Floats) -> Floats:
     alone = products > ROW_MISFIT * errors
     # The most visited rows must not decide for all.
     shares = ~alone / errors
-    together = shares @ products > COMMON_MISFIT * np.sqrt(max(np.count_nonzero(shares * if_equal > 0.1), 1))
-    common = shares @ products / max(shares @ if_equal, 1e-12) if together else 0.0
+    together = shares @ products > COMMON_MISFIT * np.sqrt(
+        max(int(np.count_nonzero(shares * if_equal > 0.1)), 1)
+    )
+    common = shares @ products / max(float(shares @ if_equal), 1e-12) if together else 0.0
     correlations = np.minimum(np.where(alone, products / np.maximum(if_equal, 1e-12), common), 0.99)
     return correlations / (1 - correlations)
 
@@ -303,7 +307,7 @@ def _owners(starts: Ints) -> Ints:
 
 def _places(table: csr_array, n_actions: int) -> Ints:
     """Where each row's features lie in the result of `kernels.statistics`."""
-    n_states, owners = table.shape[1], _owners(table.indptr)
+    n_states, owners = table.shape[1], _owners(table.indptr.astype(np.int64))
     pairs = np.arange(table.shape[0]) % (n_states * n_actions)
     states, actions = np.divmod(pairs, n_actions)
     order = np.lexsort((-table.data * (table.indices != states[owners]), owners))

@@ -22,8 +22,8 @@ class Uncertainty:
         self._worth = fitted.transitions.worth[fitted.stages.of_node]
         self._reward_variances = fitted.reward.variances[fitted.stages.of_node]
         self._reward_gains = self._reward_variances / (self._reward_variances + fitted.reward.noise + 1e-300)
-        rows = fitted.transitions.rows
-        is_random = np.maximum.reduceat(rows.table, rows.starts[:-1]) < 0.99
+        moves = fitted.transitions.rows
+        is_random = np.maximum.reduceat(moves.table, moves.starts[:-1]) < 0.99
         self._random_share = (np.count_nonzero(is_random) + 1) / (len(is_random) + 1)
 
     def bonus(self, visits: Floats) -> Floats:

@@ -50,6 +50,8 @@ PRECISION = 0.03
 OWN_SHARE, OPTIMISMS = 0.3, (1, 2, 4, 16, 1000)
 # For the social optimum, the share of the crowd that plays a random policy, to show what the density does.
 DITHER = 0.1
+# A game may have no equilibrium, and `learn()` with no limit must end all the same.
+MOST_EPISODES_WITHOUT_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -113,13 +115,10 @@ class GeneralOmle(Learner):
 
     @property
     def target_met(self) -> bool:
-        state = self.state
-        if state.estimate is None or state.epsilon is None or state.episodes < self.settings.screening_size():
-            return False
-        return state.estimate <= state.epsilon
+        return self._within_epsilon() or self.state.episodes >= MOST_EPISODES_WITHOUT_LIMIT
 
     def ask(self) -> ProbeRequest | None:
-        if self.target_met and self.settings.epsilon is not None:
+        if self._within_epsilon() and self.settings.epsilon is not None:
             return None
         population, probe = TabularPolicy(self.state.population), TabularPolicy(self.state.probe)
         return ProbeRequest(population=population, policy=probe, episodes=self._batch_size(), with_crowd=True)
@@ -135,6 +134,9 @@ class GeneralOmle(Learner):
             present = model.crowd_of_table(masks.restricted(fitted.widened(state.policy), usable))
             solved = self._solved(fitted, present, usable, scale)
             answer = model.crowd_of_table(self._step_towards(present, solved))
+            if answer.allowed is not None and answer.policy[~answer.allowed].any():
+                # A known reward may forbid at the mixed density what it allowed at both ends.
+                answer = model.crowd_of_table(masks.restricted(answer.policy, answer.allowed))
             uncertainty = Uncertainty(fitted, answer)
             state.estimate = self._estimated_gap(present, solved, answer, uncertainty)
             crowd = answer if self.settings.objective == "nash" else self._dithered(fitted, answer, usable)
@@ -149,9 +151,15 @@ class GeneralOmle(Learner):
     def report(self) -> Report:
         state = self.state
         details = {"epsilon": state.epsilon, "learning_episodes": state.episodes, "fit_episodes": 0}
-        status = Status.ESTIMATED if self.target_met else Status.BUDGET
+        status = Status.ESTIMATED if self._within_epsilon() else Status.BUDGET
         policy = TabularPolicy(masks.restricted(state.policy, state.seen_masks.likely()))
         return Report(policy, status, None, state.estimate, details | {"depends_on": list(state.findings)})
+
+    def _within_epsilon(self) -> bool:
+        state = self.state
+        if state.estimate is None or state.epsilon is None or state.episodes < self.settings.screening_size():
+            return False
+        return state.estimate <= state.epsilon
 
     def _batch_size(self) -> int:
         spec = self.spec
