@@ -25,7 +25,7 @@ test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 demo: .venv/.installed
-	$(BIN)/mfrl compare SIS --agents omle,dqn-fp --seeds 5 --episodes 10000 --out results/demo-sis
+	$(BIN)/mfrl compare CrowdModelling2D --agents omle,dqn-fp,q-md --given sizes --seeds 5 --episodes 5000 --out results/demo-crowd
 	$(BIN)/mfrl compare BlockGame --agents gerl,dqn-fp --seeds 5 --episodes 100000 --out results/demo-block
 
 bench: .venv/.peers
