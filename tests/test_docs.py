@@ -1,29 +1,68 @@
+"""The manual's code runs, its links lead somewhere, and the reference explains every public name."""
+
 import re
+import shlex
 import sys
-import types
+import tomllib
 from pathlib import Path
 
+import gymnasium as gym
+import networkx as nx
+import numpy as np
 import pytest
+import typer
+
+import mf_agents
+import mf_envs
+from docs import pages
+from mf_agents import cli, experiments
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PUBLIC = {
+    f"{package.__name__}.{name}": (package, name)
+    for package in (mf_envs, mf_agents, experiments)
+    for name in package.__all__
+}
+USUAL_IMPORTS = {"gym": gym, "mf_agents": mf_agents, "mf_envs": mf_envs, "np": np, "nx": nx}
 
 
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
 def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    module = types.ModuleType("page")
-    monkeypatch.setitem(sys.modules, "page", module)
-    for block in code_of(page):
-        exec(compile(block, name_of(page), "exec"), vars(module))
+    monkeypatch.setitem(sys.modules, "page", None)
+    for block, printed in pages.run(page):
+        if block["output"] is not None:
+            # The last digits depend on the machine, so only the words are compared.
+            words = [re.findall(r"[A-Za-z]{2,}", text) for text in (printed, block["output"])]
+            assert words[0] == words[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_a_pages_commands_and_sweep_files_parse(page):
+    """Many of them take hours, so they are not run."""
+    commands = typer.main.get_command(cli.app)
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        words = [word for word in shlex.split(line, comments=True) if word != "&"]
+        if words[:1] == ["mfrl"] and "--help" not in words:
+            command, rest = commands, words[1:]
+            while hasattr(command, "commands"):
+                command, rest = command.commands[rest[0]], rest[1:]
+            known = {option for parameter in command.params for option in parameter.opts}
+            assert {word.split("=")[0] for word in rest if word.startswith("--")} <= known, line
+    for block in blocks(page, "toml"):
+        assert tomllib.loads(block)
+    for block in blocks(page, "py"):
+        # Only a script that needs a real cluster may go unrun.
+        assert "SLURMCluster" in block and compile(block, name_of(page), "exec")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

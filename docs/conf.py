@@ -1,0 +1,22 @@
+"""The Sphinx site. `make docs` builds it from the same Markdown that the repository shows."""
+
+from importlib.metadata import version as installed_version
+
+project = "mean-field-rl"
+release = installed_version(project)
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 4
+
+# Docstrings put code between single backticks, as Markdown does.
+default_role = "code"
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+autodoc_default_options = {"members": True, "imported-members": True}
+napoleon_use_ivar = True
