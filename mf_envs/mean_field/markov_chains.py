@@ -1,4 +1,4 @@
-"""Long-run densities and discounted sums of a Markov chain: by elimination if small, or else iteratively."""
+"""Long-run densities and discounted sums of a Markov chain. Small chains are solved by elimination."""
 
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from mf_envs.compiling import compiled
 from mf_envs.mean_field.transitions import Rows
 from mf_envs.sampling import Successors
 
-LARGEST_DENSE_CHAIN = 600
+LARGEST_SMALL_CHAIN = 600
 
 
 class MarkovChain(Protocol):
@@ -28,11 +28,12 @@ class MarkovChain(Protocol):
 
 def chain_of(rows: Rows, rule: Floats) -> MarkovChain:
     """The chain of an agent who follows the decision rule (S, A)."""
-    if len(rule) <= LARGEST_DENSE_CHAIN or not len(rows.successors):
+    if len(rule) <= LARGEST_SMALL_CHAIN:
         return DenseChain(rows, rule)
-    from mf_envs.mean_field.sparse_chains import SparseChain
+    # Importing SciPy takes longer than solving a small game.
+    from mf_envs.mean_field.large_chains import LargeDenseChain, SparseChain
 
-    return SparseChain(rows, rule)
+    return (SparseChain if len(rows.successors) else LargeDenseChain)(rows, rule)
 
 
 class DenseChain:
@@ -41,14 +42,18 @@ class DenseChain:
     def __init__(self, rows: Rows, rule: Floats) -> None:
         self._moves = (*rows, rule)
 
+    def matrix(self) -> Floats:
+        """A new (S, S) array of the chain's probabilities."""
+        return _mix_rows(*self._moves)
+
     def limit(self, initial: Floats) -> Floats:
-        return _long_run(_mix_rows(*self._moves), initial.copy())
+        return long_run(self.matrix(), initial.copy())
 
     def values(self, rewards: Floats, discount: float) -> Floats:
-        return _solve_discounted(_mix_rows(*self._moves), rewards, discount)
+        return _solve_discounted(self.matrix(), rewards, discount)
 
     def visits(self, initial: Floats, discount: float) -> Floats:
-        return _solve_discounted(_mix_rows(*self._moves).T.copy(), initial, discount)
+        return _solve_discounted(self.matrix().T.copy(), initial, discount)
 
 
 @compiled
@@ -103,7 +108,7 @@ def _solve_discounted(matrix: Floats, right: Floats, discount: float) -> Floats:
 
 
 @compiled
-def _long_run(matrix: Floats, mass: Floats) -> Floats:
+def long_run(matrix: Floats, mass: Floats) -> Floats:
     """State reduction (Grassmann, Taksar and Heyman, 1985), extended to several closed classes.
 
     Each state in turn is cut out of the chain, unless it has become absorbing: then it stands for its

@@ -1,5 +1,6 @@
 """One agent among infinitely many: the data collection and generative model of Huang, Yardim and He."""
 
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,8 @@ from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import rendering
 from mf_envs.mean_field.observers import Array, observe
 from mf_envs.mean_field.problems import Problem
-from mf_envs.mean_field.protocols import State, States
+from mf_envs.mean_field.protocols import CrowdSampler, State, States
+from mf_envs.mean_field.settling import UnsettledError
 from mf_envs.policies import PolicyLike
 
 Observation = Array | dict[str, Array]
@@ -38,7 +40,10 @@ class Probe:
         self.observer = self.model.observer(observation)
         self.render_mode = render_modes.checked_mode(render_mode)
         self._shows_masks = False
-        self.set_population(None)
+        self._next_crowd: CrowdSampler | None = None
+        # A stationary game is of use even if its uniform crowd never settles. Only playing in that is not.
+        with suppress(UnsettledError):
+            self.set_population(None)
         space: gymnasium.Space[Any] = self.observer.space
         if observe_population:
             density = spaces.Box(0, 1, (self._grid.n_states,), dtype=np.float32)
@@ -66,7 +71,7 @@ class Probe:
         for name, value in (options or {}).items():
             if checks.one_of("reset option", name, ("population", "reset_mask")) == "population":
                 self.set_population(value)
-        self._crowd = self._next_crowd
+        self._crowd = self._next_crowd or self.model.crowd(None)
 
     def _allowed(self, nodes: int | Ints, states: States) -> Mask:
         """The masks (n, A) of n agents. After the last step, that step's masks stand."""
@@ -175,7 +180,7 @@ class ProbeVectorEnv(Probe, LockstepVectorEnv):
         super().__init__(num_envs, self._length, *single_spaces)
         self._nodes: int | Ints = 0
         self._states: States = np.zeros(num_envs, dtype=np.int64)
-        self._populations = self._crowd.flow[0]
+        self._populations = self._grid.initial
 
     def action_masks(self) -> Mask:
         """(num_envs, A) which actions are allowed now."""

@@ -1,13 +1,15 @@
 """Where a population settles when its transitions depend on its own density.
 
 Such dynamics may have several invariant densities, or unstable ones, so the population is followed step
-by step. Newton's method only finishes an approach that is slow.
+by step. Newton's method only finishes an approach that is slow. A leak that is too slow to show in the
+steps shows in the *frozen chain*: the Markov chain whose transitions stay as they are at one density.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
+from mf_envs import simplex
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
 from mf_envs.mean_field import kernels
@@ -25,6 +27,11 @@ FIRST_SHORTCUT, MAX_STEPS = 256, 2**16
 LARGEST_JACOBIAN = 2000
 NUDGE = 1e-7
 MAX_EXTRAPOLATIONS = 80
+# A smaller mass may be all that is left of a group that dies out.
+TRACE = 1e-11
+# Functions computed in float32 leave a jitter in each step, and blur the limit by somewhat more.
+JITTER, BLUR = 1e-7, 1e-6
+MAX_STRIDES, LONGEST_STRIDE = 400, 0.02
 
 
 class UnsettledError(ValueError):
@@ -37,7 +44,7 @@ def settle(rows_at: RowsAt, rule: Floats, initial: Floats) -> Floats:
     def advance(density: Floats) -> Floats:
         return _advance(*rows_at(density), rule, density)[0]
 
-    density, movement = initial, np.inf
+    density, movement, leaks_untried = initial, np.inf, True
     landmark, shortcut, least_before, least = initial, FIRST_SHORTCUT, np.inf, np.inf
     for step in range(1, MAX_STEPS + 1):
         before, movement_before = density, movement
@@ -45,26 +52,33 @@ def settle(rows_at: RowsAt, rule: Floats, initial: Floats) -> Floats:
         least = min(least, movement)
         # A geometric approach has movement / (1 - rate) left to go. A tiny group that still grows,
         # such as the first cases of an epidemic, has not settled however little it moves.
-        if movement <= max(SETTLED * (1 - movement / movement_before), ROUNDING) and (
-            (density <= before * (1 + 1e-6)).all() or step >= FIRST_SHORTCUT * 8
+        if (
+            movement <= max(SETTLED * (1 - movement / movement_before), ROUNDING)
+            and (density <= before * (1 + 1e-6)).all()
         ):
-            return density
+            if (limit := _after_leaks(rows_at, rule, density)) is not None:
+                return limit
+            break
         if step == shortcut:
             limit = _limit_of_constant_chain(rows_at, rule, density)
             if limit is None:
                 limit = _attractor(advance, density, landmark)
-            if limit is not None:
-                return limit
             returning = np.abs(density - landmark).sum() < least * step / 8
+            if limit is None and movement <= JITTER and least >= 0.9 * least_before:
+                # More steps would show nothing new if this movement is rounding, or a leak.
+                stalled = returning or movement <= ROUNDING or _confirmed(rows_at, rule, density) is None
+                limit = density if stalled else None
+            if limit is not None and leaks_untried and not _is_invaded(rows_at, rule, limit):
+                if (limit := _after_leaks(rows_at, rule, limit)) is not None:
+                    return limit
+                leaks_untried = False
             if step >= 8 * FIRST_SHORTCUT and least >= 0.999 * least_before and returning:
                 break
             landmark, shortcut, least_before, least = density, 2 * shortcut, least, np.inf
-    # Functions computed in float32 leave a jitter that never dies down.
-    if movement <= 1e-7 and least >= 0.5 * least_before and np.abs(density - landmark).sum() <= 1e-6:
-        return density
     raise UnsettledError(
-        f"the population never settles under this policy: after {step:,} steps its density still moves "
-        f"by {movement / 2:.2g} in each. A stationary game has no score there; give it a horizon."
+        f"the population never settles under this policy, or too slowly to follow: after {step:,} steps its "
+        f"density still moves by {movement / 2:.2g} in each. A stationary game has no score there; give it "
+        "a horizon."
     )
 
 
@@ -77,7 +91,8 @@ def settle_near(rows_at: RowsAt, rule: Floats, guess: Floats) -> Floats | None:
     for _ in range(MAX_EXTRAPOLATIONS):
         arrivals, movement = _advance(*rows_at(density), rule, density)
         if movement <= SETTLED / 10:
-            return arrivals
+            has_traces = ((arrivals > 0) & (arrivals < TRACE)).any()
+            return _confirmed(rows_at, rule, arrivals) if has_traces else arrivals
         extrapolation.improve(density, arrivals)
     return None
 
@@ -100,6 +115,59 @@ def _advance(
         arrivals[state] /= total
         movement += abs(arrivals[state] - density[state])
     return arrivals, movement
+
+
+def _after_leaks(rows_at: RowsAt, rule: Floats, still: Floats) -> Floats | None:
+    """Where a population that hardly moves ends up, or None if that depends on a path too slow to follow."""
+    if (confirmed := _confirmed(rows_at, rule, still)) is not None:
+        return confirmed
+    start = density = _without_traces(still)
+    share, heading = 1.0, np.zeros(len(still))
+    for _ in range(MAX_STRIDES):
+        limit = _frozen_limit(rows_at, rule, density)
+        share = share / 2 if (limit - density) @ heading < 0 else min(1.2 * share, 1.0)
+        heading = limit - density
+        distance = np.abs(heading).sum()
+        if distance <= SETTLED:
+            break
+        # Short strides do not leap over the nearest invariant density.
+        density = _without_traces(density + min(share, LONGEST_STRIDE / distance) * heading)
+    # Jitter keeps turning the heading, so that the strides shrink to nothing.
+    if distance > (SETTLED if share > BLUR else 10 * BLUR):
+        return None
+    # The path is of no account if the chain at its end leads there from its start as well.
+    directly = chain_of(rows_at(density), rule).limit(start)
+    return limit if np.abs(directly - limit).sum() <= BLUR else None
+
+
+def _confirmed(rows_at: RowsAt, rule: Floats, still: Floats) -> Floats | None:
+    """The density if its frozen chain stays there, with exact zeros in the states that empty.
+
+    A trace left in such a state would make the gap infinite where the policy takes a forbidden action.
+    """
+    traces = still < TRACE
+    for density in (_without_traces(still), still) if still[traces].any() else (still,):
+        limit = _frozen_limit(rows_at, rule, density)
+        if np.abs(limit - density).sum() <= BLUR:
+            return simplex.normalise(np.where(traces, limit, density))
+    return None
+
+
+def _is_invaded(rows_at: RowsAt, rule: Floats, density: Floats) -> bool:
+    """Whether a tiny group multiplies: the more members it has, the more its frozen chain gives it."""
+    if not ((density > 0) & (density < BLUR)).any():
+        return False
+    first = _frozen_limit(rows_at, rule, density)
+    second = _frozen_limit(rows_at, rule, first)
+    return bool(((density < first) & (first < BLUR) & (second > first * (1 + 10 * BLUR))).any())
+
+
+def _frozen_limit(rows_at: RowsAt, rule: Floats, density: Floats) -> Floats:
+    return chain_of(rows_at(density), rule).limit(density)
+
+
+def _without_traces(density: Floats) -> Floats:
+    return simplex.normalise(np.where(density < TRACE, 0, density))
 
 
 def _limit_of_constant_chain(rows_at: RowsAt, rule: Floats, density: Floats) -> Floats | None:

@@ -91,7 +91,9 @@ def test_the_start_decides_between_invariant_densities(start, limit):
     assert mf_envs.flow(model, None)[0, 1] == pytest.approx(limit, abs=1e-12)
 
 
-@pytest.mark.parametrize(("growth", "start"), [(2.0, 1e-18), (1.0001, 0.5), (2.995, 0.3)])
+@pytest.mark.parametrize(
+    ("growth", "start"), [(2.0, 1e-18), (1.01, 1e-18), (1.002, 1e-9), (1.0001, 0.5), (2.995, 0.3)]
+)
 def test_slow_approaches_end_at_the_stable_density(growth, start):
     model = share_follows(lambda x: growth * x * (1 - x), start)
     assert mf_envs.flow(model, None)[0, 1] == pytest.approx(1 - 1 / growth, abs=1e-10)
@@ -114,6 +116,85 @@ def test_an_epidemic_ends_where_its_path_leads():
     for _ in range(8000):
         mu = mu @ transition(0, mu)[:, 0]
     assert mf_envs.flow(stationary(initial, transition), None)[0] == pytest.approx(mu, abs=1e-10)
+
+
+@pytest.mark.parametrize("rate", [1e-6, 1e-9])
+def test_an_epidemic_too_slow_to_follow_has_no_score(rate, monkeypatch):
+    monkeypatch.setattr("mf_envs.mean_field.settling.MAX_STEPS", 2048)
+
+    def transition(h, mu):
+        risk = 3 * rate * mu[1]
+        return np.array([[[1 - risk, risk, 0]], [[0, 1 - 2 * rate, 2 * rate]], [[0, 0, 1]]])
+
+    with pytest.raises(ValueError, match="too slowly to follow"):
+        mf_envs.flow(stationary([0.99, 0.01, 0], transition), None)
+
+
+@pytest.mark.parametrize("start", [0.5, 1])
+@pytest.mark.parametrize("leak", [1e-11, 1e-15, 1e-30])
+@pytest.mark.parametrize(("power", "limit"), [(0, 4 / 5), (1, 2 / 3)])
+def test_leaks_too_slow_to_see_decide_the_density(power, limit, leak, start):
+    def transition(h, mu):
+        out, back = leak * mu**power * [1, 4]
+        return np.array([[[1 - out, out]], [[back, 1 - back]]])
+
+    model = stationary([start, 1 - start], transition)
+    assert mf_envs.flow(model, None)[0, 0] == pytest.approx(limit, abs=1e-10)
+
+
+def test_a_forbidden_action_in_a_state_that_empties_does_not_count():
+    def transition(h, mu):
+        return np.array([[[1 - 0.05 * mu[1], 0.05 * mu[1]]] * 2, [[0.1, 0.9]] * 2])
+
+    model = stationary([0.5, 0.5], transition, [[1, 0], [0, -np.inf]], 2)
+    assert mf_envs.exploitability(model, None) == pytest.approx(5)
+    nearby = model.crowd_of_table(model.table(None), near=np.array([0.9, 0.1]))
+    assert nearby.exploitability() == pytest.approx(5)
+
+
+def test_an_env_needs_only_the_crowd_that_it_plays_in_to_settle():
+    def transition(h, mu):
+        return np.tile(np.eye(2)[[int(mu[1] < 0.25), 0]], (2, 1, 1))
+
+    env = gym.make("mf/MeanField-v0", model=stationary([1, 0], transition, n_actions=2))
+    with pytest.raises(ValueError, match="never settles"):
+        env.unwrapped.reset()
+    assert env.reset(options={"population": [[0, 1], [0, 1]]})[0].tolist() == [0, 0]
+
+
+def test_a_large_chain_crosses_between_wells():
+    size, states = 3000, np.arange(3000)
+    up = np.where((states >= 40) & (states < 85), 0.8, 0.2)
+    successors = np.clip(states[:, None, None] + [1, -1], 0, size - 1)
+    model = stationary(np.eye(1, size)[0], np.stack([up, 1 - up], axis=1)[:, None], successors=successors)
+    balance = np.cumprod(np.append(1, up[:-1] / (1 - up[1:])))
+    assert mf_envs.flow(model, None)[0] == pytest.approx(balance / balance.sum(), rel=1e-10, abs=1e-200)
+
+
+@pytest.mark.parametrize(("reach", "classes"), [(3, 4), (200, 1), (200, 4), (1, 200)])
+def test_large_chains_agree_with_small_ones(reach, classes, monkeypatch):
+    """The first 200 states empty into closed rings, in which moves are local or not."""
+    rng, size, ring = np.random.default_rng(0), 800, 600 // classes
+    states = np.arange(size)[:, None, None] - 200
+    moves = rng.integers(-reach, reach + 1, (size, 2, 3))
+    moves[..., 0] = 1
+    successors = 200 + states // ring * ring + (states + moves) % ring
+    successors[:200] = rng.integers(size, size=(200, 2, 3))
+    probabilities, rewards = rng.dirichlet(np.ones(3), (size, 2)), rng.random((size, 2))
+    rewards[0] = -1e13, -np.inf
+    model = stationary(rng.dirichlet(np.ones(size)), probabilities, rewards, 2, successors=successors)
+    dense = model.transition(0, model.initial)
+    as_function = stationary(model.initial, lambda h, mu: dense, rewards, 2)
+    crowds = [model.crowd(None)]
+    crowds.append(as_function.crowd_of_table(model.table(None), near=crowds[0].flow[0]))
+    deviation = crowds[0].best_response()
+    found = [(crowd.flow, crowd.exploitability(), crowd.deviator_flow(deviation)) for crowd in crowds]
+    monkeypatch.setattr("mf_envs.mean_field.markov_chains.LARGEST_SMALL_CHAIN", size)
+    small = model.crowd(None)
+    for flow, gap, visits in found:
+        assert flow == pytest.approx(small.flow, abs=1e-13)
+        assert gap == pytest.approx(small.exploitability(), abs=1e-10)
+        assert visits == pytest.approx(small.deviator_flow(deviation), abs=1e-13)
 
 
 def test_float32_functions_settle():
