@@ -27,7 +27,7 @@ class FactoredGerl(Gerl):
 
     def _fit(self, h: int, effort: Effort, shared: SharedEncoder) -> Fit:
         before, after = (fit.decoder for fit in self.state.experience.fits[h : h + 2])
-        kept, held_out = self._transitions(h)
+        kept, held_out = self._transitions(h, effort)
         parts, following, fits, gains = factors.parts_of(before), factors.parts_of(after), [], []
         then = np.hsplit(kept.next_observations, len(parts))
         for player, previous in enumerate(parts):

@@ -45,6 +45,8 @@ from mf_envs.policies import Policy, UniformPolicy
 # A settled decoder is only checked, for which observations with this many numbers in all are enough.
 CHECKED_ENTRIES = 2**16
 CHECKED_AXES = 16
+# The samples of a search at a step that seems to have one state.
+SEARCHED_ROWS = 2**14
 # The most samples, and the most numbers in them, that a shared network is trained on.
 POOLED_ROWS, POOLED_ENTRIES = 2**17, 2**25
 
@@ -130,14 +132,19 @@ class Gerl(Learner):
         fit, following = self.state.experience.fits[h : h + 2]
         axes = CHECKED_AXES if effort is Effort.QUICK or fit.settled else COARSE_FEATURES
         decoders, shape = (fit.decoder, following.decoder), self.decoder_class.shape
-        return with_targets(*self._transitions(h, limit), decoders, shape, axes, self.rng)
+        return with_targets(*self._transitions(h, effort, limit), decoders, shape, axes, self.rng)
 
-    def _transitions(self, h: int, limit: int | None = None) -> tuple[Transitions, Array]:
+    def _transitions(self, h: int, effort: Effort, limit: int | None = None) -> tuple[Transitions, Array]:
         """What to fit a decoder to, and which of it is held out."""
         experience, dimension = self.state.experience, self.decoder_class.n_latent * self.n_actions
         enough = max(CHECKED_ENTRIES // self.spec.n_features, SMALLEST_BUFFER, 32 * dimension)
-        is_check = experience.fits[h].settled or schedule.seems_single(experience.fits, h, self.decoder_class)
-        return experience.buffers[h].by_priority(min(enough, limit or enough) if is_check else limit)
+        if experience.fits[h].settled:
+            limit = enough
+        elif schedule.seems_single(experience.fits, h, self.decoder_class):
+            limit = min(
+                enough if effort is Effort.QUICK else max(enough, SEARCHED_ROWS), limit or self.capacity
+            )
+        return experience.buffers[h].by_priority(limit)
 
     def _models(self) -> list[StepModel]:
         return [self._estimate(h) for h in range(self.spec.horizon)]

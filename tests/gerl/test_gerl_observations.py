@@ -29,6 +29,14 @@ def uneven_slabs(h, states, rng):
     return np.column_stack([across + along, across - along, rng.random(len(states))])
 
 
+def speck(h, states, rng):
+    """Bytes with the channels last: one red pixel, anywhere in the state's third of the image."""
+    n = len(states)
+    images = rng.integers(40, size=(n, 4, 9, 3), dtype=np.uint8)
+    images[np.arange(n), rng.integers(4, size=n), 3 * states + rng.integers(3, size=n), 0] = 255
+    return images
+
+
 def pinwheel(h, states, rng):
     """Six blades, of which opposite ones are one state, and which curl with the radius."""
     radii = rng.uniform(0.7, 2, len(states))
@@ -43,9 +51,10 @@ def pinwheel(h, states, rng):
         ({"emission": uneven_slabs}, 4000),
         ({"emission": pinwheel}, 4000),
         ({"emission": "nonlinear", "distractors": 8}, 4000),
+        ({"emission": speck}, 4000),
         ({"distractors": 600}, 2000),
     ],
-    ids=["shells", "slabs", "pinwheel", "signs", "wide"],
+    ids=["shells", "slabs", "pinwheel", "signs", "speck", "wide"],
 )
 def test_observations_are_grouped_by_what_they_predict(options, episodes, game_env, learned):
     env = game_env(horizon=1, **options)

@@ -56,11 +56,11 @@ def test_each_loss_moves_a_boundary_to_where_the_outcomes_change(objective, rewa
 
 
 def test_the_mlp_learns_a_state_that_no_quadratic_shows(rng):
-    inputs = rng.uniform(-1, 1, (N, 3)).astype(np.float32)
-    states = (inputs.prod(axis=1) > 0).astype(int)
+    inputs = rng.uniform(-1, 1, (N, 6)).astype(np.float32)
+    states = (inputs[:, :3].prod(axis=1) > 0).astype(int)
     inputs += 0.3 * np.sign(inputs)
     problem = Problem(
-        samples_with(inputs, states, rng), DecoderClass(GerlSettings(), 2, (3,), 0), LeastSquares, rng
+        samples_with(inputs, states, rng), DecoderClass(GerlSettings(), 2, (6,), 0), LeastSquares, rng
     )
     assert agreement(search(problem, BlindDecoder()).decoder.cells(inputs), states) > 0.98
 

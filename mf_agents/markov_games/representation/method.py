@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, SoftDecoder, StepDecoder
-from mf_agents.markov_games.encoders import Encoder, Network, encode
+from mf_agents.markov_games.encoders import Encoder, Network, Scaler, encode
 from mf_agents.markov_games.representation import regression
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
 from mf_agents.markov_games.representation.linear_algebra import (
@@ -28,6 +28,7 @@ from mf_envs.checks import Floats, Ints
 WORSE = 2.0
 # With fewer samples for each entry of φ, the inner regression fits any decoder.
 SAMPLES_PER_FEATURE = 3
+LOPSIDED = 0.75
 
 
 class Effort(Enum):
@@ -40,11 +41,16 @@ class Effort(Enum):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """The samples' observations as an encoder sees them, whitened: `points` (n, E)."""
+    """The samples' observations as an encoder sees them: `features`, which `axes` whiten to `points`.
+
+    It is `screened` if the encoder reads only a few of the columns.
+    """
 
     encoder: Encoder
+    features: Array
     axes: Axes
     points: Array
+    screened: bool
 
     def network(self, weights: Array, bias: Array) -> Network:
         """The network on observations that gives `points @ weights + bias`."""
@@ -90,8 +96,14 @@ class Candidate:
     @cached_property
     def compact(self) -> bool:
         """Whether each state is one tight cluster, which can hide no others."""
-        view = self.view
-        return self.clear and view is not None and is_compact(view.points, view.axes.deviations, self.labels)
+        if not self.clear or (view := self.view) is None or view.screened:
+            return False
+        return is_compact(view.features, view.points, view.axes.deviations, self.labels)
+
+    @property
+    def lopsided(self) -> bool:
+        """Whether one state has most samples, as when the others are only outliers."""
+        return bool(np.bincount(self.labels).max() > LOPSIDED * len(self.labels))
 
     def is_worse_than(self, other: "Candidate") -> bool:
         return regression.excess(self.errors, other.errors) > WORSE
@@ -132,8 +144,12 @@ class Problem:
             encoded = encode(encoder, self.samples.inputs)
             # With few samples per axis, a discriminant separates any labels at all.
             axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 12, 4, MAX_AXES)))
-            self._views[key] = View(encoder, axes, axes.whiten(encoded))
+            self._views[key] = View(encoder, encoded, axes, axes.whiten(encoded), self.is_screening(encoder))
         return self._views[key]
+
+    def is_screening(self, encoder: Encoder) -> bool:
+        varying = self.samples.standardised[1].shape[1]
+        return any(isinstance(stage, Scaler) and 2 * len(stage.columns) < varying for stage in encoder)
 
     def candidate(
         self,

@@ -128,13 +128,21 @@ def distinct(partitions: Iterable[Partition]) -> list[Partition]:
     return kept
 
 
-def is_compact(points: Array, deviations: Array, labels: Ints) -> bool:
-    """Whether there are several classes, each tight enough to be one cluster, before any whitening."""
+def is_compact(features: Array, points: Array, deviations: Array, labels: Ints) -> bool:
+    """Whether there are several classes, each tight enough to be one cluster.
+
+    `points` are the `features` whitened, and `deviations` those of their principal axes.
+    """
     means, sizes = class_means(points, labels)
     if len(means) < 2:
         return False
     means = means * deviations
     within = np.diag(deviations.astype(np.float64) ** 2) - means.T * (sizes / len(points)) @ means
     norms = squared_norms(means)
-    distances = (norms[:, None] + norms - 2 * means @ means.T)[np.triu_indices(len(means), 1)]
-    return bool(distances.min() > _COMPACT**2 * np.linalg.eigvalsh(within)[-1])
+    closest = (norms[:, None] + norms - 2 * means @ means.T)[np.triu_indices(len(means), 1)].min()
+    if closest <= _COMPACT**2 * np.linalg.eigvalsh(within)[-1]:
+        return False
+    # A class of many sparse patterns, such as one bright pixel anywhere, has little variance along any axis.
+    features, labels = features[:_CLUSTERED], np.unique(labels[:_CLUSTERED], return_inverse=True)[1]
+    strays = np.abs(features - class_means(features, labels)[0][labels]).max(axis=1)
+    return bool(np.quantile(strays, 0.9) < np.sqrt(closest) / 2)

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from mf_agents.core.torch_modules import is_image
 from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, SoftDecoder, StepDecoder
 from mf_agents.markov_games.encoders import Encoder, is_trained
 from mf_agents.markov_games.representation import clusters, gradient, neural, quadratic, regression, spectral
@@ -88,13 +89,18 @@ def search(
         return Fit.tested(previous, samples, problem.rng)
     incumbent, probes = _inherited(problem, previous), regression.probes_of(samples, problem.rng)
 
+    def is_whole(candidate: Candidate) -> bool:
+        """Whether it puts all the states to use in predicting."""
+        full = candidate.n_states == n_latent
+        return full and not candidate.lopsided and problem.blind.is_worse_than(candidate)
+
     @cache
     def judged(candidate: Candidate) -> Fit:
         misfit, full = regression.misfit(samples, candidate.features, probes), candidate.n_states == n_latent
         predictive = problem.blind.is_worse_than(candidate)
-        # Any one of these can come about by chance, or from a nuisance that has a few values.
-        signs = (full, predictive, candidate.compact)
-        settled = misfit.score < SUSPECT and candidate.clear and sum(signs) >= 2
+        # Any one sign can come about by chance, or from a nuisance that has a few values.
+        convincing = (predictive or (full and candidate.linear)) if candidate.compact else is_whole(candidate)
+        settled = misfit.score < SUSPECT and candidate.clear and convincing
         gain = regression.excess(incumbent.errors, candidate.errors)
         return Fit(candidate.decoder, settled, misfit, gain, settled and full, predictive)
 
@@ -104,7 +110,7 @@ def search(
         if not (candidate.clear or candidate.ambiguous < negligible):
             return False
         fit = judged(candidate)
-        return fit.settled or (candidate.n_states == n_latent and fit.predictive and not fit.in_doubt)
+        return fit.settled or (is_whole(candidate) and not fit.in_doubt)
 
     if incumbent.clear and judged(incumbent).complete:
         return judged(incumbent)
@@ -114,7 +120,9 @@ def search(
     methods = CLOSED_FORMS if problem.effort is Effort.QUICK else CLOSED_FORMS + TRAINED
     for view, method in ((view, method) for view in views if view.points.shape[1] for method in methods):
         candidates += method(problem, view, candidates)
-        if is_adequate(choose(candidates)):
+        # Clusters that are not tight must first be compared with what predicts.
+        best = choose(candidates)
+        if (best.compact or method is not clusters.propose) and is_adequate(best):
             break
     fit = judged(choose(candidates))
     # What it misses for want of data is no fault of the settings.
@@ -122,7 +130,8 @@ def search(
 
 
 def _linear_views(problem: Problem) -> Iterator[View]:
-    if len(columns := problem.samples.informative_columns):
+    # One pixel says too little for screening to find all that matter.
+    if not is_image(problem.decoders.shape) and len(columns := problem.samples.informative_columns):
         yield problem.view((problem.samples.standardised[0].only(columns),))
     yield problem.linear_view
 
@@ -188,7 +197,7 @@ def _inherited(problem: Problem, decoder: StepDecoder) -> Candidate:
     if not isinstance(decoder, (BlockDecoder, SoftDecoder)):
         return problem.blind
     network, features = decoder.network, decoder.features(problem.samples.inputs)
-    whole = network.is_linear and 2 * len(network.weights) > problem.samples.standardised[1].shape[1]
+    whole = network.is_linear and not problem.is_screening(network.encoder)
     view = problem.linear_view if whole else problem.view(network.encoder)
     if isinstance(decoder, SoftDecoder) or not view.points.shape[1]:
         return problem.candidate(decoder, features, view)
