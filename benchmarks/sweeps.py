@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def report() -> None:
                 "seeds": seeds,
             }
         )
-        with tempfile.TemporaryDirectory() as name:
+        # Made-up records need not survive a power cut, and syncing them would take minutes.
+        with tempfile.TemporaryDirectory() as name, mock.patch("os.fsync"):
             folder.write_index(Path(name), folder.Index(sweep.labels))
             for run in sweep.runs:
                 curve = [

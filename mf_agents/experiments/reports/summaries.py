@@ -106,7 +106,7 @@ class Panel:
     goal: str
     series: list[Series]
 
-    @property
+    @functools.cached_property
     def scoring(self) -> str:
         """How its scores were had: "exact", "estimate" or "lower bound"."""
         return next((one.finished[0].scoring for one in self.series if one.finished), EXACT)
@@ -116,7 +116,7 @@ class Panel:
         """The name of the score, marked if it is not exact."""
         return GOALS[self.goal] + ("" if self.scoring == EXACT else f" ({self.scoring})")
 
-    @property
+    @functools.cached_property
     def givens_differ(self) -> bool:
         return len({one.given for one in self.series if one.given}) > 1
 
