@@ -71,7 +71,7 @@ def check_agent(
         mean_field,
         settings,
     )
-    if sampler_for(env, horizon, mean_field).identity() == UNREPEATABLE:
+    if sampler_for(env, horizon, mean_field).identity().startswith(UNREPEATABLE):
         raise ValueError(
             "check_agent compares seeded runs, but this env plays other episodes on the same seed. "
             "Draw its random numbers from the generator that reset(seed=...) seeds."

@@ -16,7 +16,7 @@ from mf_envs import checks, masks
 from mf_envs.checks import Floats, Mask
 from mf_envs.fingerprints import fingerprint
 from mf_envs.identity import reward_digest
-from mf_envs.mean_field.model import COUPLINGS
+from mf_envs.mean_field.model import COUPLINGS, legal_by_node
 from mf_envs.mean_field.observers import Observer, state_observer
 from mf_envs.mean_field.rewards import Function, Reward, RewardSource
 from mf_envs.mean_field.timeline import Shocks, Timeline
@@ -97,7 +97,7 @@ class MeanFieldSpec:
         pairs = checks.whole_number("n_states", n_states), checks.whole_number("n_actions", n_actions)
         checks.refuse_oversize("a policy", checks.whole_number("horizon", horizon or 1), *pairs)
         timeline = Timeline(horizon, discount, shocks)
-        allowed = None if legal is None else _legal_by_node(legal, timeline, pairs)
+        allowed = legal_by_node(legal, timeline, pairs)
         if reward is None and terminal_reward is not None:
             raise ValueError("terminal_reward= needs reward= too")
         if reward is not None and not isinstance(reward, Reward):
@@ -131,14 +131,17 @@ class MeanFieldSpec:
 
     @property
     def stationary(self) -> bool:
+        """Whether the game has no horizon, so that its episodes are truncated."""
         return self.timeline.stationary
 
     @property
     def discount(self) -> float:
+        """What a reward is worth one step earlier. Replies' rewards are not discounted."""
         return self.timeline.discount
 
     @property
     def continuous(self) -> bool:
+        """Whether replies hold positions in place of state indices."""
         return self.observer.representatives.dtype.kind == "f"
 
     @property
@@ -192,16 +195,6 @@ def _terminal(reward: Reward, mu: ArrayLike, shock: int | None = None) -> Floats
     return reward.terminal(np.array([leaf]), checks.floats("mu", mu)[None])[0].copy()
 
 
-def _legal_by_node(values: ArrayLike, timeline: Timeline, pairs: tuple[int, int]) -> Mask | None:
-    legal, by_step = masks.booleans("legal", values), (timeline.n_steps, *pairs)
-    if legal.shape not in (pairs, by_step):
-        raise ValueError(f"legal must have shape {pairs} or {by_step}, got {legal.shape}")
-    if not legal.any(axis=-1).all():
-        raise ValueError(f"state {np.argwhere(~legal.any(axis=-1))[0, -1]} has no legal action")
-    by_node = legal if legal.shape == pairs else legal[timeline.steps]
-    return None if legal.all() else np.broadcast_to(by_node, (timeline.n_nodes, *pairs))
-
-
 @dataclass(frozen=True, eq=False)
 class GameSpec:
     """The sizes and the declared structure of a Markov game.
@@ -238,6 +231,7 @@ class GameSpec:
 
     @property
     def n_players(self) -> int:
+        """The number of players M."""
         return len(self.action_counts)
 
     @cached_property

@@ -32,7 +32,7 @@ class MeanFieldModel(Immutable):
         initial: The start distribution (S,).
         n_actions: The number of actions A.
         transition: An array, or a function (h, mu) that returns one: dense (S, A, S), or
-            scipy.sparse (S*A, S) with row s*A + a. A fixed one may vary by step, as (H, S, A, S)
+            scipy.sparse (S*A, S) with row s*A + a. A fixed one may vary by step, as (H, S, A, S),
             a list of sparse matrices, or `Scheduled`.
         reward: An array (S, A) or (H, S, A), a function (h, mu) that returns (S, A), or `Batched`,
             `Scheduled` or `Separable`. A reward of -inf forbids an action at that density.
@@ -91,7 +91,7 @@ class MeanFieldModel(Immutable):
         self.timeline = timeline = Timeline(horizon, discount, shocks)
         self.horizon, self.discount, self.shocks = timeline.horizon, timeline.discount, shocks
         self.density_shape = pairs[: 1 if self.by_state else 2]
-        self.legal = None if legal is None else self._read_legal(legal)
+        self.legal = legal_by_node(legal, timeline, pairs)
         self.transitions = Dynamics(transition, successors, timeline, pairs, self.legal)
         self.reward = Reward(reward, terminal_reward, timeline, pairs, self.legal)
         self.state_names = _names("state_names", state_names, self.n_states)
@@ -308,18 +308,6 @@ class MeanFieldModel(Immutable):
         ignores_shocks = timeline.widest > 1 and table.shape == (timeline.n_steps, *self.policy_shape[1:])
         return table[timeline.steps] if ignores_shocks else table
 
-    def _read_legal(self, values: ArrayLike) -> Mask | None:
-        legal, timeline, pairs = masks.booleans("legal", values), self.timeline, self.policy_shape[1:]
-        by_step = (timeline.n_steps, *pairs)
-        if legal.shape not in (pairs, by_step):
-            raise ValueError(f"legal must have shape {pairs} or {by_step}, got {legal.shape}")
-        if not legal.any(axis=-1).all():
-            *step, state = np.argwhere(~legal.any(axis=-1))[0]
-            raise ValueError(f"state {state} has no legal action" + "".join(f" at step {h}" for h in step))
-        if legal.all():
-            return None
-        return np.broadcast_to(legal if legal.shape == pairs else legal[timeline.steps], self.policy_shape)
-
     def _per_state(self, name: str, values: ArrayLike | None, ndim: int) -> Ints | None:
         if values is None:
             return None
@@ -327,6 +315,20 @@ class MeanFieldModel(Immutable):
         if array.ndim != ndim or len(array) != self.n_states:
             raise ValueError(f"{name} must have {ndim} axes and one entry per state, got shape {array.shape}")
         return checks.read_only(array)
+
+
+def legal_by_node(values: ArrayLike | None, timeline: Timeline, pairs: tuple[int, int]) -> Mask | None:
+    """Booleans (S, A) or (H, S, A) as a read-only (nodes, S, A), or None if all actions are legal."""
+    if values is None:
+        return None
+    legal, by_step = masks.booleans("legal", values), (timeline.n_steps, *pairs)
+    if legal.shape not in (pairs, by_step):
+        raise ValueError(f"legal must have shape {pairs} or {by_step}, got {legal.shape}")
+    if not legal.any(axis=-1).all():
+        *step, state = np.argwhere(~legal.any(axis=-1))[0]
+        raise ValueError(f"state {state} has no legal action" + "".join(f" at step {h}" for h in step))
+    by_node = legal if legal.shape == pairs else legal[timeline.steps]
+    return None if legal.all() else np.broadcast_to(by_node, (timeline.n_nodes, *pairs))
 
 
 def _names(name: str, values: Iterable[str] | None, size: int) -> tuple[str, ...] | None:

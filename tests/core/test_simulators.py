@@ -1,3 +1,5 @@
+import random
+
 import gymnasium as gym
 import numpy as np
 import pettingzoo
@@ -236,6 +238,61 @@ def test_a_simulator_that_ignores_its_seed_still_loads(tmp_path):
     assert mf_agents.load(tmp_path / "agent", noisy(1)).learn(7).episodes == 7
     with pytest.raises(ValueError, match="other episodes on the same seed"):
         mf_agents.check_agent(Prober, noisy(0), horizon=H)
+
+
+class OwnNoise(Corridor):
+    """Its rewards' noise comes from a generator that `reset` does not seed."""
+
+    def __init__(self, source, price=1.0):
+        super().__init__(price=price)
+        self.sources = [np.random.default_rng(), np.random.RandomState(), random.Random()]
+        self.source = source
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + [*self.sources, np.random, random][self.source].random(), *rest
+
+
+@pytest.mark.parametrize("source", range(5))
+def test_a_checkpoint_knows_a_simulator_with_a_generator_of_its_own(source, tmp_path):
+    agent = mf_agents.make(Prober, OwnNoise(source), horizon=H)
+    agent.learn(7)
+    before = random.getstate()
+    agent.save(tmp_path / "agent")
+    assert random.getstate() == before
+    assert mf_agents.load(tmp_path / "agent", OwnNoise(source)).episodes == 7
+    with pytest.raises(CheckpointError, match="rewards or observations differ"):
+        mf_agents.load(tmp_path / "agent", OwnNoise(source, price=1.1))
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_simulator_may_reuse_its_rewards_buffer(shape):
+    buffer, uniform = np.empty(shape), corridor_model().table(None)
+
+    def into_buffer(outcome):
+        buffer[...] = outcome[1]
+        return outcome[0], buffer, *outcome[2:]
+
+    replies = [probe(env, uniform, uniform, 20) for env in (Corridor(), Corridor(spoil=into_buffer))]
+    np.testing.assert_array_equal(replies[0].rewards, replies[1].rewards)
+
+
+class Strict(Corridor):
+    def set_population(self, policy):
+        assert not policy.table[:, ~LEGAL].any()
+        super().set_population(policy)
+
+
+def test_a_simulator_that_refuses_illegal_actions_declares_them(tmp_path):
+    env = Strict()
+    env.legal = [0, 1]  # another meaning of the name
+    with pytest.raises(AssertionError, match="give the env the attribute `legal`"):
+        mf_agents.make(Prober, env, horizon=H).learn(7)
+    env.legal = LEGAL
+    agent = mf_agents.make(Prober, env, horizon=H)
+    np.testing.assert_allclose(agent.policy.table, corridor_model().table(None))
+    agent.learn(7)
+    agent.save(tmp_path / "agent")
 
 
 def weather_model(horizon=H, shocks=True):

@@ -5,7 +5,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -51,14 +51,9 @@ class PettingZooSampler:
         self._dtype = np.float64 if trial.doubles else np.float32
 
     def identity(self) -> str:
-        twin, counts, n = (
-            copy.copy(self),
-            self.spec.action_counts,
-            stepping.identifying_episodes(self.spec.horizon),
-        )
-        twin._env = stepping.stand_in(self._env)
+        counts, n = self.spec.action_counts, stepping.identifying_episodes(self.spec.horizon)
         request = GameRequest(policy=UniformPolicy(counts), action_counts=counts, episodes=n, private=True)
-        return stepping.identity(lambda: twin.answer(request, 0, n))
+        return stepping.identity(self._env, lambda twin: self._on(twin).answer(request, 0, n))
 
     def answer(self, request: Request, start: int, stop: int) -> GameEpisodes:
         spec = self.spec
@@ -90,6 +85,11 @@ class PettingZooSampler:
             self._play(reply, i, seed, rules, draws, start + i, private)
         return request.first(n).checked(reply, spec)
 
+    def _on(self, env: Env) -> Self:
+        sampler = copy.copy(self)
+        sampler._env = env
+        return sampler
+
     def _play(
         self,
         reply: GameEpisodes,
@@ -115,7 +115,8 @@ class PettingZooSampler:
             actions = {players[k].name: chosen[k] + players[k].first_action for k in playing}
             seen, earned, terminated, truncated, infos = env.step(actions)
             for k in playing:
-                rewards[h, k], reply.acting[i, h, k] = _own("reward", earned, players[k], h), True
+                rewards[h, k] = stepping.reward(_own("reward", earned, players[k], h))
+                reply.acting[i, h, k] = True
             ended.update(agent for agent in actions if terminated.get(agent) or truncated.get(agent))
             if not (playing := _playing(env, players, ended)):
                 break

@@ -11,9 +11,8 @@ from bisect import bisect_right
 from collections.abc import Hashable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from mf_agents.core import wrappers
+from mf_agents.core import known_masks, wrappers
 from mf_agents.core.layouts import Info, Observation, StateLayout, checked_mask, mask_in
 from mf_agents.core.replies import ProbeEpisodes
 from mf_agents.core.requests import ProbeRequest, Request
@@ -21,7 +20,7 @@ from mf_agents.core.samplers import stepping
 from mf_agents.core.samplers.models import for_each_agent, legal_by_step
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.core.wrappers import Env
-from mf_envs import checks, simplex
+from mf_envs import masks, simplex
 from mf_envs.checks import Floats, Mask
 from mf_envs.policies import TabularPolicy
 
@@ -50,7 +49,7 @@ class SimulatorSampler:
         env, horizon, first_action = self._env, self.spec.horizon, self._reader.layout.first_action
         # A simulator may draw its crowd.
         env.unwrapped.np_random = np.random.default_rng([request.seed, 1])
-        env.get_wrapper_attr("set_population")(request.population)
+        self._set_population(request.population)
         rules, episodes = _Rules(request.policy), []
         seeds, uniforms = stepping.randomness(request.seed, start, stop, horizon)
         for seed, draws in zip(seeds, uniforms, strict=True):
@@ -59,7 +58,7 @@ class SimulatorSampler:
             for h in range(horizon):
                 outcome = env.step(episode.act(h, observation, info) + first_action)
                 observation, reward, terminated, truncated, info = _unpacked(outcome, 5, "step")
-                episode.rewards.append(reward)
+                episode.rewards.append(stepping.reward(reward))
                 if terminated or truncated:
                     break
             else:
@@ -67,6 +66,19 @@ class SimulatorSampler:
             episode.end(observation, terminated)
             episodes.append(episode)
         return request.first(stop - start).checked(self._reader.reply(episodes), self.spec)
+
+    def _set_population(self, policy: TabularPolicy) -> None:
+        if (legal := self.spec.legal) is not None:
+            policy = known_masks.restricted(policy, legal, self.spec)
+        try:
+            self._env.get_wrapper_attr("set_population")(policy)
+        except (ValueError, AssertionError) as error:
+            if legal is None:
+                error.add_note(
+                    "If set_population refuses illegal actions, give the env the attribute `legal`: booleans "
+                    "(S, A) or (H, S, A). A learner cannot know the mask of a state that it has not visited."
+                )
+            raise
 
 
 class ManyAgentsSampler:
@@ -123,7 +135,7 @@ class ManyAgentsSampler:
             seen, earned, terminated, truncated, infos = _unpacked(self._env.step(actions), 5, "step")
             _require_all("reward", earned, playing, h)
             for agent in actions:
-                playing[agent].rewards.append(earned[agent])
+                playing[agent].rewards.append(stepping.reward(earned[agent]))
                 if terminated.get(agent) or truncated.get(agent):
                     playing.pop(agent).end(seen.get(agent), terminated.get(agent))
             if not playing:
@@ -164,11 +176,10 @@ class _Reader:
 
     def reply(self, episodes: list["_Episode"]) -> ProbeEpisodes:
         shown = self.layout.shows_density
-        rewards = checks.floats("the env's rewards", [episode.rewards for episode in episodes])
         return ProbeEpisodes(
             np.array([episode.states for episode in episodes]),
             np.array([episode.actions for episode in episodes]),
-            rewards[..., 0] if rewards.shape[2:] == (1,) else rewards,
+            np.array([episode.rewards for episode in episodes]),
             masks=np.array(self.masks)[np.array([episode.masks for episode in episodes])],
             densities=np.array([episode.densities for episode in episodes]) if shown else None,
             lengths=np.array([episode.length for episode in episodes]),
@@ -195,7 +206,7 @@ class _Episode:
         self._reader, self._rules, self._uniforms = reader, rules, uniforms
         self.states: list[int] = []
         self.actions: list[int] = []
-        self.rewards: list[ArrayLike] = []
+        self.rewards: list[float] = []
         self.masks: list[int] = []
         self.densities: list[Floats] = []
         self.length = 0
@@ -221,7 +232,7 @@ class _Episode:
             self._see(observation)
         for h in range(self.length, horizon):
             self._choose(h, self.states[-1], 0)
-            self.rewards.append(np.zeros_like(self.rewards[-1]))
+            self.rewards.append(0.0)
             self._wait()
 
     def _see(self, observation: Observation) -> tuple[int | None, int]:
@@ -245,19 +256,28 @@ class _Episode:
 
 
 def _spec(env: Env, layout: StateLayout, horizon: int | None, n_agents: int | None) -> MeanFieldSpec:
-    horizon, legal = stepping.checked_horizon(horizon), None
-    if (inner := wrappers.innermost(env)) is not None:
-        legal = _declared_legal(inner)
+    horizon = stepping.checked_horizon(horizon)
     if layout.first_step is not None and horizon > layout.n_steps:
         raise ValueError(
             f"horizon={horizon}, but the observation (step, state) has room for only {layout.n_steps} steps"
         )
     sizes = horizon, layout.n_states, layout.n_actions
+    inner = wrappers.innermost(env)
+    legal = _declared_legal(env, sizes) if inner is None else _model_legal(inner)
     shows_density = layout.shows_density or n_agents is not None
     return MeanFieldSpec(*sizes, legal=legal, n_agents=n_agents, shows_density=shows_density, layout=layout)
 
 
-def _declared_legal(inner: Env) -> Mask | None:
+def _declared_legal(env: Env, sizes: tuple[int, int, int]) -> Mask | None:
+    """A simulator's attribute `legal`, unless that is something other than a table of masks."""
+    try:
+        legal = masks.booleans("legal", getattr(getattr(env, "unwrapped", env), "legal", None))
+    except ValueError:
+        return None
+    return legal if legal.shape in (sizes, sizes[1:]) else None
+
+
+def _model_legal(inner: Env) -> Mask | None:
     """The legal actions of our own env, under a wrapper that makes it a simulator."""
     grid = inner.model.discretize()
     if grid.shocks is not None or grid.discount < 1:
@@ -268,8 +288,7 @@ def _declared_legal(inner: Env) -> Mask | None:
 
 
 def _identity(sampler: SimulatorSampler | ManyAgentsSampler) -> str:
-    twin, spec = copy.copy(sampler), sampler.spec
-    twin._env = stepping.stand_in(sampler._env)
+    spec = sampler.spec
     game = spec.n_agents or 1
     n = math.ceil(stepping.identifying_episodes(spec.horizon) / game) * game
     # Uniform play often keeps a symmetry that would hide a difference.
@@ -277,7 +296,13 @@ def _identity(sampler: SimulatorSampler | ManyAgentsSampler) -> str:
         spec.uniform() * np.random.default_rng(0).exponential(size=spec.policy_shape) ** 2
     )
     request = ProbeRequest(population=TabularPolicy(uneven), policy=TabularPolicy(spec.uniform()), episodes=n)
-    return stepping.identity(lambda: twin.answer(request, 0, n))
+
+    def play(env: Env) -> ProbeEpisodes:
+        twin = copy.copy(sampler)
+        twin._env = env
+        return twin.answer(request, 0, n)
+
+    return stepping.identity(sampler._env, play)
 
 
 def _checked(request: Request, spec: MeanFieldSpec) -> ProbeRequest:

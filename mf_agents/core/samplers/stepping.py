@@ -1,10 +1,13 @@
 """What the samplers that call an env's `reset` and `step` share."""
 
 import copy
-from collections.abc import Callable, Iterable
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mf_agents.core.replies import Reply
 from mf_agents.core.wrappers import Env
@@ -12,14 +15,16 @@ from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.fingerprints import fingerprint
 
-# The identity of an env that does not repeat an episode when it is given the same seed.
+# Begins the identity of an env that does not repeat an episode when it is given the same seed. It is the
+# whole identity where nothing else makes the env repeat one either.
 UNREPEATABLE = "unrepeatable"
+_NUMBERS = (float, int, np.floating, np.integer)
 
 
-def stand_in(env: Env) -> Env:
+def stand_in(env: Env, copies: dict[int, object] | None = None) -> Env:
     """A copy for episodes that no learner sees, or the env itself if it holds something like a window."""
     try:
-        return copy.deepcopy(env)
+        return copy.deepcopy(env, copies)
     except Exception:
         return env
 
@@ -29,10 +34,37 @@ def identifying_episodes(horizon: int) -> int:
     return max(8, 500 // horizon)
 
 
-def identity(play: Callable[[], Reply]) -> str:
-    """A digest of seeded episodes. An env that ignores its seed cannot be told from others that way."""
-    first, second = fingerprint(play()), fingerprint(play())
-    return first if first == second else UNREPEATABLE
+def identity(env: Env, play: Callable[[Env], Reply]) -> str:
+    """A digest of the seeded episodes that `play` draws from a copy of the env."""
+    copies: dict[int, object] = {}
+    twin = stand_in(env, copies)
+
+    def digest(seed: int) -> str:
+        with _other_generators_seeded(copies.values(), seed):
+            return fingerprint(play(twin))
+
+    first = digest(0)
+    if digest(1) == first:
+        return first
+    return f"{UNREPEATABLE}:{first}" if digest(0) == first else UNREPEATABLE
+
+
+@contextmanager
+def _other_generators_seeded(parts: Iterable[object], seed: int) -> Iterator[None]:
+    """Seed the generators among the parts of an env's copy, and for this while the two global ones."""
+    for part in parts:
+        if isinstance(part, np.random.Generator):
+            part.bit_generator.state = type(part.bit_generator)(seed).state
+        elif isinstance(part, np.random.RandomState | random.Random):
+            part.seed(seed)
+    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)
 
 
 def checked_horizon(horizon: int | None) -> int:
@@ -49,6 +81,16 @@ def randomness(seed: int, start: int, stop: int, width: int) -> tuple[list[int],
     rng = np.random.Generator(np.random.PCG64(seed).advance(start * (1 + width)))
     uniforms = rng.random((stop - start, 1 + width))
     return (uniforms[:, 0] * 2**31).astype(np.int64).tolist(), uniforms[:, 1:]
+
+
+def reward(given: ArrayLike) -> float:
+    """An env's reward as a number. It may come in an array, which the env may fill again."""
+    if isinstance(given, _NUMBERS):
+        return float(given)
+    array = checks.floats("the env's reward", given)
+    if array.size != 1:
+        raise ValueError(f"the env's reward must be one number, got shape {array.shape}")
+    return array.item()
 
 
 def thresholds(weights: Iterable[float]) -> list[float]:
