@@ -41,6 +41,9 @@ GAMES = {
     "Commute simulator": Commute,
     "Fishing simulator": Fishing,
 }
+# Many games are solved to the floor early. These leave room for a gap to fall.
+UNSOLVED = ["BeachBar, size 12, H=12", "LinearQuadratic", "SIS", "CrowdMotion", "CrowdModelling2D", "Garnet"]
+UNSOLVED += ["PredatorPrey", "Fishing simulator"]
 BASELINES = ("dqn-fp", "ppo-fp", "dqn-md", "q-md", "q-fp")
 # A smaller share counts as this, so that the games which are solved exactly do not decide a mean.
 FLOOR = 1e-4
@@ -87,8 +90,8 @@ def gaps(measure=share):
 
 def falling(budgets=(10_000, 30_000, 100_000)):
     rows = []
-    for game, build in GAMES.items():
-        env = build()
+    for game in UNSOLVED:
+        env = GAMES[game]()
         agent, model, unit = agent_for("omle", env, 1), model_of(env), uniform_gap(env)
         policies = [agent.learn(budget - agent.episodes).policy for budget in budgets]
         rows.append(
@@ -130,23 +133,25 @@ SMALL_GAMES = {
 }
 
 
-def interval(runs=40):
+def policy_between(model, run):
     """Policies run from an equilibrium, through its mixtures with a random policy, to that policy."""
+    mix = (0, 0.01, 0.1, 0.5, 1)[run % 5]
+    random = np.random.default_rng(run).dirichlet(np.ones(model.n_actions), model.policy_shape[:2])
+    return (1 - mix) * mf_agents.solve(model, iterations=300).policy.table + mix * random
+
+
+def interval(runs=40):
+    envs = [(run, build(run)) for build in SMALL_GAMES.values() for run in range(runs)]
+    cases = [(run, env, policy_between(env.unwrapped.model, run)) for run, env in envs]
     rows = []
     for episodes in (1000, 10_000, 100_000):
         covered, widths, started = [], [], time.process_time()
-        for build in SMALL_GAMES.values():
-            for run in range(runs):
-                env, rng, mix = build(run), np.random.default_rng(run), (0, 0.01, 0.1, 0.5, 1)[run % 5]
-                model = env.unwrapped.model
-                random = rng.dirichlet(np.ones(model.n_actions), model.policy_shape[:2])
-                policy = (1 - mix) * mf_agents.solve(model, iterations=300).policy.table + mix * random
-                found = mf_agents.estimate_exploitability(env, policy, episodes, seed=run)
-                # The exact gap has its own rounding.
-                covered.append(
-                    found.low - 1e-12 <= mf_envs.exploitability(model, policy) <= found.high + 1e-12
-                )
-                widths.append((found.high - found.low) / mf_envs.exploitability(model, None))
+        for run, env, policy in cases:
+            found = mf_agents.estimate_exploitability(env, policy, episodes, seed=run)
+            gap, unit = (mf_envs.exploitability(env.unwrapped.model, table) for table in (policy, None))
+            # The exact gap has its own rounding.
+            covered.append(found.low - 1e-12 <= gap <= found.high + 1e-12)
+            widths.append((found.high - found.low) / unit)
         seconds = (time.process_time() - started) / len(widths)
         spread = np.quantile(widths, [0.5, 0.9, 1]).tolist()
         rows.append((f"{episodes:,}", f"{sum(covered)} of {len(covered)}", *spread, seconds))

@@ -117,14 +117,14 @@ class Panel:
             choices: The terms to choose from.
             rewards: (cells,) the mean rewards.
             variances: (cells,) those of their errors.
-            stage_variance: How much the reward of one state and action differs between stages.
+            stage_variance: How much the reward of one state and action differs between stages, or infinity.
             noise: (cells,) the part of `variances` that is sampling noise.
 
         Returns:
             The terms, their sum at the cells, and the candidates that came nearest to being chosen.
         """
         contrasts = _Contrasts(self, 1 / variances, stage_variance)
-        residuals, n_contrasts = contrasts(rewards[:, None])[:, 0], len(rewards) - self.n_pairs
+        residuals, n_contrasts = contrasts(rewards[:, None])[:, 0], contrasts.count
         if n_contrasts < 2 or not residuals.any():
             return [], np.zeros(len(rewards)), []
         ridges = self._ridges(choices, contrasts, residuals)
@@ -164,7 +164,7 @@ class Panel:
     ) -> dict[int, GroupedRidge]:
         """A regression for each choice, by its number, but for those with more coefficients than data."""
         whitened: dict[Statistic, Floats] = {}
-        ridges, n_contrasts = {}, len(targets) - self.n_pairs
+        ridges, n_contrasts = {}, contrasts.count
         for number, choice in enumerate(choices):
             if choice.statistic not in whitened:
                 whitened[choice.statistic] = contrasts(self._features_of(choice)[1])
@@ -200,6 +200,7 @@ class _Contrasts:
 
     def __init__(self, panel: Panel, weights: Floats, stage_variance: float) -> None:
         self._panel, self._weights = panel, weights
+        self.count = len(weights) - (panel.n_rows if stage_variance == np.inf else panel.n_pairs)
         by_row = np.bincount(panel.rows, weights)
         self._row_weights = by_row / (1 + stage_variance * by_row)
         self._kept = 1 / np.sqrt(1 + stage_variance * by_row)[:, None]

@@ -140,7 +140,10 @@ def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_t
 
 
 def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> list[Term]:
-    """Choose the terms twice: the first choice's residuals show how to weigh the cells for the second."""
+    """Choose the terms twice: the first choice's residuals show how to weigh the cells for the second.
+
+    The first compares cells of one stage only, so it cannot hide what differs between the stages.
+    """
     # Whole rows are kept or left, evenly, since the terms rest on comparisons within a row.
     kept = np.flatnonzero(everything.rows * GOLDEN_RATIO % 1 < MOST_CELLS / len(everything.rows))
     if not len(kept):
@@ -150,7 +153,7 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
     cells = CellRewards(means[kept], noise[kept], remoteness[kept], panel.rows, last[kept])
     terms: list[Term] = []
     residuals = cells.means
-    for _ in range(2):
+    for is_first in (True, False):
         variances = cells._replace(means=residuals).variances()
         by_row = group_means(residuals[:, None], 1 / variances, panel.rows, panel.n_rows)[:, 0]
         if terms:
@@ -158,12 +161,9 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
             scores = (residuals - by_row[panel.rows]) ** 2 / variances
             variances *= 1 + scores / (9 * max(np.quantile(scores, 0.8), 0.01))
         between = _stage_variance(by_row, group_sums(panel.rows, 1 / variances), panel.pairs_of_rows)
-        terms, explained, choices = panel.select(
-            choices, cells.means, variances, STAGE_CAUTION * between, cells.noise
-        )
-        residuals = cells.means - explained
-        if not terms:
-            break
+        between = np.inf if is_first else STAGE_CAUTION * between
+        terms, explained, shortlist = panel.select(choices, cells.means, variances, between, cells.noise)
+        residuals, choices = cells.means - explained, shortlist if terms else choices
     return terms
 
 
