@@ -217,7 +217,7 @@ def small_errors(seeds=range(60), **sizes):
 
 def larger_game():
     """Too large for exact harms, so the test aims by its first-order bound."""
-    small_errors(range(20), n_states=10, n_actions=4)
+    small_errors(range(20), n_states=14, n_actions=4)
 
 
 def cost(seeds=range(20)):

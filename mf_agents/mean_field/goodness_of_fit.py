@@ -46,7 +46,7 @@ class FitTest(Storable, tag="test-of-fit"):
     own: list[Batch] = field(default_factory=list)
     batches: int = 0
     table: Floats | None = None  # the policy that the aimed stage is for,
-    tilts: Floats | None = None  # the errors that would harm it,
+    tilts: Floats | None = None  # the errors that would harm it and are not excluded,
     missing: Floats | None = None  # and the visits (G, S*A) that excluding them still takes, if any
 
     @property
@@ -109,4 +109,6 @@ class FitTest(Storable, tag="test-of-fit"):
             )
             self.table = answer.table
         missing = row_errors.missing_visits(members, self.own, self.tilts, settings.delta / 2)
-        self.missing = missing if missing.any() else None
+        # The test holds at all times, so an error that it has once excluded stays so.
+        self.tilts = np.where(missing > 0, self.tilts, np.inf)
+        self.missing = missing.max(axis=2) if missing.any() else None

@@ -48,7 +48,7 @@ def harmful_tilts(member: FiniteClass, table: Floats, slack: float, objective: s
 
 
 def missing_visits(member: FiniteClass, batches: Sequence[Batch], tilts: Floats, level: float) -> Floats:
-    """About how many more visits (G, S*A) exclude each row's harmful tilts; 0 where the batches do."""
+    """About how many more visits to its row exclude each of the `tilts`; 0 where the batches do."""
     groups, n_states = node_groups(member.known.timeline), member.known.n_states
     seen, (probabilities,) = joined(member, batches)
     cells = (groups[:, seen.nodes] * tilts.shape[1] + seen.rows).ravel()
@@ -59,24 +59,21 @@ def missing_visits(member: FiniteClass, batches: Sequence[Batch], tilts: Floats,
     visits, needed = np.bincount(cells, counts, len(tilts)), -math.log(level)
 
     # Until its next state occurs, each visit counts against a tilt by the factor 1 - t.
-    least = tilts.min(axis=1)
-    missing = np.zeros(len(tilts))
-    missing[least < 1] = needed / -np.log1p(-least[least < 1]) - visits[least < 1]
+    missing = needed / -np.log1p(-np.minimum(tilts, 1 - 1e-9)) - visits[:, None]
+    missing[tilts == np.inf] = 0
 
     pairs, pair_of = np.unique(cells * n_states + next_states, return_inverse=True)
-    cell = pairs // n_states
+    cell, column = pairs // n_states, pairs % n_states % tilts.shape[1]
     usual = np.bincount(pair_of, counts * probabilities) / np.bincount(pair_of, counts)
-    tilt = np.maximum(
-        tilts[cell, pairs % n_states % tilts.shape[1]], LEAST_RISE / np.maximum(1 - usual, 1e-9)
-    )
+    tilt = np.maximum(tilts[cell, column], LEAST_RISE / np.maximum(1 - usual, 1e-9))
     possible = tilt < 1
     tilt[~possible] = 0
     wins = np.bincount(pair_of, counts * np.log1p((tilt / (1 - tilt))[pair_of] / probabilities))
     evidence = -visits[cell] * np.log1p(-tilt) - wins
     raised = usual + tilt * (1 - usual)
     divergence = (rel_entr(usual, raised) + rel_entr(1 - usual, 1 - raised))[possible]
-    np.maximum.at(missing, cell[possible], (needed - evidence[possible]) / divergence)
-    return np.maximum(missing, 0).reshape(groups.max() + 1, -1)
+    np.maximum.at(missing, (cell[possible], column[possible]), (needed - evidence[possible]) / divergence)
+    return np.maximum(missing, 0).reshape(groups.max() + 1, -1, tilts.shape[1])
 
 
 def _bisect(harm: Callable[[Floats], Floats], shape: tuple[int, ...], slack: float) -> Floats:
