@@ -264,12 +264,15 @@ def bridge(seeds=range(15)):
     for build in (low_rank, unstructured):
         medians = []
         for n_models in (16, 4096):
-            results = [learn("bridge", build(seed, n_models), seed, fit_queries=0) for seed in seeds]
-            medians.append(np.median([result.queries for result in results]))
-        small, large = medians
-        rows.append((build.__name__, int(small), int(large), large / small))
-    header = ("class", "16 models", "4,096 models", "ratio (<= 4)")
-    show(f"Median queries of bridge over {len(seeds)} seeds, with the test of fit off", header, rows)
+            results = [learn("bridge", build(seed, n_models), seed) for seed in seeds]
+            medians.append(
+                np.median([(result.queries, learning_samples(result)) for result in results], axis=0)
+            )
+        for part, label in enumerate(("default", "less the test of fit")):
+            small, large = medians[0][part], medians[1][part]
+            rows.append((build.__name__, label, int(small), int(large), large / small))
+    header = ("class", "queries", "16 models", "4,096 models", "ratio (<= 4)")
+    show(f"Median queries of bridge over {len(seeds)} seeds", header, rows)
     rows = []
     for build in (low_rank, unstructured):
         for n_models in (16, 256, 4096):

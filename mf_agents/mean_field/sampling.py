@@ -103,8 +103,16 @@ def fit_query_request(
     return query_request(samples, fit.densities(densities))
 
 
-def query_batch(spec: MeanFieldSpec, request: QueryRequest, reply: QueryCounts, densities: Floats) -> Batch:
-    """The reply's transitions, which were queried at these `densities` (H, …)."""
+def query_batch(
+    spec: MeanFieldSpec, request: QueryRequest, reply: QueryCounts, densities: Floats | None
+) -> Batch:
+    """The reply's transitions, which were queried at these `densities` (H, …).
+
+    Batches with equal densities merge. None takes those of the request, which may lack some steps.
+    """
+    if densities is None:
+        densities = np.zeros((spec.horizon, *request.densities.shape[1:]))
+        densities[request.steps] = request.densities
     points, next_states = np.nonzero(reply.counts)
     rows, counts = request.states * spec.n_actions + request.actions, reply.counts[points, next_states]
     return Batch(

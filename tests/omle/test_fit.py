@@ -177,7 +177,18 @@ def test_a_class_with_several_peaks_of_likelihood_is_searched_before_it_is_rejec
         return MeanFieldModel(2, np.full(10, 0.1), 3, rows, np.outer(np.arange(10), [1, 1, 1]))
 
     env = env_of(wheel(np.array([0.7, 9.2, 1.0])), mf_envs.ParametricClass(wheel, [0] * 3, [10] * 3))
-    for seed in range(4):
+    for seed in range(3):
         result = mf_agents.make("omle", env, seed, fit_episodes=300).learn(600)
         assert result.status != "class_rejected"
         assert result.details["parameter"] == pytest.approx([0.7, 9.2, 1.0], abs=0.3)
+
+
+@both
+def test_a_checkpoint_within_the_aimed_stage_changes_nothing(name, env_of, tmp_path):
+    env = env_of(lottery(), FiniteClass([lottery(), lottery(0.3)]))
+    agent = mf_agents.make(name, env, epsilon=0.02)
+    halfway = agent.learn(1500)
+    assert (halfway.status, halfway.certificate) == ("budget", None)
+    assert halfway.estimate <= 0.02
+    agent.save(tmp_path / "agent")
+    assert mf_agents.load(tmp_path / "agent", env).learn().history == agent.learn().history

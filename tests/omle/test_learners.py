@@ -115,7 +115,7 @@ def test_bad_settings_are_named(name, settings, message):
         ("omle", "LowRank", {"n_models": 16}, {"literal": True, "fit_episodes": 30}),
         ("omle", "HardControl", {}, {"objective": "social", "literal": True, "rounds": 5, "epsilon": 0.9}),
         ("omle", "SIS", {"horizon": 4, "continuous_class": True}, {}),
-        ("omle", "LeftRight", {}, {}),
+        ("omle", "LeftRight", {}, {"literal": True}),
         ("bridge", "LowRank", {"n_models": 16}, {"fit_queries": 100}),
     ],
 )

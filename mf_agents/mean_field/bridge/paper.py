@@ -58,8 +58,8 @@ class PaperBridgeState(ClassState, Storable, tag="bridge-paper"):
     confidence: FiniteSet
     rounds: int = 0
     table: Floats | None = None  # the last bridge's equilibrium
-    densities: Floats | None = None  # those of the last request
-    rows: Floats | None = None  # the bridge's transitions (H, S, A, S) there; None in a round that splits
+    densities: Floats | None = None  # where the test of fit queries: along the answer's flow
+    rows: Floats | None = None  # the bridge's transitions (H, S, A, S) on its flow; None in a split
 
 
 class PaperBridge(ClassLearner):
@@ -111,22 +111,23 @@ class PaperBridge(ClassLearner):
             ball_sizes[~legal[h].ravel()] = len(members)
             # Lines 3 and 4: sample a row at which no ball holds more than half of the models.
             if 2 * ball_sizes.min() <= len(members):
-                state.densities, state.rows = np.repeat(density[None], self.spec.horizon, axis=0), None
+                state.rows = None
                 samples[h].flat[ball_sizes.argmin()] = sizes.split_samples
-                return sampling.query_request(samples, state.densities)
+                return sampling.query_request(samples, np.repeat(density[None], self.spec.horizon, axis=0))
         # Lines 8 and 9: sample every row along the bridge's equilibrium.
         bridge = interpolated_model(members, points, centres, int(sizes.grid))
         state.table = plans.equilibrium(
             bridge, plans.PLANNER_SHARE * self._epsilon, state.table, self.settings
         ).table
-        state.densities = bridge.crowd_of_table(state.table).densities
-        state.rows = np.array([bridge.transition(h, mu) for h, mu in enumerate(state.densities)])
-        return sampling.query_request(legal * int(sizes.check_samples), state.densities)
+        densities = bridge.crowd_of_table(state.table).densities
+        state.rows = np.array([bridge.transition(h, mu) for h, mu in enumerate(densities)])
+        return sampling.query_request(legal * int(sizes.check_samples), densities)
 
     def tell(self, request: QueryRequest, reply: QueryCounts) -> dict[str, object] | None:
         state, alignment = self.state, self._sizes.alignment
-        assert state.densities is not None
-        batch = sampling.query_batch(self.spec, request, reply, state.densities)
+        batch = sampling.query_batch(
+            self.spec, request, reply, state.densities if state.answer.settled else None
+        )
         if state.answer.settled:
             self._test_fit(state.fit.add_own(batch, request.queries))
             return None
@@ -171,6 +172,7 @@ class PaperBridge(ClassLearner):
         state, members = self.state, self._members()
         table = state.answer.table if state.table is None else state.table
         bound = float(members.exploitability(table).max())
+        state.densities = members.discrete(0).crowd_of_table(table).densities
         exact = solve(members[0], start=table, tolerance=self._epsilon, iterations=0).certificate is not None
         self._adopt(BoundedPolicy(table, bound, self._epsilon, exact, is_last and bound > self._epsilon))
 
