@@ -149,8 +149,7 @@ def interval(runs=40):
         for run, env, policy in cases:
             found = mf_agents.estimate_exploitability(env, policy, episodes, seed=run)
             gap, unit = (mf_envs.exploitability(env.unwrapped.model, table) for table in (policy, None))
-            # The exact gap has its own rounding.
-            covered.append(found.low - 1e-12 <= gap <= found.high + 1e-12)
+            covered.append(found.low <= gap <= found.high)
             widths.append((found.high - found.low) / unit)
         seconds = (time.process_time() - started) / len(widths)
         spread = np.quantile(widths, [0.5, 0.9, 1]).tolist()

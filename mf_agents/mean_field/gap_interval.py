@@ -15,7 +15,7 @@ from mf_agents.core.requests import ProbeEpisodes, ProbeRequest
 from mf_agents.core.sampler import Sampler, sampler_for
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.core.wrappers import Env
-from mf_agents.mean_field.empirical_mdp import EmpiricalMDP
+from mf_agents.mean_field.empirical_mdp import EmpiricalMDP, EmpiricalReturn
 from mf_agents.mean_field.optimism import optimistic_occupancy
 from mf_agents.mean_field.visits import FlatEpisodes, SeenMasks, Visits, policy_of
 from mf_envs import checks, masks
@@ -100,7 +100,7 @@ def estimate_exploitability(
 
 def _lower_end(mdp: EmpiricalMDP, policy: Floats, deviation: Floats, z: float) -> float:
     deviator, follower = mdp.pessimistic(deviation), mdp.optimistic(policy)
-    return deviator.value - follower.value - z * mdp.standard_error(deviator, follower)
+    return deviator.value - follower.value - _margin(mdp, deviator, follower, z)
 
 
 def _upper_end(mdp: EmpiricalMDP, policy: Floats, z: float) -> float:
@@ -113,9 +113,14 @@ def _upper_end(mdp: EmpiricalMDP, policy: Floats, z: float) -> float:
     errors = (1 - policy) * np.sqrt(mdp.variances(best.next_values) / np.maximum(mdp.counts, 1))
     rivals = [mdp.optimistic(mdp.optimistic(bonus=size * z * errors).policy) for size in (0.1, 0.3, 1, 2)]
     return max(
-        deviator.value - follower.value + z * mdp.standard_error(deviator, follower)
-        for deviator in (best, *rivals)
+        deviator.value - follower.value + _margin(mdp, deviator, follower, z) for deviator in (best, *rivals)
     )
+
+
+def _margin(mdp: EmpiricalMDP, deviator: EmpiricalReturn, follower: EmpiricalReturn, z: float) -> float:
+    """z standard errors of the gain. In a game with no chance, rounding is all of the error."""
+    rounding = 1e-6 * abs(deviator.value - follower.value) + 1e-12 * abs(follower.value)
+    return z * mdp.standard_error(deviator, follower) + rounding
 
 
 class _Survey:

@@ -48,6 +48,14 @@ def test_it_covers_the_exact_gap_from_random_policies_to_the_equilibrium():
     assert np.mean(widths) < 0.2 * mf_envs.exploitability(model, None)
 
 
+def test_rounding_does_not_lose_the_gap_of_a_game_with_no_chance():
+    env = gym.make("mf/LeftRight-v0")
+    for left in np.linspace(0.05, 0.95, 10):
+        policy = np.tile([left, 1 - left], (2, 3, 1))
+        gap = mf_envs.exploitability(env.unwrapped.model, policy)
+        assert holds(estimate_exploitability(env, policy, 300), gap)
+
+
 def test_the_best_of_many_equal_arms_is_not_taken_for_a_gain():
     lows = [
         estimate_exploitability(Bandit(np.zeros(20)), None, 600, horizon=1, seed=s).low for s in range(20)
