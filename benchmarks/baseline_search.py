@@ -101,7 +101,27 @@ ACTIVATION = {
     "options": [{"policy_kwargs": {"activation_fn": each}} for each in (nn.ReLU, nn.LeakyReLU, nn.ELU)]
 }
 
+Q_MD = {
+    "step_size": [0.3, 0.1, 1],
+    "exploration": [0.3, 0.1, 0.6],
+    "retention": [0.5, 0.2, 0.8],
+    "round_episodes": [4, 2, 10],
+    "growth": [0.5, 1],
+}
+Q_FP = {
+    "exploration": [0.3, 0.6, 0.9],
+    "retention": [0.5, 0.2, 0.8, 0.9],
+    "recency": [1, 0, 2],
+    "round_episodes": [4, 2, 10],
+    "growth": [0.5, 1],
+}
+DQN_MD = {"temperature": [5, 2, 12], "alpha": [0.99, 1], "learning_rate": [0.01, 0.004]}
+SHORTER = [("mf/SIS-v0", {"horizon": 20, "recovery_rate": 0.25}, 5000), *MEAN_FIELD[1:]]
+
 SEARCHES = {
+    "q-md": Search("q-md", SHORTER, {}, Q_MD),
+    "q-fp": Search("q-fp", SHORTER, {}, Q_FP),
+    "dqn-md": Search("dqn-md", SHORTER, {}, DQN_MD),
     "dqn-mean-field": Search("dqn-fp", MEAN_FIELD, DQN_FIXED, DQN),
     "dqn-games": Search("dqn-fp", GAMES, DQN_FIXED, DQN),
     "ppo": Search("ppo-fp", MIXED, PPO_FIXED, PPO),

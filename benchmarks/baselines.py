@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 baselines: `python -m benchmarks.baselines [responses|targets|others|vec_env …]`."""
+"""The Stable-Baselines3 baselines: `python -m benchmarks.baselines [PART …]`."""
 
 import functools
 import time
@@ -32,7 +32,7 @@ def sb3_defaults(instance: int) -> Any:
 
 
 def sb3_batched(instance: int) -> Any:
-    """The settings that docs/baselines.md recommends."""
+    """The settings that docs/stable-baselines3.md recommends."""
     env = gym.make_vec("mf/BlockGame-v0", num_envs=60, instance=instance)
     model = DQN(
         "MlpPolicy",
@@ -102,13 +102,14 @@ def targets() -> None:
         ("dqn", ", budget=", 1, True, {}),
         ("ppo", ", budget=", 1, True, {}),
     ]
+    mean_field_only = [(name, ", budget=", 3, True, {}) for name in ("dqn-md", "q-md", "q-fp")]
     for env_id, episodes in (("mf/SIS-v0", 10_000), ("mf/BlockGame-v0", 100_000)):
         show(
             f"{env_id}, {episodes:,} episodes: share of the uniform gap (target for dqn-fp: 0.5)",
             ("agent", "runs", "mean", "worst", "seconds"),
             (
                 (agent + note, seeds, *runs(agent, env_id, {}, episodes, seeds, budget, **settings))
-                for agent, note, seeds, budget, settings in agents
+                for agent, note, seeds, budget, settings in agents + mean_field_only * (env_id == "mf/SIS-v0")
             ),
         )
 
@@ -134,6 +135,35 @@ def others() -> None:
     show("One run each: share of the uniform gap", ("agent", "env", "", "episodes", "share", "seconds"), rows)
 
 
+def timelines() -> None:
+    games = [
+        ("mf/NoisyBeachBar-v0", {"bar": 50, "aversion": 1}),
+        ("mf/StationarySIS-v0", {}),
+        ("mf/LasryLions-v0", {}),
+        ("mf/Braess-v0", {}),
+    ]
+    agents = ("q-md", "q-fp", "dqn-md", "dqn-fp")
+    show(
+        "Common noise, stationary games and masks, 2,000 episodes: share of the uniform gap",
+        ("env", *agents),
+        (
+            (env_id, *(runs(agent, env_id, options, 2000, 1, True)[0] for agent in agents))
+            for env_id, options in games
+        ),
+    )
+
+
+def particles() -> None:
+    from mpe2 import simple_adversary_v3
+
+    env, rows = simple_adversary_v3.parallel_env(max_cycles=10), []
+    for name in ("uniform", "dqn-fp"):
+        policy = mf_agents.make(name, env, budget=1000, horizon=10).learn().policy
+        gain = mf_agents.trained_exploitability(env, policy, 600, player=1, horizon=10)
+        rows.append((name, float(gain), gain.standard_error))
+    show("mpe2's simple_adversary, 1,000 episodes: player 1's trained gain", ("agent", "gain", "error"), rows)
+
+
 def vec_env() -> None:
     rows = []
     for env_id in ("mf/SIS-v0", "mf/BlockGame-v0"):
@@ -153,4 +183,4 @@ def vec_env() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    run_parts(responses, targets, others, vec_env)
+    run_parts(responses, targets, others, timelines, particles, vec_env)

@@ -38,7 +38,7 @@ class SquaredErrorDQN(DQN):
             loss = torch.nn.functional.mse_loss(self.q_net(observations).gather(1, actions), targets) / 2
             optimizer.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
+            torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
             optimizer.step()
         self.logger.record("train/loss", loss.item())
         self.logger.record("train/learning_rate", self.lr_schedule(1))

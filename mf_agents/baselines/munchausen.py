@@ -77,6 +77,7 @@ class MunchausenSettings(BaselineSettings):
 
     Attributes:
         temperature: τ, in standard deviations of the reward. A step of mirror descent is 1 / τ.
+            By default it is 0.7 √H.
         alpha: The share of the old logits that a round keeps. Below 1, the gap has a floor.
     """
 
@@ -93,7 +94,8 @@ class MunchausenMirrorDescent(Baseline):
         if family != "dqn":
             raise ValueError("Munchausen mirror descent needs DQN, or a subclass of it")
         return {
-            "temperature": 5,
+            # The error in a learned value grows as the root of the steps that count in it.
+            "temperature": 0.7 * math.sqrt(self.spec.timeline.weights.sum()),
             "alpha": 0.99,
             "exploration": (0.3, 0.3),
             "memory": 1,
