@@ -7,6 +7,7 @@ one Q-network learn that sum, so nothing is averaged and no past network is kept
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
@@ -15,10 +16,12 @@ from mf_agents.baselines.networks import ActionNetwork
 from mf_agents.baselines.responder import Keywords, Responder
 from mf_agents.baselines.rounds import Baseline, Episodes
 from mf_agents.baselines.settings import BaselineSettings, Changes
+from mf_agents.baselines.trajectories import Trajectories
 from mf_agents.core.requests import Request
 from mf_agents.core.results import Report
 from mf_agents.core.settings import Positive, Share
 from mf_agents.core.specs import MeanFieldSpec
+from mf_envs.checks import Floats
 from mf_envs.policies import TabularPolicy
 
 LOG_FLOOR = math.log(1e-6)  # of a probability, so that an action which was given up can come back
@@ -62,6 +65,11 @@ class MunchausenResponder(DQNResponder):
     def scores(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.model.q_net_previous(inputs)
 
+    def yardstick(self, episodes: Trajectories) -> Floats:
+        """Returns, scaled as if the rewards were independent. Where they persist, steps must be shorter."""
+        weights = self.model.gamma ** np.arange(episodes.rewards.shape[1])
+        return (episodes.rewards @ weights)[:, None] / np.linalg.norm(weights)
+
     def network(self) -> ActionNetwork:
         """π, whose logits are Q_previous / τ."""
         network, tau = super().network(), self.recipe.temperature
@@ -76,8 +84,8 @@ class MunchausenSettings(BaselineSettings):
     """The settings of DQN, and these.
 
     Attributes:
-        temperature: τ, in standard deviations of the reward. A step of mirror descent is 1 / τ.
-            By default it is 0.7 √H.
+        temperature: τ, in units of the return's standard deviation over √H. By default it is 0.7 √H.
+            A step of mirror descent is 1 / τ.
         alpha: The share of the old logits that a round keeps. Below 1, the gap has a floor.
     """
 
@@ -94,8 +102,8 @@ class MunchausenMirrorDescent(Baseline):
         if family != "dqn":
             raise ValueError("Munchausen mirror descent needs DQN, or a subclass of it")
         return {
-            # The error in a learned value grows as the root of the steps that count in it.
-            "temperature": 0.7 * math.sqrt(self.spec.timeline.weights.sum()),
+            # The error in a learned value grows as the root of the steps in an episode.
+            "temperature": 0.7 * math.sqrt(self.spec.horizon),
             "alpha": 0.99,
             "exploration": (0.3, 0.3),
             "memory": 1,

@@ -21,6 +21,7 @@ from mf_agents.baselines.trajectories import RewardMoments, Trajectories
 from mf_agents.core.networks import ACTIVATIONS, Reals, perceptron
 from mf_agents.core.threads import one_thread
 from mf_agents.core.torch_modules import TrainedModule
+from mf_envs.checks import Floats
 from mf_envs.storage import Storable
 
 Keywords = dict[str, object]
@@ -110,10 +111,14 @@ class Responder(ABC):
         if not memory.moments.episodes and not isinstance(self.recipe.decoder, torch.nn.Module):
             seen = episodes.inputs[:, :-1][episodes.played]
             memory.features = memory.features.fitted(seen, by_column=self.recipe.decoder is None)
-        memory.moments = memory.moments.updated(episodes.rewards)
+        memory.moments = memory.moments.updated(self.yardstick(episodes))
         self.model.logger.record("rollout/ep_rew_mean", episodes.mean_return())
         with isolated(int(rng.integers(2**32))):
             self.fit(episodes, schedule, rng)
+
+    def yardstick(self, episodes: Trajectories) -> Floats:
+        """The (n, k) figures whose standard deviation is the unit in which rewards are learned."""
+        return episodes.rewards
 
     def adam(self, **options: float) -> Keywords:
         """Policy keywords for Adam, unless the user names another optimiser."""

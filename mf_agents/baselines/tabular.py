@@ -196,10 +196,9 @@ class TabularMirrorDescent(TabularQLearning):
     def move_population(self, episodes: Trajectories) -> None:
         state = self.state
         advantages = np.where(self.tried(), state.q - self.values()[..., None], 0)
-        sampled = advantages[episodes.nodes[:, :-1], episodes.inputs[:, :-1], episodes.actions][
-            episodes.played
-        ]
-        state.squared_advantages += float(np.abs(sampled).mean()) ** 2
+        sampled = advantages[episodes.nodes[:, :-1], episodes.inputs[:, :-1], episodes.actions]
+        chosen = episodes.played & (episodes.masks[:, :-1].sum(axis=-1) > 1)
+        state.squared_advantages += float(np.abs(sampled[chosen]).sum() / max(1, chosen.sum())) ** 2
         if state.squared_advantages:
             typical = math.sqrt(state.squared_advantages / state.round)
             state.total += self.settings.step_size / state.round**STEP_DECAY * advantages / typical

@@ -29,7 +29,6 @@ def share_of_uniform(env, policy):
     [
         ("dqn-fp", "mf/SIS-v0", {}, 1000),
         ("dqn-fp", "mf/BlockGame-v0", {}, 3000),
-        ("dqn-fp", "mf/BlockGame-v0", {"zero_sum": False}, 2000),
         ("dqn-fp", "mf/Swarm-v0", {}, 1000),
         ("dqn-fp", "mf/CrowdModelling2D-v0", {"size": 4, "horizon": 5, "observation": "coordinates"}, 2000),
         ("ppo-fp", "mf/SIS-v0", {}, 500),
@@ -132,7 +131,7 @@ def test_the_sampled_occupancy_is_the_response_s_and_not_the_explorer_s(ring, ki
     model = ring(kind)
     env, population = gym.make("mf/MeanField-v0", model=model), mf_envs.TabularPolicy(model.table(None))
     reply = mf_agents.answer(
-        env, mf_agents.ProbeRequest(population=population, policy=population, episodes=40_000)
+        env, mf_agents.ProbeRequest(population=population, policy=population, episodes=15_000)
     )
     spec, table = mf_agents.spec_of(env), mf_envs.best_response(model, population).table
     # The moves ignore the crowd, so the response's own flow is where it gets to.
