@@ -1,5 +1,8 @@
 """How reliably `auto` converges, and how it scales. Name parts to run only those."""
 
+import itertools
+import math
+import re
 import resource
 import time
 
@@ -8,7 +11,9 @@ import numpy as np
 
 import mf_agents
 import mf_envs
+from benchmarks import solver_games as games
 from benchmarks.harness import cpu_seconds, run_parts, show
+from mf_agents.planning.mean_field.scale import scale_of
 from mf_envs.registration import MEAN_FIELD
 
 SMALL = [
@@ -21,39 +26,124 @@ SMALL = [
     "RandomLinear",
     "SIS",
 ]
+# Steps on Q-values are in units of the game's stake, the spread of a typical state's Q-values.
+FIXED_METHODS = [
+    *itertools.product(["fixed-point"], (1.0, 0.5, 0.2)),
+    ("fictitious-play", 0.5),
+    *itertools.product(["mirror-descent", "proximal"], (100, 10, 3, 1, 0.3)),
+    *itertools.product(["prior-descent"], (10, 1)),
+]
 
 
 def model_of(name, **settings):
     return gym.make(f"mf/{name}-v0", **settings).unwrapped.model.discretize()
 
 
-def solved(model, share):
-    """Passes, CPU seconds and the final gap as a share of the uniform policy's."""
-    uniform = mf_envs.exploitability(model, mf_envs.TabularPolicy.uniform(*model.policy_shape))
+def solved(model, share=1e-6, seconds=math.inf, method="auto", **settings):
+    """Passes, CPU seconds and the final gap as a share of the uniform policy's. The limit is CPU time too."""
+    scale = scale_of(model)
     started = time.process_time()
-    result = mf_agents.solve(model, tolerance=max(share * uniform, 1e-15))
-    seconds = time.process_time() - started
-    return result.iterations, seconds, mf_envs.exploitability(model, result.policy) / max(uniform, 1e-9)
+    result = mf_agents.solve(
+        model,
+        method,
+        tolerance=scale.target(share, resolution=0),
+        callback=lambda record: time.process_time() - started < seconds,
+        **settings,
+    )
+    spent = time.process_time() - started
+    return result.iterations, spent, mf_envs.exploitability(model, result.policy) / max(scale.gap, 1e-9)
+
+
+def warm_up():
+    """Load the kernels and SciPy, which a process does once."""
+    for model in (model_of("SIS"), games.build(games.cyclic, 10, 20, 0), model_of("GraphonSIS")):
+        solved(model, seconds=2)
+
+
+def built_in_games():
+    names = [name[3:-3] for name in MEAN_FIELD if name != "mf/MeanField-v0"]
+    models = {name: model_of(name) for name in names}
+    return models | {"four rooms": model_of("CrowdModelling2D", preset="four_rooms")}
 
 
 def catalogue():
-    models = {name[3:-3]: model_of(name[3:-3]) for name in MEAN_FIELD if name != "mf/MeanField-v0"}
-    models["four rooms"] = model_of("CrowdModelling2D", preset="four_rooms")
+    """Each game by `auto`, and by the best of the fixed methods, which get half as long as `auto` took."""
+    warm_up()
     rows = []
-    for name, model in models.items():
-        solved(model, 1e-3)
-        rows.append([name, *solved(model, 1e-6), solved(model, 1e-9)[2] if name in SMALL else ""])
-    show("Every game, asked for 1e-6", ["game", "passes", "seconds", "gap / uniform", "asked for 1e-9"], rows)
+    for name, model in built_in_games().items():
+        solved(model, 1e-2)
+        passes, seconds, share = solved(model, seconds=30)
+        best, best_seconds = "none twice as quick", seconds
+        for method, step in FIXED_METHODS:
+            scaled = step if method in ("fixed-point", "fictitious-play") else step / scale_of(model).stake
+            _, spent, reached = solved(model, 1e-6, best_seconds / 2, method, step_size=scaled)
+            if reached <= 1e-6 and spent < best_seconds:
+                best, best_seconds = f"{method} {step}", spent
+        strictly = solved(model, 1e-9)[2] if name in SMALL else ""
+        rows.append([name, passes, seconds, share, strictly, best, seconds / best_seconds])
+    header = ["game", "passes", "seconds", "gap / uniform", "asked for 1e-9", "best fixed method", "ratio"]
+    show("Every game, asked for 1e-6 (target: a ratio of at most 3)", header, rows)
 
 
 def unseen():
     rows = []
-    for name, target in (("RandomLinear", "98%"), ("Garnet", "95%")):
-        passes, _, shares = np.transpose([solved(model_of(name, instance=k), 1e-6) for k in range(1, 201)])
-        rows.append(
-            [name, f"{np.mean(shares <= 1e-6):.1%}", target, int(np.median(passes)), int(passes.max())]
-        )
-    show("Instances 1 to 200, to 1e-6", ["game", "solved", "target", "median passes", "most"], rows)
+    for name, instances, target in (
+        ("RandomLinear", 200, 98),
+        ("Garnet", 200, 95),
+        ("StationaryGarnet", 40, 95),
+    ):
+        models = (model_of(name, instance=k) for k in range(1, instances + 1))
+        passes, seconds, shares = np.transpose([solved(model, seconds=30) for model in models])
+        figures = f"{np.mean(shares <= 1e-6):.1%}", f"{target}%", int(np.median(passes)), np.median(seconds)
+        rows.append([name, instances, *figures])
+    show("To 1e-6", ["game", "instances", "solved", "target", "median passes", "median seconds"], rows)
+
+
+def show_families(families, sizes, limit):
+    warm_up()
+    rows = []
+    for family, size in itertools.product(families, sizes):
+        runs = [solved(games.build(family, *size, instance), seconds=limit) for instance in range(5)]
+        times = [f"{seconds:.2g}" if share <= 1e-6 else f"({share:.0e})" for _, seconds, share in runs]
+        rows.append([family.__name__, size, sum(share <= 1e-6 for *_, share in runs), ", ".join(times)])
+    header = ["family", "S, H", "solved of 5", "seconds, or (gap / uniform)"]
+    show(f"Instances 0 to 4, to 1e-6 within {limit} s", header, rows)
+
+
+def families():
+    tuned = games.congestion, games.log_congestion, games.cyclic, games.mixed_scales, games.non_monotone
+    show_families((*tuned, *games.HELD_OUT), [(50, 20), (10, 200)], limit=10)
+
+
+def strongly_coupled():
+    show_families((games.state_action, games.sharp_dynamics), [(20, 20)], limit=30)
+
+
+def maze():
+    """OpenSpiel's maze, whose walls come from OpenSpiel."""
+    from open_spiel.python.mfg.games.crowd_modelling_2d import MAZE
+
+    walls = np.zeros((22, 22), dtype=bool)
+    walls[tuple(np.array(re.findall(r"(\d+)\|(\d+)", MAZE["forbidden_states"]), dtype=int).T)] = True
+    corner = np.arange(np.count_nonzero(~walls)) == 0
+    return model_of("CrowdModelling2D", walls=walls, horizon=100, attraction=0, move_cost=0, initial=corner)
+
+
+def large():
+    warm_up()
+    cases = {
+        "maze, H=100": (maze, 1e-6, 10),
+        "graphon SIS": (lambda: model_of("GraphonSIS"), 1e-6, 10),
+        "congestion, S=10, H=1,000": (lambda: games.build(games.congestion, 10, 1000, 0), 1e-6, 30),
+        "tree of 4,095 nodes, S=100": (lambda: games.weather_tree(100, 12), 1e-6, 60),
+        "100×100 crowd, H=100": (lambda: model_of("CrowdModelling2D", size=100, horizon=100), 1e-3, 10),
+    }
+    rows = []
+    for name, (build, share, target) in cases.items():
+        model = build()
+        mf_agents.solve(model, iterations=6)
+        rows.append([name, share, *solved(model, share, 2 * max(target, 30)), target])
+    show("Large games", ["game", "asked for", "passes", "seconds", "gap / uniform", "target, seconds"], rows)
 
 
 def scaling():
@@ -61,15 +151,18 @@ def scaling():
     for size in (12, 25, 50, 100):
         model = model_of("CrowdModelling2D", size=size, horizon=100)
         uniform = mf_envs.TabularPolicy.uniform(*model.policy_shape)
-        non_zeros = model.horizon * model.transitions.fixed.chances.size
+        non_zeros = model.horizon * model.transitions.fixed.probabilities.size
         seconds = cpu_seconds(lambda model=model, uniform=uniform: mf_envs.exploitability(model, uniform))
         rows.append([f"{size}×{size}", f"{non_zeros:,}", seconds, 1e9 * seconds / non_zeros])
     show("One pass, H=100", ["grid", "non-zeros", "seconds", "ns per non-zero"], rows)
-    figures = solved(model, 1e-3)
+
+
+def memory():
+    """This part comes first, since the peak is the whole process's."""
+    result = mf_agents.solve(model_of("CrowdModelling2D", size=300, horizon=100), iterations=30)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    header = ["passes", "seconds", "gap / uniform", "peak GB"]
-    show("100×100, H=100, to 1e-3 (target: a few minutes, under 2 GB)", header, [[*figures, gigabytes]])
+    show("300×300, H=100 (target: 4 GB)", ["passes", "peak GB"], [[result.iterations, gigabytes]])
 
 
 if __name__ == "__main__":
-    run_parts(catalogue, unseen, scaling)
+    run_parts(memory, catalogue, unseen, families, strongly_coupled, large, scaling)

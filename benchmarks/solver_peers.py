@@ -1,17 +1,20 @@
-"""Our planners beside MFGLib, OpenSpiel and Bench-MFG. Name parts to run only those."""
+"""Our planners beside MFGLib, OpenSpiel, Bench-MFG and QuantEcon. Name parts to run only those."""
 
+import contextlib
+import io
 import math
-import sys
 import time
+from functools import partial
 
 import numpy as np
 import torch
 from mfglib import alg
 from mfglib.env import Environment
+from scipy import optimize, sparse
 
 import mf_agents
 import mf_envs
-from benchmarks.harness import cpu_seconds, process_seconds, run_parts, show
+from benchmarks.harness import cpu_seconds, run_parts, show
 from benchmarks.mfglib_games import GAMES, our_model, pair, torch_in
 
 SHARES = (1e-3, 1e-6)
@@ -65,16 +68,27 @@ def our_seconds(model, share):
 
 
 def mfglib():
-    rows = []
+    """MFGLib's best solver, beside `auto` on our port of each game and on MFGLib's own env object."""
+    tables = {share: [] for share in SHARES}
     for name in GAMES:
         model, env = pair(name)
         with torch_in(torch.float64):
             theirs = best_peer_seconds(env)
-        ours = [our_seconds(model, share) for share in SHARES]
-        rows.append([name, ours[0], theirs[0], theirs[0] / ours[0], ours[1], theirs[1], theirs[1] / ours[1]])
-    means = np.exp(np.log([row[1:] for row in rows]).mean(axis=0))
-    header = ["game", "ours to 1e-3", "MFGLib", "ratio", "ours to 1e-6", "MFGLib", "ratio"]
-    show("Seconds (targets: ratio 2 on each, 50 in the mean)", header, [*rows, ["geometric mean", *means]])
+        converted = mf_envs.from_mfglib(env)
+        for share, peer in zip(SHARES, theirs, strict=True):
+            port, own = our_seconds(model, share), our_seconds(converted, share)
+            tables[share].append([name, peer, port, peer / port, own, peer / own])
+    header = ["game", "MFGLib", "ours on our port", "ratio", "ours on its env", "ratio"]
+    for share, rows in tables.items():
+        show(
+            f"Seconds to {share:g} (targets on its env: ratio 2 on each, 20 in the mean)",
+            header,
+            with_mean(rows),
+        )
+
+
+def with_mean(rows):
+    return [*rows, ["geometric mean", *np.exp(np.log([row[1:] for row in rows]).mean(axis=0))]]
 
 
 def plain_numpy():
@@ -140,53 +154,115 @@ def open_spiel():
     show("A mirror-descent iteration (target: 100)", ["game", "ours", "OpenSpiel", "ratio"], rows)
 
 
-BENCH_MFG = """
-import benchmfg
-def solver(states, iterations):
-    return benchmfg.make_solver([
-        "algorithm=omd", "device=cpu", "environment=lasry_lions_chain",
-        f"environment.num_states={states}", f"algorithm.omd.num_iterations={iterations}",
-    ])
-"""
-OUR_CHAIN = """
-import numpy as np, mf_agents, mf_envs
-def chain(states, horizon):
-    cells = np.arange(states)
-    successors = np.clip(cells[:, None, None] + np.arange(-1, 2)[:, None] + np.arange(-1, 2), 0, states - 1)
-    chances = np.broadcast_to([0.025, 0.95, 0.025], successors.shape)
-    payoffs = np.array([-2.0, 0, -2]) - 3 * (cells[:, None] - states // 2) ** 2
-    @mf_envs.Batched
-    def reward(steps, mu):
-        rewards, crowding = np.empty((len(steps), states, 3)), 40 * mu
-        for action in range(3):
-            np.subtract(payoffs[:, action], crowding, out=rewards[:, :, action])
-        return rewards
-    initial = np.full(states, 1 / states)
-    return mf_envs.MeanFieldModel(horizon, initial, 3, chances, reward, successors=successors)
-"""
+BENCH_MFG_GAMES = {
+    "NoInteraction": "no_interaction_game",
+    "LasryLions": "lasry_lions_chain",
+    "TwoBars": "multiple_equilibria",
+    "Contraction": "contraction_game",
+    "StationaryFourRooms": "four_rooms_obstacles",
+    "StationaryRockPaperScissors": "rock_paper_scissors",
+    "StationarySIS": "sis_epidemic",
+    "KineticCongestion": "kinetic_congestion",
+    "StationaryGarnet": "mf_garnet",
+}
+# Each of its JAX solvers: the algorithm, the section of its settings, and the variant.
+BENCH_MFG_SOLVERS = [
+    ("omd", "omd", "learning_rate=0.005"),
+    ("omd", "omd", "learning_rate=0.5"),
+    *(
+        ("damped_fixed_point", "dampedfp", f"lambda_schedule={kind}")
+        for kind in ("fictitious_play", "damped", "pure")
+    ),
+    *(("pi", "pi", f"variant={kind}policy_iteration") for kind in ("", "smooth_", "boltzmann_")),
+]
+# Its iterations on a Garnet take half a second, so it gets 15 there in place of its default.
+ITERATIONS, GARNET_ITERATIONS = 150, 15
+# Its environment and first policy for each game, which take long to build.
+environments = {}
 
 
-def new_process_seconds(program):
-    return process_seconds([sys.executable, "-c", program], repeats=3)
+def bench_mfg_run(game, algorithm, section, variant, iterations):
+    """The gap after each iteration, and the CPU seconds of one once JAX has compiled it."""
+    import benchmfg
+
+    def solver(iterations):
+        settings = (variant, f"num_iterations={iterations}")
+        overrides = [f"algorithm={algorithm}", "device=cpu", f"environment={game}"]
+        config = benchmfg.load_config(overrides + [f"algorithm.{section}.{setting}" for setting in settings])
+        if game not in environments:
+            environments[game] = benchmfg.api.create_environment(config)
+        environment, policy = environments[game]
+        return benchmfg.make_solver(config, environment=environment, initial_policy=policy.copy())
+
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        solver(1).eval()
+        whole, started = solver(iterations), time.process_time()
+        gaps = np.abs(whole.eval()[2])
+    return gaps, (time.process_time() - started) / len(gaps)
 
 
 def bench_mfg():
-    # The programs are text because they also run in new processes.
-    names = {}
-    exec(BENCH_MFG + OUR_CHAIN, names)
-    theirs = cpu_seconds(names["solver"](1000, 100).eval) / 100
-    # Its iteration is about 370 sweeps over the transitions. Ours is three for each step.
-    ours = our_iteration(names["chain"](1000, 124))
-    first_theirs = new_process_seconds(BENCH_MFG + "solver(7, 1).eval()")
-    first_ours = new_process_seconds(
-        OUR_CHAIN + "mf_agents.solve(chain(7, 124), 'mirror-descent', iterations=1)"
+    """Both start from one policy. Its time is that of its quickest solver to its best final gap."""
+    rows = []
+    for name, game in BENCH_MFG_GAMES.items():
+        iterations = GARNET_ITERATIONS if name == "StationaryGarnet" else ITERATIONS
+        runs = [bench_mfg_run(game, *solver, iterations) for solver in BENCH_MFG_SOLVERS]
+        # Below this, a gap in float32 is rounding.
+        target = max(min(gaps[-1] for gaps, _ in runs), 1e-6 * runs[0][0][0], 1e-7)
+        theirs = min(each * (1 + np.argmax(gaps <= target)) for gaps, each in runs if gaps.min() <= target)
+        model, start = our_model(name), np.asarray(environments[game][1])
+        assert mf_agents.solve(model, tolerance=target, start=start).status == "converged"
+        ours = cpu_seconds(partial(mf_agents.solve, model, tolerance=target, start=start))
+        descent = partial(mf_agents.solve, model, "mirror-descent", tolerance=0, start=start, step_size=0.025)
+        taken = descent(iterations=ITERATIONS).iterations
+        iteration = cpu_seconds(partial(descent, iterations=ITERATIONS)) / (1 + taken)
+        rows.append(
+            [name, runs[0][1], iteration, runs[0][1] / iteration, target, theirs, ours, theirs / ours]
+        )
+    header = ["game", "its iteration", "ours", "ratio", "its best gap", "its time to that", "ours", "ratio"]
+    show(
+        "Seconds beside Bench-MFG (targets: 2 for an iteration, 20 in the mean to its gap)",
+        header,
+        with_mean(rows),
     )
-    rows = [
-        ["iteration, 1,000 states", ours, theirs, theirs / ours, 2],
-        ["first answer, new process", first_ours, first_theirs, first_theirs / first_ours, 3],
-    ]
-    show("Seconds on the Lasry-Lions chain", ["work", "ours", "Bench-MFG", "ratio", "target"], rows)
+
+
+def capital_by_bisection(is_sparse):
+    """Aiyagari's K to 1e-4 as in QuantEcon's lecture, or with its quicker form of state-action pairs."""
+    from quantecon.markov import DiscreteDP
+
+    levels = np.linspace(1e-10, 20, 200)
+    assets, productivity = levels.repeat(2), np.tile([0.1, 1.0], 200)
+    luck = np.tile([[0.9, 0.1], [0.1, 0.9]], (200, 1))
+    moves = (np.eye(200)[:, :, None] * luck[:, None, None, :]).reshape(400, 200, 400)
+    rows = sparse.csr_matrix(moves.reshape(-1, 400))
+
+    def excess_supply(capital):
+        cash = 0.67 * capital**0.33 * productivity + (0.95 + 0.33 * capital**-0.67) * assets
+        consumption = cash[:, None] - levels
+        utility = np.log(consumption, out=np.full(consumption.shape, -np.inf), where=consumption > 0)
+        if is_sparse:
+            states, actions = np.nonzero(consumption > 0)
+            problem = DiscreteDP(
+                utility[states, actions], rows[states * 200 + actions], 0.96, states, actions
+            )
+        else:
+            problem = DiscreteDP(utility, moves, 0.96)
+        return problem.solve("policy_iteration").mc.stationary_distributions[0] @ assets - capital
+
+    return partial(optimize.bisect, excess_supply, 6, 10, xtol=1e-4)
+
+
+def aiyagari():
+    model = our_model("Aiyagari")
+    ours = cpu_seconds(lambda: mf_agents.solve(model))
+    rows = [["`solve`", f"{model.prices(mf_agents.solve(model).policy).capital:.7f}", ours, ""]]
+    for name, is_sparse in (("state-action pairs", True), ("dense, as in its lecture", False)):
+        bisection = capital_by_bisection(is_sparse)
+        theirs = cpu_seconds(bisection)
+        rows.append([f"QuantEcon, {name}", f"{bisection():.7f}", theirs, theirs / ours])
+    show("Aiyagari's market (target: 2)", ["method", "K", "seconds", "ratio"], rows)
 
 
 if __name__ == "__main__":
-    run_parts(mfglib, plain_numpy, open_spiel, bench_mfg)
+    run_parts(mfglib, plain_numpy, open_spiel, bench_mfg, aiyagari)

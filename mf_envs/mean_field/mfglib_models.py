@@ -90,12 +90,14 @@ class _Functions:
         if not all(self._ignores_density(self.env.prob, h) for h in range(max(self.last_step, 1))):
             return None
         tables: list[Matrix] = []
-        phases, last = [], None
+        phases = []
         for h in range(self.last_step + 1):
             table = self.transition(h, self.generic)
-            if not (table is last or (isinstance(table, np.ndarray) and np.array_equal(table, last))):
-                last = table.copy() if isinstance(table, np.ndarray) else table
-                tables.append(last)
+            if isinstance(table, np.ndarray):
+                if not (tables and isinstance(tables[-1], np.ndarray) and np.array_equal(table, tables[-1])):
+                    tables.append(table.copy())
+            elif not (tables and table is tables[-1]):
+                tables.append(table)
             phases.append(len(tables) - 1)
         return Scheduled(tables, phases)
 

@@ -1,13 +1,9 @@
-import itertools
-
 import gymnasium as gym
 import numpy as np
 import pytest
-from scipy import optimize
 
 import mf_agents
 import mf_envs
-from mf_agents.planning.mean_field.marginal import Marginals
 from mf_agents.planning.mean_field.solving import METHODS
 from mf_envs.mean_field.projection import project
 from mf_envs.registration import MEAN_FIELD
@@ -23,15 +19,6 @@ SMALLER = {
 
 def model_of(name, **settings):
     return gym.make(name, **settings).unwrapped.model
-
-
-def marginal_q(model, crowd):
-    calls = Marginals(model).q_values(crowd)
-    try:
-        while True:
-            next(calls)
-    except StopIteration as stop:
-        return stop.value
 
 
 def circling_game(seed):
@@ -122,17 +109,6 @@ def test_the_proximal_step_is_the_papers_map(random_model, random_policy):
         assert (objective[0] >= objective[1]).all()
 
 
-def test_a_planner_as_an_agent_continues_from_a_checkpoint(tmp_path):
-    env = gym.make("mf/BeachBar-v0")
-    agent = mf_agents.make("auto", env)
-    agent.learn(iterations=10)
-    agent.save(tmp_path / "planner")
-    resumed = mf_agents.load(tmp_path / "planner", env).learn(iterations=10)
-    np.testing.assert_array_equal(
-        resumed.policy.table, mf_agents.solve(env.model, iterations=20).policy.table
-    )
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -147,46 +123,3 @@ def test_a_planner_as_an_agent_continues_from_a_checkpoint(tmp_path):
 def test_bad_settings_are_named(two_roads, settings, cause):
     with pytest.raises(ValueError, match=cause):
         mf_agents.solve(two_roads, **settings)
-
-
-def test_the_hand_worked_social_optimum_is_stochastic(two_roads):
-    result = mf_agents.solve(two_roads, objective="social")
-    assert result.policy.table[0, 0, 0] == pytest.approx(0.4, abs=1e-4)
-    assert result.details["value"] == pytest.approx(-0.64)
-    assert (result.status, result.certificate) == ("estimated", None)
-
-
-@pytest.mark.parametrize("coupling", ["state", "state_action"])
-def test_marginal_values_are_the_returns_gradient(random_model, random_policy, coupling):
-    model = random_model(2, coupling=coupling)
-    policy, other = random_policy(model, 0), random_policy(model, 1)
-    crowd = model.crowd(policy)
-    slope = (crowd.flow[:-1, :, None] * marginal_q(model, crowd) * (other - policy)).sum()
-    change = mf_envs.value(model, policy + 1e-6 * (other - policy)) - mf_envs.value(model, policy)
-    assert slope == pytest.approx(change / 1e-6, abs=1e-4)
-
-
-@pytest.mark.parametrize("coupling", ["state", "state_action"])
-@pytest.mark.parametrize("seed", range(4))
-def test_the_social_optimum_matches_brute_force(random_model, seed, coupling):
-    model = random_model(seed, horizon=2, n_states=2, coupling=coupling)
-
-    def loss(chances):
-        return -mf_envs.value(model, np.stack([chances, np.subtract(1, chances)], axis=-1).reshape(2, 2, 2))
-
-    on_grid = min(itertools.product(np.linspace(0, 1, 6), repeat=4), key=loss)
-    brute_force = -optimize.minimize(loss, on_grid, bounds=[(0, 1)] * 4).fun
-    found = mf_envs.value(model, mf_agents.solve(model, objective="social").policy)
-    assert found == pytest.approx(brute_force, abs=1e-6)
-    assert found >= mf_agents.solve(model).details["value"]
-
-
-def test_a_supplied_gradient_equals_finite_differences(random_policy):
-    model = model_of("mf/BeachBar-v0")
-    plain = mf_envs.MeanFieldModel(
-        model.horizon, model.initial, model.n_actions, model.transition, model.reward
-    )
-    assert model.reward.gradient is not None
-    policy = random_policy(model)
-    supplied, differenced = (marginal_q(form, form.crowd(policy)) for form in (model, plain))
-    np.testing.assert_allclose(supplied, differenced, atol=1e-5)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mf_agents.planning.mean_field.newton.systems import Systems
 
 # In the early race, a method keeps its turn while the gap halves within this many passes.
-RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE = 1.5, 3.5
+RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE = 2.5, 3.5
 # A logit's first move, for an action that is one stake better than another.
 FIRST_MOVE = 0.9
 # The steps that the interior-point method is expected to take, and the share of their work that the
@@ -51,13 +51,17 @@ def auto(search: Search, start: Point) -> Steps[None]:
     start = yield from search.without_penalties(start)
     portfolio = Portfolio(search)
     yield from portfolio.clear_market(start)
+    one_pass = search.costs.evaluation
     if response.gap < start.gap / 2:
-        response = yield from portfolio.respond(response, 1.0, RESPONSE_PATIENCE * search.costs.evaluation)
-    else:
-        response = yield from portfolio.respond(start, 0.4, RESPONSE_PATIENCE * search.costs.evaluation)
-    portfolio.ascend_from(response if response.gap < start.gap / 10 else start)
+        # The more the first response has gained, the longer the next ones may stand still.
+        patience = math.log2(start.gap / max(response.gap, 1e-3 * start.gap)) * 1.5 * one_pass
+        yield from portfolio.respond(response, 1.0, patience, setback=4)
+    del response
+    if search.best.gap > start.gap / 100:
+        yield from portfolio.respond(start, 0.5, RESPONSE_PATIENCE * one_pass, setback=0.8)
+    portfolio.ascend_from(search.best if search.best.gap < start.gap / 10 else start)
     # A large game has no memory to spare for points that are done with.
-    del response, start
+    del start
     yield from portfolio.ascend()
     yield from portfolio.take_turns()
 
@@ -89,10 +93,9 @@ class Portfolio:
 
             yield from Attempt(self._search, clear_market(self._search, start), start).run(math.inf)
 
-    def respond(self, start: Point, share: float, patience: float) -> Steps[Point]:
-        attempt = Attempt(self._search, first_order.damped_responses(start, share), start)
-        yield from attempt.run(patience)
-        return attempt.best
+    def respond(self, start: Point, share: float, patience: float, setback: float) -> Steps[None]:
+        steps = first_order.damped_responses(start, share, setback)
+        return Attempt(self._search, steps, start).run(patience)
 
     def ascend_from(self, start: Point) -> None:
         pace = first_order.steady if self._search.model.transitions.fixed else first_order.agile
@@ -127,7 +130,9 @@ class Portfolio:
             yield from self._extrapolate(search.best, step, patience)
             if search.best.gap > record / 2:
                 with contextlib.suppress(*FAILURES):
-                    yield from self.respond(search.best, 0.2, patience / 4)
+                    yield from self.respond(
+                        search.best, rng.choice([0.1, 0.3, 1.0]), patience / 4, setback=10
+                    )
                     restarted = yield from self._restart(rng, patience)
                     if is_newtons_turn:
                         yield from self._active_set(search.best)

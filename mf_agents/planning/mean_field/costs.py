@@ -22,6 +22,7 @@ class Costs:
     Attributes:
         call: The model's functions at one node.
         evaluation: A pass over all nodes, and a first-order update.
+        newton_arrays: What any Newton step spends on arrays of the policy's size.
     """
 
     def __init__(self, model: MeanFieldModel, crowd: Crowd) -> None:
@@ -34,6 +35,7 @@ class Costs:
         if model.transitions.fixed is None:
             self.call += CALL + 2 * ENTRY * entries
         self._sweep = 2 * CALL + n_nodes * ENTRY * (entries / 4 + 3 * self._pairs)
+        self.newton_arrays = 8 * self._sweep
         self.evaluation = n_nodes * self.call + self._sweep
         if model.timeline.stationary:
             self.evaluation += 10 * CALL + 5 * ENTRY * n_states * min(n_states, 600)
@@ -56,8 +58,14 @@ class Costs:
         columns = 1 if self._model.transitions.fixed else n_states if by_state else self._pairs
         return self.dense_elimination(by_state) + n_nodes * columns * self.call
 
+    def matrix_free_iteration(self) -> float:
+        return self._model.timeline.n_nodes * self.call + 3 * self._sweep + 10 * CALL
+
     def matrix_free_step(self) -> float:
-        return KRYLOV_ITERATIONS * (self._model.timeline.n_nodes * self.call + 2 * self._sweep + 10 * CALL)
+        return KRYLOV_ITERATIONS * self.matrix_free_iteration()
+
+    def in_calls(self, seconds: float) -> int:
+        return round(seconds / self.call)
 
     def newton_step(self) -> float:
         """What a step is expected to cost, before anything is known of the coupling."""
@@ -66,4 +74,4 @@ class Costs:
             self.sparse_elimination() if self._model.transitions.fixed else math.inf,
         )
         free = self.matrix_free_step() * (10 if self._model.transitions.fixed else 1)
-        return min(direct, free) + self.evaluation + 10 * self._sweep
+        return min(direct, free) + self.evaluation + self.newton_arrays

@@ -20,18 +20,17 @@ FLOOR_MARGIN = 2.5
 ANDERSON_MEMORY = 10
 
 
-def damped_responses(point: Point, share: float) -> Steps[None]:
-    """Move a `share` of the way to the best response. The share halves whenever the gap grows."""
-    while share > 1e-3:
-        table = point.best_response()
+def damped_responses(point: Point, share: float, setback: float) -> Steps[None]:
+    """Move a `share` of the way to the best response, until that multiplies the gap by `setback`."""
+    gap = math.inf
+    while point.gap < setback * gap:
+        table, gap = point.best_response(), point.gap
         if share < 1:
             table *= share / (1 - share)
             table += point.policy
             table *= 1 - share
-        trial = yield table
-        share = share if trial.gap < point.gap else share / 2
-        point = trial if trial.gap <= 2 * point.gap else point
-        del table, trial
+        point = yield table
+        del table
 
 
 class Pace(NamedTuple):

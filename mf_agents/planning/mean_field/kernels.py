@@ -67,8 +67,9 @@ def adaptive_step(
             velocity[row, a], logits[row, a] = moved - logits[row, a] + top, moved
             policy[row, a] = _weight(moved) * (stake / loss if loss > stake and moved == floor else 1.0)
             total += policy[row, a]
+        share = 1 / total
         for a in range(n_actions):
-            policy[row, a] /= total
+            policy[row, a] *= share
 
 
 @compiled

@@ -42,7 +42,7 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     # Rewards may be singular at the edge of what is allowed, but hardly at the best actions.
     watched = response.ravel() > 0
     along_line = reward.along(line)[0, watched]
-    pass_calls = round(search.costs.evaluation / search.costs.call)
+    pass_calls = search.costs.in_calls(search.costs.evaluation)
 
     def respond(place: float, guess: Floats) -> Trial | None:
         """None if the response moves the rewards in some other way than the line of search does."""

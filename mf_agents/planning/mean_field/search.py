@@ -26,6 +26,9 @@ SENSITIVE = 0.002
 # What a method may meet through no fault of the model. It is raised inside the method, which may go on.
 FAILURES = (FloatingPointError, OverflowError, np.linalg.LinAlgError, UnsettledError)
 
+# Policies this far apart, in the mean over states of the sum of absolute differences, are much the same.
+NEARBY = 0.5
+# The iterations at which the real model confirms the best policy.
 SPOT_CHECKS = frozenset(8**power for power in range(2, 8))
 
 Outcome = TypeVar("Outcome")
@@ -89,8 +92,9 @@ class Search:
     def freeze_constant_transitions(self, first: Point, second: Point) -> None:
         """Work on a copy with fixed transitions, if they are the same at two points."""
         if self._allows_shortcuts and first is not second:
-            rows = first.crowd.rows, second.crowd.rows
-            if all(map(np.array_equal, *rows)) and not np.array_equal(first.crowd.flow, second.crowd.flow):
+            pairs = zip(first.crowd.rows, second.crowd.rows, strict=True)
+            is_constant = all(np.array_equal(np.asarray(one), np.asarray(other)) for one, other in pairs)
+            if is_constant and not np.array_equal(first.crowd.flow, second.crowd.flow):
                 self.model = self.model.with_transitions_of(first.crowd)
                 self.costs = Costs(self.model, first.crowd)
 
@@ -106,9 +110,7 @@ class Search:
         if not isinstance(table, np.ndarray):
             return False
         try:
-            self.accept(
-                Point.of(self.model, table, self.latest.crowd.flow[0] if self._seeks_nearby else None)
-            )
+            self.accept(Point.of(self.model, table, self._density_guess(table)))
         except FAILURES as error:
             self.reject(error)
             return False
@@ -188,6 +190,13 @@ class Search:
     @property
     def _seeks_nearby(self) -> bool:
         return self._allows_shortcuts and self.model.timeline.stationary and not self.model.transitions.fixed
+
+    def _density_guess(self, table: Floats) -> Floats | None:
+        """The last invariant density if the policy is much the same. Otherwise it may be in a wrong basin."""
+        if not self._seeks_nearby:
+            return None
+        change = np.abs(table - self.latest.policy).sum(axis=-1).mean()
+        return self.latest.crowd.flow[0] if change < NEARBY else self.model.initial
 
     def _confirm(self) -> None:
         claimed = self.best

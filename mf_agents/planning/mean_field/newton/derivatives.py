@@ -323,7 +323,8 @@ def _coloured(reads: Mask) -> Sparse | None:
 def _interpolated(sample: Floats) -> LowRank | None:
     """An interpolative decomposition by pivoted Gram-Schmidt, of the columns less the first."""
     offsets = sample - sample[:, :1]
-    residual, pivots = offsets.copy(), []
+    residual = offsets.copy()
+    pivots: list[int] = []
     noise = 1e-4 * np.linalg.norm(offsets, axis=0).max()
     while (norms := np.linalg.norm(residual, axis=0)).max() > noise:
         if len(pivots) + 2 > 0.6 * sample.shape[1]:

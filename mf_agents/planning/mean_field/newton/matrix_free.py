@@ -44,8 +44,9 @@ class Response(NamedTuple):
 
 
 class MatrixFreeSystem(NewtonSystem):
-    def __init__(self, crowd: Crowd, coupling: Coupling, sensitivity: Floats, in_occupancy: bool) -> None:
+    def __init__(self, crowd: Crowd, coupling: Coupling, sensitivity: Floats, iteration_calls: int) -> None:
         super().__init__(crowd, coupling, sensitivity, in_occupancy=False)
+        self._iteration_calls = iteration_calls
         self._reaction = self.density[..., None] * sensitivity
         if self.timeline.stationary:
             n_states = self.density.shape[1]
@@ -78,7 +79,7 @@ class MatrixFreeSystem(NewtonSystem):
                 break
             if not self._extend(residual):
                 break
-            yield len(source)
+            yield self._iteration_calls
         flow, values, q = free.flow, free.values, free.q
         for weight, response in zip(weights, self._responses, strict=True):
             flow, values, q = (

@@ -27,7 +27,7 @@ class SparseSystem(NewtonSystem):
         later = np.flatnonzero(parents >= 0)
         links = sparse.coo_array((np.ones(len(later)), (later, parents[later])), shape=(n_nodes, n_nodes))
         before = sparse.kron(links, sparse.eye_array(n_states), format="csr")
-        children = before.T * line.branching.repeat(n_states)
+        children = sparse.csr_array(before.T * line.branching.repeat(n_states))
         terminal = self._jacobian("terminal", slice(n_states), n_states)
         ahead = line.discount * sparse.hstack([terminal, children], format="csr")
         before = sparse.hstack([before, sparse.csr_array((size, size))], format="csr")

@@ -37,11 +37,16 @@ class Systems:
         elif remeasure:
             coupling.move_to(crowd, ahead)
             yield from coupling.measure()
-        if self.kind is not MatrixFreeSystem:
-            is_dense = self.kind is DenseSystem
-            seconds = costs.dense_elimination(coupling.by_state) if is_dense else costs.sparse_elimination()
-            yield round(seconds / costs.call)
-        return self.kind(crowd, coupling, sensitivity, in_occupancy)
+        if self.kind is MatrixFreeSystem:
+            yield costs.in_calls(costs.newton_arrays)
+            return MatrixFreeSystem(
+                crowd, coupling, sensitivity, costs.in_calls(costs.matrix_free_iteration())
+            )
+        if self.kind is SparseSystem:
+            yield costs.in_calls(costs.newton_arrays + costs.sparse_elimination())
+            return SparseSystem(crowd, coupling, sensitivity, in_occupancy)
+        yield costs.in_calls(costs.newton_arrays + costs.dense_elimination(coupling.by_state))
+        return DenseSystem(crowd, coupling, sensitivity, in_occupancy)
 
     def _choose(self) -> Calls[type[NewtonSystem]]:
         coupling, costs = self.coupling, self._costs

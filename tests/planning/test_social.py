@@ -1,0 +1,74 @@
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import optimize
+
+import mf_agents
+import mf_envs
+from mf_agents.planning.mean_field import marginal
+from mf_agents.planning.mean_field.marginal import Marginals
+
+
+def test_the_hand_worked_social_optimum_is_stochastic(two_roads):
+    result = mf_agents.solve(two_roads, objective="social")
+    assert result.policy.table[0, 0, 0] == pytest.approx(0.4, abs=1e-4)
+    assert result.details["value"] == pytest.approx(-0.64)
+    assert (result.status, result.certificate) == ("estimated", None)
+
+
+def assert_gradient(model, q_values):
+    weights = model.table(None) * np.random.default_rng(0).random((2, *model.policy_shape))
+    policy, other = weights / weights.sum(axis=-1, keepdims=True)
+    crowd = model.crowd(policy)
+    mass = (model.timeline.weights[:, None] * crowd.present)[..., None]
+    change = mf_envs.value(model, policy + 1e-6 * (other - policy)) - mf_envs.value(model, policy)
+    assert (mass * q_values(crowd) * (other - policy)).sum() == pytest.approx(change / 1e-6, abs=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"coupling": "state_action"}, {"fixed_moves": True, "local": True}])
+def test_marginal_values_are_the_returns_gradient(finish, game, timeline, settings):
+    model = game(timeline, **settings)
+    assert_gradient(model, lambda crowd: finish(Marginals(model).q_values(crowd)))
+
+
+def test_so_they_are_where_the_jacobians_are_too_large_to_hold(finish, game, monkeypatch):
+    monkeypatch.setattr(marginal, "LARGEST_JACOBIAN", 0)
+    model = game("tree")
+    assert_gradient(model, lambda crowd: finish(Marginals(model).q_values(crowd)))
+
+
+def test_no_nearby_policy_beats_the_social_optimum(game, timeline):
+    model = game(timeline)
+    result = mf_agents.solve(model, objective="social", restarts=1)
+    assert result.status == "estimated"
+    for weights in model.table(None) * np.random.default_rng(0).random((20, *model.policy_shape)) ** 4:
+        nearby = 0.99 * result.policy.table + 0.01 * weights / weights.sum(axis=-1, keepdims=True)
+        assert mf_envs.value(model, nearby) <= result.details["value"] + 1e-8
+
+
+@pytest.mark.parametrize("coupling", ["state", "state_action"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_social_optimum_matches_brute_force(random_model, seed, coupling):
+    model = random_model(seed, horizon=2, n_states=2, coupling=coupling)
+
+    def loss(chances):
+        return -mf_envs.value(model, np.stack([chances, np.subtract(1, chances)], axis=-1).reshape(2, 2, 2))
+
+    on_grid = min(itertools.product(np.linspace(0, 1, 6), repeat=4), key=loss)
+    brute_force = -optimize.minimize(loss, on_grid, bounds=[(0, 1)] * 4).fun
+    found = mf_envs.value(model, mf_agents.solve(model, objective="social").policy)
+    assert found == pytest.approx(brute_force, abs=1e-6)
+    assert found >= mf_agents.solve(model).details["value"]
+
+
+def test_a_supplied_gradient_equals_finite_differences(finish, random_policy):
+    model = gym.make("mf/BeachBar-v0").unwrapped.model
+    plain = mf_envs.MeanFieldModel(
+        model.horizon, model.initial, model.n_actions, model.transition, model.reward
+    )
+    assert model.reward.gradient is not None
+    policy = random_policy(model)
+    supplied, differenced = (finish(Marginals(form).q_values(form.crowd(policy))) for form in (model, plain))
+    np.testing.assert_allclose(supplied, differenced, atol=1e-5)
