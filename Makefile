@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests and demos run several processes, so each keeps to one thread.
 export OMP_NUM_THREADS := 1
 
-.PHONY: test lint demo bench
+.PHONY: test lint docs demo bench
 
 .venv/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,9 @@ lint: .venv/.installed
 
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+docs: .venv/.installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 demo: .venv/.installed
 	$(BIN)/mfrl compare CrowdModelling2D --agents omle,dqn-fp,q-md --given sizes --seeds 5 --episodes 5000 --out results/demo-crowd

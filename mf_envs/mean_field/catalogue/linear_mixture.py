@@ -39,9 +39,9 @@ def linear_mixture(
     alone = (1 - herding) * rng.dirichlet(np.full(n_states, 1 / n_states), herding.shape[:-1])
 
     def kernels(steps: Ints, densities: Floats) -> Floats:
-        chances = np.einsum("r,ns->nrs", herding.ravel(), densities).reshape(-1, *alone.shape)
-        chances += alone
-        return chances
+        probabilities = np.einsum("r,ns->nrs", herding.ravel(), densities).reshape(-1, *alone.shape)
+        probabilities += alone
+        return probabilities
 
     family = LinearMixtureClass(
         horizon,

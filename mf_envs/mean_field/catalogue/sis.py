@@ -37,13 +37,13 @@ class SISClass(BoxClass):
         return self.members(list(itertools.product(INFECTION_RATES, RECOVERY_RATES)))
 
     def step(self, parameters: Any, h: int, densities: Floats) -> Step:
-        chances = np.empty((len(parameters), 2, 2, 2))
-        sick = chances[..., INFECTED]
+        probabilities = np.empty((len(parameters), 2, 2, 2))
+        sick = probabilities[..., INFECTED]
         sick[:, SUSCEPTIBLE, GO_OUT] = np.minimum(parameters[:, 0] * densities[:, INFECTED], 1)
         sick[:, SUSCEPTIBLE, KEEP_DISTANCE] = 0
         sick[:, INFECTED] = 1 - parameters[:, 1:]
-        chances[..., SUSCEPTIBLE] = 1 - sick
-        return DenseStep(chances.reshape(-1, 4, 2))
+        probabilities[..., SUSCEPTIBLE] = 1 - sick
+        return DenseStep(probabilities.reshape(-1, 4, 2))
 
     def model(self, parameter: Any) -> MeanFieldModel:
         # Planners call this function millions of times, so it spares them the cost of a batch.
@@ -51,11 +51,11 @@ class SISClass(BoxClass):
         without_contact = np.array([[[1, 0]] * 2, [[recovery_rate, 1 - recovery_rate]] * 2], dtype=np.float64)
 
         def transition(h: int, density: Floats) -> Floats:
-            chances = without_contact.copy()
+            probabilities = without_contact.copy()
             risk = min(infection_rate * density.item(INFECTED), 1.0)
-            chances[SUSCEPTIBLE, GO_OUT, SUSCEPTIBLE] = 1 - risk
-            chances[SUSCEPTIBLE, GO_OUT, INFECTED] = risk
-            return chances
+            probabilities[SUSCEPTIBLE, GO_OUT, SUSCEPTIBLE] = 1 - risk
+            probabilities[SUSCEPTIBLE, GO_OUT, INFECTED] = risk
+            return probabilities
 
         return self.known.with_transition(transition)
 
