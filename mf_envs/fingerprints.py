@@ -5,12 +5,22 @@ import functools
 import hashlib
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 
-def fingerprint(*things: Any) -> str:
+@runtime_checkable
+class _Fingerprinted(Protocol):
+    def fingerprint(self) -> str: ...
+
+
+@runtime_checkable
+class _TorchModule(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+
+def fingerprint(*things: object) -> str:
     """A digest that is equal across processes and machines.
 
     An object may define `fingerprint()`. Arrays count to float32 precision, so that the last bits
@@ -24,7 +34,7 @@ def fingerprint(*things: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-def _parts(thing: Any, parents: tuple[int, ...]) -> Iterator[str | bytes]:
+def _parts(thing: object, parents: tuple[int, ...]) -> Iterator[str | bytes]:
     if id(thing) in parents:
         return
     if isinstance(thing, np.generic):
@@ -37,14 +47,14 @@ def _parts(thing: Any, parents: tuple[int, ...]) -> Iterator[str | bytes]:
         yield np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents).tobytes()
     elif isinstance(thing, (type, types.ModuleType, types.BuiltinFunctionType, np.ufunc)):
         yield thing.__name__
-    elif hasattr(thing, "fingerprint"):
+    elif isinstance(thing, _Fingerprinted):
         yield thing.fingerprint()
     else:
         for member in _members(thing):
             yield from _parts(member, (*parents, id(thing)))
 
 
-def _members(thing: Any) -> list[Any]:
+def _members(thing: object) -> list[object]:
     if isinstance(thing, (list, tuple)):
         return [len(thing), *thing]
     if isinstance(thing, (set, frozenset)):
@@ -60,7 +70,7 @@ def _members(thing: Any) -> list[Any]:
         return [thing.__name__, thing.__code__, thing.__defaults__, closure]
     if isinstance(thing, types.CodeType):
         return [sorted(thing.co_names), thing.co_consts]
-    if hasattr(thing, "state_dict"):
+    if isinstance(thing, _TorchModule):
         return [repr(thing), {name: tuple(tensor.shape) for name, tensor in thing.state_dict().items()}]
     if dataclasses.is_dataclass(thing):
         return [type(thing), *(getattr(thing, field.name) for field in dataclasses.fields(thing))]

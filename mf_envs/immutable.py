@@ -1,6 +1,6 @@
 """The base of models and model classes, which are mathematics and never change."""
 
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import cloudpickle
 
@@ -8,7 +8,7 @@ import cloudpickle
 class Immutable:
     """Attributes are set once. Copies are the object itself, and lambdas survive pickling."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__:
             self._refuse(name)
         super().__setattr__(name, value)
@@ -16,7 +16,7 @@ class Immutable:
     def __delattr__(self, name: str) -> None:
         self._refuse(name)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         # Gymnasium deep-copies an env's keyword arguments whenever its spec is read.
         return self
 

@@ -45,11 +45,12 @@ class Policy(storage.Storable, ABC):
         return SeatPolicy(self, checks.whole_number("player", player, 0))
 
     def save(self, path: storage.PathLike) -> None:
+        """Write the policy to the file `path`, which `mf_envs.load_policy` reads."""
         storage.write(path, "policy", self)
 
     @staticmethod
     def load(path: storage.PathLike, **objects: object) -> "Policy":
-        """Read a saved policy. `objects` are the user's own functions or modules that it uses."""
+        """Read the policy saved at `path`. `objects` are the user's own functions or modules that it uses."""
         return storage.read(path, "policy", objects)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
@@ -103,7 +104,11 @@ class TabularPolicy(Policy, tag="tabular-policy"):
 
 @dataclass(frozen=True, eq=False)
 class UniformPolicy(Policy, tag="uniform-policy"):
-    """Every joint action is equally likely, whatever is observed."""
+    """Every joint action is equally likely, whatever is observed.
+
+    Args:
+        action_counts: Each player's number of actions.
+    """
 
     action_counts: tuple[int, ...]
 
@@ -130,7 +135,11 @@ class SeatPolicy(Policy, tag="seat-policy"):
 
 @dataclass(frozen=True, eq=False)
 class ProductPolicy(Policy, tag="product-policy"):
-    """Players who draw their actions independently, each by its own one-agent policy."""
+    """Players who draw their actions independently.
+
+    Args:
+        seats: Each player's own one-agent policy.
+    """
 
     seats: tuple[Policy, ...]
 

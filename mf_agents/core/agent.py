@@ -49,12 +49,16 @@ class Account(storage.Storable, tag="account"):
 class Agent:
     """A learner with its env and the account of what it has spent. `mf_agents.make` builds it.
 
+    Args:
+        name: The algorithm's name in the registry, or "module:Class".
+        learner: The algorithm.
+        sampler: What answers its requests, or None if you will.
+        seed: Fixes every sample.
+        knowledge: The `given` of `make`.
+        literal: Whether the learner is the form that its paper prints.
+
     Attributes:
         spec: All that the learner knows in advance.
-        learner: The algorithm.
-        episodes, queries, iterations: What has been spent so far.
-        policy: The present answer.
-        given: What the learner was given in advance, as tables print it.
     """
 
     # Limits are kept in steps: an episode is H of them, and a query one.
@@ -76,22 +80,27 @@ class Agent:
 
     @property
     def episodes(self) -> int:
+        """The episodes spent so far. In an N-agent env, a game counts as N."""
         return self.account.episodes
 
     @property
     def queries(self) -> int:
+        """The generative queries spent so far."""
         return self.account.queries
 
     @property
     def iterations(self) -> int:
+        """The algorithm's iterations so far."""
         return self.account.requests if self.learner.iterations is None else self.learner.iterations
 
     @property
     def policy(self) -> AnyPolicy:
+        """The present answer."""
         return self.result().policy
 
     @property
     def given(self) -> str:
+        """What the learner was given in advance, as tables print it."""
         withheld = self._knowledge == "sizes" and isinstance(self.spec, MeanFieldSpec)
         return "sizes only" if withheld and self.learner.given != "nothing" else self.learner.given
 

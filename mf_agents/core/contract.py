@@ -47,8 +47,11 @@ def check_agent(
 ) -> None:
     """Raise a `ContractError` unless the agent keeps the contract of `Learner` on this env.
 
-    It makes seven runs of `episodes` each, so use a small env, and enough episodes for the agent
-    to update its policy a few times. The other arguments are those of `make`.
+    Args:
+        agent: A built-in name, "module:Class", or a subclass of `Learner`.
+        env: A small env, since the check makes seven runs on it.
+        episodes: The length of each run. It should let the agent update its policy a few times.
+        seed, horizon, given, mean_field, settings: As `make` takes them.
 
     Example:
         >>> mf_agents.check_agent("q-md", gym.make("mf/SIS-v0", horizon=3))

@@ -156,9 +156,9 @@ class Player:
                     f"{self.name}'s observation has shape {array.shape}, but its space has {self.space.shape}"
                 )
             return array.ravel()
-        if isinstance(self.space, spaces.Discrete):
-            checks.index(f"{self.name}'s observation", int(own) - self.space.start, int(self.space.n))
         try:
+            if isinstance(self.space, spaces.Discrete):
+                checks.index("an observation", int(own) - self.space.start, int(self.space.n))
             return np.asarray(spaces.flatten(self.space, own))
         except (IndexError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{self.name}'s observation {own!r:.100} is not in {self.space}") from error

@@ -25,7 +25,10 @@ AnyReply = TypeVar("AnyReply", bound=Reply)
 class Request(Storable, tag="request"):
     """A bare request asks for no data: a planner uses it to take one iteration, and is told None.
 
-    The agent fills in `seed` and `horizon`; a learner leaves them out.
+    Attributes:
+        seed: Fixes the reply. The agent fills it in, and a learner leaves it out.
+        horizon: The most steps in an episode, which the agent fills in too.
+        episodes: The number of episodes that are asked for.
     """
 
     seed: int = 0
@@ -34,6 +37,7 @@ class Request(Storable, tag="request"):
 
     @property
     def queries(self) -> int:
+        """The number of generative queries that it costs."""
         return 0
 
     def first(self, episodes: int) -> Self:
@@ -60,6 +64,7 @@ class ProbeRequest(Request, tag="probe-request"):
         with_crowd: Whether the learner is told all N episodes of each game. The request is then
             rounded up to whole games.
         wanted: Without the crowd, the most probes that the learner is told. The handle fills it in.
+        episodes, seed, horizon: As in every `Request`.
     """
 
     population: TabularPolicy
@@ -129,6 +134,10 @@ class ControlRequest(Request, tag="control-request"):
     """Episodes of the control env, with actions from `policy.act(h, observations, rng)`.
 
     The env is given those actions clipped to [-1, 1]; the reply holds them as they were drawn.
+
+    Attributes:
+        policy: What acts in the env.
+        episodes, seed, horizon: As in every `Request`.
     """
 
     policy: Controller
@@ -155,6 +164,7 @@ class GameRequest(Request, tag="game-request"):
         with_latents: Whether the reply holds the latent states. Only a privileged learner may ask.
         private: Whether the policy and the reply have the players' views side by side, as the spec's
             `views` lays them out. It changes nothing where that is None.
+        episodes, seed, horizon: As in every `Request`.
     """
 
     policy: Policy
@@ -210,7 +220,14 @@ class GameRequest(Request, tag="game-request"):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QueryRequest(Request, tag="query-request"):
-    """`samples[i]` next states at the point (`steps[i]`, `states[i]`, `actions[i]`, `densities[i]`)."""
+    """Next states from the generative model, at k points.
+
+    Attributes:
+        steps, states, actions: (k,) each point's step, state and action.
+        densities: (k, S) or (k, S, A), by the model's coupling.
+        samples: (k,) how many next states to draw at each point.
+        episodes, seed, horizon: As in every `Request`. It asks for no episodes.
+    """
 
     steps: Ints
     states: Ints

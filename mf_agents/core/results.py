@@ -21,6 +21,7 @@ class Status(StrEnum):
 
     @property
     def message(self) -> str:
+        """What it means for the user, in a sentence or two."""
         return _MESSAGES[self]
 
 
@@ -56,6 +57,7 @@ class Report:
 
     @property
     def message(self) -> str:
+        """The `reason`, or else the status's own message."""
         return self.reason or self.status.message
 
 
@@ -64,6 +66,7 @@ class Result(Report):
     """A `Report` with what it cost.
 
     Attributes:
+        policy, status, certificate, estimate, details, reason: As in a `Report`.
         episodes, queries, iterations: What has been spent in all.
         history: A record for each iteration that logged one.
     """

@@ -38,7 +38,7 @@ def value(model: MeanField, policy: PolicyLike, population: PolicyLike = None) -
 
 
 def best_response(model: MeanField, population: PolicyLike) -> TabularPolicy:
-    """An optimal deterministic policy for one agent while all the others play `population`."""
+    """An optimal deterministic policy in `model` for one agent, while all the others play `population`."""
     return TabularPolicy(model.discretize().crowd(population).best_response())
 
 

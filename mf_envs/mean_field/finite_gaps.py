@@ -36,6 +36,8 @@ class FiniteGaps:
     """What `finite_gaps` measures.
 
     Attributes:
+        n_agents: The number N of agents in a game.
+        episodes: The number of games behind each estimate.
         limit_value: The exact return in the mean-field limit.
         value: An agent's expected return in the N-agent game.
         return_distance: How far one episode's return, averaged over its agents, is from the limit.
@@ -161,14 +163,15 @@ def _play(population: FinitePopulation, limit: Crowd, plan: _Deviator, rng: np.r
     for h in range(line.n_steps):
         nodes, cells, weight = population.nodes, population.cells, line.discount**h
         distances += np.abs(population.density() - limit.present[nodes]).sum(axis=1) / (2 * line.n_steps)
-        rules = limit.policy[nodes[:, None], cells]
+        rows = nodes[:, None] * grid.n_states + cells
+        rules = limit.policy.reshape(-1, grid.n_actions).take(rows, axis=0)
         rules[:, 0] = plan.table[nodes, cells[:, 0]]
         actions = sampling.draw(rules.reshape(-1, grid.n_actions), rng).reshape(copies, n_agents)
         _, scores = population.step(actions, rng)
         returns += weight * scores.mean(axis=1)
         if discrete:
             scores = population.backups(plan.ahead[nodes if line.n_shocks else nodes[:1]])
-            scores -= plan.q[nodes[:, None], cells, actions]
+            scores -= plan.q.take(rows * grid.n_actions + actions)
             if h == line.n_steps - 1 and not grid.reward.terminal_is_constant:
                 shifts = (
                     grid.reward.terminal(nodes, population.density()) - limit.terminal[nodes - line.leaves[0]]

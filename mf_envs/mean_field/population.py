@@ -11,7 +11,7 @@ from mf_envs.lockstep import MAX_COPIES, NOT_STARTED, refuse_step
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.gaussian import GaussianModel
 from mf_envs.mean_field.protocols import MeanField, States, require_mean_field
-from mf_envs.mean_field.transitions import EpisodeRows
+from mf_envs.mean_field.transitions import EpisodeRows, Rows
 
 
 class FinitePopulation:
@@ -103,7 +103,7 @@ class FinitePopulation:
         grid = self.grid
         known_ahead = grid.by_state and self._limit is None and self.h < self._timeline.episode_length
         if known_ahead:
-            self._rewards = grid.reward.batch(self.nodes, self.density())
+            self._rewards = grid.reward.batch(self.nodes, self._density)
             if not kernels.all_finite(self._rewards.ravel()):
                 return self._rewards[self._copies, self.cells] > -np.inf
         return None if grid.legal is None else grid.legal[self.nodes[:, None], self.cells]
@@ -113,45 +113,52 @@ class FinitePopulation:
 
         `next_values` is (copies, S), or (1, S) for all copies.
         """
-        rewards, rows, played = self._last_step
-        if len(next_values) == 1 and self.grid.transitions.fixed is None:
-            return rewards + rows.end_to_end().expect(next_values[0]).take(played)
-        by_copy = [rows.at(copy).expect(values) for copy, values in enumerate(next_values)]
-        return rewards + np.take(by_copy, played, mode="wrap")
+        tables, pairs, by_copy, joined = self._last_step
+        if len(next_values) == 1:
+            ahead = joined.expect(next_values[0])
+        else:
+            ahead = np.concatenate(list(map(Rows.expect, by_copy, next_values)))
+        return tables.take(pairs) + np.resize(ahead, tables.size).take(pairs)
 
     def _step_discrete(self, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
-        grid = self.grid
-        first_pairs = (self.cells + self._offsets) * grid.n_actions
-        pairs = first_pairs + actions
-        densities = self.density() if grid.by_state else self._shares(pairs, grid.density_shape)
-        tables = self._rewards if grid.by_state else grid.reward.batch(self.nodes, densities)
-        if not grid.by_state and tables.min() == -np.inf:
-            pairs = first_pairs + masks.played(actions, tables[self._copies, self.cells] > -np.inf)
-        rewards, fixed = tables.take(pairs), grid.transitions.fixed
+        grid, fixed = self.grid, self.grid.transitions.fixed
+        # Each copy numbers its pairs of a state and an action after those of the copy before.
+        pairs = self._places * grid.n_actions + actions
+        if grid.by_state:
+            densities, tables = self._density.copy(), self._rewards
+        else:
+            densities = self._shares(pairs, grid.density_shape)
+            tables = grid.reward.batch(self.nodes, densities)
+            if not kernels.all_finite(tables.ravel()):
+                pairs += masks.played(actions, tables[self._copies, self.cells] > -np.inf) - actions
         if fixed is not None:
-            rows = fixed._replace(matrices=fixed.matrices[self.nodes])
             own_pairs = pairs - self._offsets * grid.n_actions
             if self._timeline.n_shocks:
-                states = np.concatenate([rows.at(copy).draw(own, rng) for copy, own in enumerate(own_pairs)])
+                by_copy = list(map(fixed.at, self.nodes.tolist()))
+                states = np.concatenate(
+                    [rows.draw(own, rng) for rows, own in zip(by_copy, own_pairs, strict=True)]
+                )
             else:
-                states = rows.at(0).draw(own_pairs.ravel(), rng)
+                by_copy = [fixed.at(self.nodes.item(0))]
+                states = by_copy[0].draw(own_pairs.ravel(), rng)
+            joined = by_copy[0]
         else:
-            steps = [grid.transitions.at(int(self.nodes[0]), densities[0])]
-            checks.refuse_oversize(
-                "the transitions of all copies", len(densities), len(steps[0].probabilities)
-            )
-            steps += map(grid.transitions.at, self.nodes[1:].tolist(), densities[1:])
-            rows = EpisodeRows.stack(steps)
-            states = (rows.end_to_end() if len(steps) > 1 else steps[0]).draw(pairs.ravel(), rng)
-        self._last_step = rewards.copy(), rows, pairs
-        return states, rewards
+            by_copy = [joined := grid.transitions.at(self.nodes.item(0), densities[0])]
+            if len(pairs) > 1:
+                checks.refuse_oversize("the transitions of all copies", len(pairs), len(joined.probabilities))
+                by_copy += map(grid.transitions.at, self.nodes[1:].tolist(), densities[1:])
+                joined = EpisodeRows.stack(by_copy).end_to_end()
+            states = joined.draw(pairs.ravel(), rng)
+        self._last_step = tables, pairs, by_copy, joined
+        return states, tables.take(pairs)
 
     def _arrive(self, h: int, states: States) -> None:
         self.h, self.nodes = h, np.array(self._paths[min(h, len(self._paths) - 1)])
         # Read-only, since the compiled loops trust these indices.
         self.cells: Ints = checks.read_only(self._observer.cells(states).reshape(self.shape))
         self.states = checks.read_only(states.reshape(*self.shape, *states.shape[1:]))
-        self._density: Floats = self._shares(self.cells + self._offsets, (self.grid.n_states,))
+        self._places: Ints = self.cells + self._offsets
+        self._density: Floats = self._shares(self._places, (self.grid.n_states,))
         self._allowed: Mask | None = self._find_allowed()
 
     def _shares(self, indices: Ints, shape: tuple[int, ...]) -> Floats:

@@ -105,6 +105,9 @@ class Reward(Immutable):
         else:
             table = self._read_table(source)
         self._function, self._table = function, table
+        if function is not None:
+            called = function.function if isinstance(function, Batched) else function
+            timeline.require_takes_shock("the reward", called, "h", "mu")
         self.is_batched = isinstance(function, Batched)
         self._gradient = function.gradient if isinstance(function, Batched) else None
         self.constant, self.has_gradient = function is None, self._gradient is not None
@@ -112,13 +115,7 @@ class Reward(Immutable):
         self.has_terminal, self.terminal_is_constant = terminal is not None, not callable(terminal)
         if timeline.stationary and self.has_terminal:
             raise ValueError("a stationary game (horizon=None) never ends, so it has no terminal_reward")
-        self._terminal: Function | Floats = (
-            self._zeros
-            if terminal is None
-            else terminal
-            if callable(terminal)
-            else checks.finite("terminal_reward", terminal, shape[:1])[None]
-        )
+        self._terminal = self._zeros if terminal is None else self._read_terminal(terminal)
 
     @property
     def fixed(self) -> Floats | None:
@@ -130,9 +127,12 @@ class Reward(Immutable):
 
     def batch(self, nodes: Ints, densities: Floats) -> Floats:
         """A new (n, S, A) array of the rewards at n nodes and densities."""
-        tables, phases, by_state = self.tables(nodes, densities)
         if self._table is None:
-            return tables
+            rewards = self._call(nodes, densities, self.shape)
+            legal = None if self.legal is None else self.legal[nodes]
+            self._check(rewards, self.timeline.steps, nodes, legal)
+            return rewards
+        tables, phases, by_state = self.tables(nodes, densities)
         rewards = tables.take(phases, axis=0)
         if not self.constant:
             rewards += by_state[:, :, None]
@@ -141,11 +141,7 @@ class Reward(Immutable):
     def tables(self, nodes: Ints, densities: Floats) -> RewardTables:
         """The rewards at n nodes and densities, in the least memory that their form allows."""
         if self._table is None:
-            rewards = self._call(nodes, densities, self.shape)
-            self._check(
-                rewards, self.timeline.steps, nodes, None if self.legal is None else self.legal[nodes]
-            )
-            return RewardTables(rewards, np.arange(len(nodes)), self._zeros)
+            return RewardTables(self.batch(nodes, densities), np.arange(len(nodes)), self._zeros)
         if self.constant:
             return self._table._replace(phases=self._table.phases[nodes])
         by_state = self._call(nodes, densities, self.shape[:1])
@@ -182,25 +178,28 @@ class Reward(Immutable):
         function, steps = self._function, self.timeline.steps[nodes]
         assert function is not None
         # The function gets a copy, which it may keep or change.
-        arguments = [steps, densities.copy()]
-        if self.timeline.n_shocks:
-            arguments.append(self.timeline.shocks[nodes])
+        copies, shocks = densities.copy(), [self.timeline.shocks[nodes]] if self.timeline.n_shocks else []
         if isinstance(function, Batched):
-            rewards = np.array(function.function(*arguments), dtype=np.float64, order="C")
+            rewards = np.array(function.function(steps, copies, *shocks), dtype=np.float64, order="C")
             if rewards.shape != (len(steps), *shape):
                 raise ValueError(
                     f"a batched reward must have shape {(len(steps), *shape)}, got {rewards.shape}"
                 )
             return rewards
         rewards = np.empty((len(steps), *shape))
-        columns = [column.tolist() if column.ndim == 1 else column for column in arguments]
-        for i, table in enumerate(map(function, *columns)):
+        for i, table in enumerate(map(function, steps.tolist(), copies, *map(np.ndarray.tolist, shocks))):
             if not isinstance(table, np.ndarray):
                 table = checks.floats(f"the reward at step {steps[i]}", table)
             if table.shape != shape:
                 raise ValueError(f"the reward at step {steps[i]} must have shape {shape}, got {table.shape}")
             rewards[i] = table
         return rewards
+
+    def _read_terminal(self, terminal: ArrayLike | Function) -> Function | Floats:
+        if callable(terminal):
+            self.timeline.require_takes_shock("terminal_reward", terminal, "mu")
+            return terminal
+        return checks.finite("terminal_reward", terminal, self.shape[:1])[None]
 
     def _read_table(self, source: ArrayLike | Scheduled[ArrayLike]) -> RewardTables:
         timeline, legal = self.timeline, self.legal

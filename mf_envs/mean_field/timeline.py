@@ -1,6 +1,8 @@
 """The nodes over which a mean-field model runs: a chain of steps, a tree of shocks, or one node for ever."""
 
+import inspect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -121,11 +123,23 @@ class Timeline:
             raise ValueError(f"the shock {shock} never occurs at step {h}")
         return int(first + matches[0])
 
+    def require_takes_shock(self, name: str, function: Callable[..., object], *others: str) -> None:
+        """Under common noise, refuse a model's function that has no argument for the shock."""
+        if not self.n_shocks:
+            return
+        try:
+            inspect.signature(function).bind(*others, "z")
+        except TypeError:
+            raise TypeError(
+                f"with shocks=, {name} must take the latest shock last: ({', '.join(others)}, z)"
+            ) from None
+        except ValueError:
+            pass  # A compiled function may have no signature.
+
     def draw_paths(self, n: int, rng: np.random.Generator) -> Ints:
         """The nodes (episode_length, n) of n independent episodes. Only common noise draws from `rng`."""
         if not self.n_shocks:
-            steps = np.arange(self.episode_length) % self.n_nodes
-            return np.broadcast_to(steps[:, None], (self.episode_length, n))
+            return np.broadcast_to(self.nodes[:, None], (self.episode_length, n))
         paths = np.empty((self.episode_length, n), dtype=np.int64)
         # Row 0 lists the roots, and row n + 1 the children of node n.
         starts, nodes = np.append(0, self.first_children), self.nodes.astype(np.int32)

@@ -146,6 +146,8 @@ class Dynamics:
         self._starts = np.arange(n_states * n_actions + 1) * self._shape[2]
         self._latest_pattern: tuple[Ints, Successors] = (self._starts[:0], DENSE)
         self._function = source if callable(source) else None
+        if self._function is not None:
+            timeline.require_takes_shock("the transition", self._function, "h", "mu")
         self.fixed = None if callable(source) else self._read_fixed(source)
         self.unrolled = self._unrolling()
 

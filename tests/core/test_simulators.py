@@ -343,3 +343,12 @@ def test_predict_follows_the_history_of_shocks(mode):
                 action, rule[observation[1]].argmax() if mode == "probe" else rule.ravel()
             )
             observation = env.step(action)[0]
+
+
+def test_episodes_too_long_to_hold_are_refused_but_the_envs_step():
+    model = mf_envs.MeanFieldModel(None, [1], 1, [[[1]]], [[2]], discount=1 - 1e-12)
+    control = gym.make("mf/MeanField-v0", model=model, mode="control")
+    control.reset()
+    assert control.step([1])[1] == 2
+    with pytest.raises(ValueError, match="discount nears 1"):
+        mf_agents.make(Prober, gym.make("mf/MeanField-v0", model=model)).learn(1)

@@ -151,3 +151,18 @@ def test_the_checkers_pass():
     for settings in ({}, {"observe_population": True}, {"mode": "control"}):
         check_env(gym.make("mf/MeanField-v0", model=model, **settings).unwrapped)
     api_test(pettingzoo.make("aec", "mf/MeanField-v0", model=model, n_agents=3))
+
+
+@pytest.mark.parametrize(
+    "forgetful",
+    [
+        {"transition": lambda h, mu: [[[1]]]},
+        {"reward": lambda h, mu: [[0]]},
+        {"reward": mf_envs.Batched(lambda steps, densities: [[[0]]] * 2)},
+        {"terminal_reward": lambda mu: [0]},
+    ],
+)
+def test_a_function_with_no_argument_for_the_shock_is_refused(forgetful):
+    parts = {"transition": [[[1]]], "reward": [[0]]} | forgetful
+    with pytest.raises(TypeError, match="must take the latest shock last"):
+        mf_envs.MeanFieldModel(2, [1], 1, shocks=mf_envs.Shocks([1], [[1]]), **parts)

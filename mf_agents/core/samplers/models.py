@@ -8,9 +8,9 @@ import numpy as np
 from mf_agents.core.layouts import Array
 from mf_agents.core.replies import ControlEpisodes, GameEpisodes, ProbeEpisodes, QueryCounts, Reply
 from mf_agents.core.requests import ControlRequest, GameRequest, ProbeRequest, QueryRequest, Request
-from mf_agents.core.specs import GameSpec, MeanFieldSpec
+from mf_agents.core.specs import MAX_REPLY_ENTRIES, GameSpec, MeanFieldSpec
 from mf_agents.core.wrappers import Env, record_episodes
-from mf_envs import identity, masks, sampling
+from mf_envs import checks, identity, masks, sampling
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games.game import MarkovGame
@@ -118,6 +118,12 @@ class MeanFieldSampler(_ModelSampler):
     @property
     def _horizon(self) -> int:
         return self._grid.timeline.episode_length
+
+    def answer(self, request: Request, start: int, stop: int) -> Reply:
+        if self._grid.timeline.stationary:
+            remedy = "Its length grows as the discount nears 1: use a planner, or a lower discount."
+            checks.refuse_oversize("one episode", self._horizon, limit=MAX_REPLY_ENTRIES, remedy=remedy)
+        return super().answer(request, start, stop)
 
     def _draw(self, request: Request, rng: np.random.Generator) -> Reply:
         match request:

@@ -134,7 +134,7 @@ class ManyAgentsSampler:
             }
             seen, earned, terminated, truncated, infos = _unpacked(self._env.step(actions), 5, "step")
             _require_all("reward", earned, playing, h)
-            for agent in actions:
+            for agent in list(playing):
                 playing[agent].rewards.append(stepping.reward(earned[agent]))
                 if terminated.get(agent) or truncated.get(agent):
                     playing.pop(agent).end(seen.get(agent), terminated.get(agent))
