@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 SPARSE_REMEDY = "Give sparse transitions: a scipy.sparse matrix of shape (S*A, S), or successors=."
 # A fixed array with fewer non-zeros than this share is kept sparse.
 SPARSE_SHARE = 0.2
+# From this many probabilities in all, the nodes of a tree try to share their matrices.
+LARGE_TREE = 2**20
 ALL_LEGAL: Mask = np.empty(0, dtype=bool)
 
 
@@ -188,9 +190,44 @@ class Dynamics:
             else:
                 kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
             return self.fixed
+        is_large_tree = self._timeline.widest > 1 and len(policy) * self._starts[-1] >= LARGE_TREE
+        shared = self._forward_sharing(policy, flow, by_state) if is_large_tree else None
+        return shared or self._forward_by_node(policy, flow, by_state)
+
+    def _forward_sharing(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows | None:
+        """`forward` with one matrix for each step and shock, or None if the function gives them several.
+
+        Most functions ignore the density, and a copy for each node of a tree would take gigabytes.
+        """
+        timeline = self._timeline
+        _, matrices = np.unique(timeline.steps * timeline.n_shocks + timeline.shocks, return_inverse=True)
+        given: dict[int, Floats] = {}
+        read: dict[int, Rows] = {}
+        for node, (parent, number) in enumerate(
+            zip(timeline.parents.tolist(), matrices.tolist(), strict=True)
+        ):
+            present = flow[parent + 1]
+            matrix = self._call(node, present.copy() if by_state else present[:, None] * policy[node])
+            if not isinstance(matrix, np.ndarray) or (
+                number in given and not np.array_equal(matrix, given[number])
+            ):
+                flow[1:] = 0
+                return None
+            if number not in given:
+                h, copies = timeline.steps.item(node), matrices.item(-1) + 1
+                given[number], read[number] = (
+                    matrix.copy(),
+                    self._read(matrix, h, copies, self._legal_rows(node)),
+                )
+                if not len(self._successors) and np.count_nonzero(matrix) < SPARSE_SHARE * matrix.size:
+                    read[number] = _without_zeros(read[number])
+            kernels.push(*read[number], policy[node], present, flow[node + 1], *self.unrolled)
+        return EpisodeRows.stack([read[number] for number in sorted(read)])._replace(matrices=matrices)
+
+    def _forward_by_node(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
         # Arrays, which most functions return, are copied to their place and then checked and used in one
         # compiled call. Past the limit, only sparse results will do.
-        size, shape = self._starts.item(-1), self._shape
+        parents, size, shape = self._timeline.parents, self._starts.item(-1), self._shape
         written = np.empty((len(policy) if len(policy) * size <= checks.MAX_ENTRIES else 0, size))
         places, pattern = written.reshape(-1, *shape), (self._starts, self._successors)
         others: dict[int, Rows] = {}

@@ -351,4 +351,4 @@ def test_episodes_too_long_to_hold_are_refused_but_the_envs_step():
     control.reset()
     assert control.step([1])[1] == 2
     with pytest.raises(ValueError, match="discount nears 1"):
-        mf_agents.make(Prober, gym.make("mf/MeanField-v0", model=model)).learn(1)
+        probe(gym.make("mf/MeanField-v0", model=model), [[[1]]], [[[1]]], episodes=1, horizon=0)

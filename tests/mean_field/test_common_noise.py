@@ -166,3 +166,32 @@ def test_a_function_with_no_argument_for_the_shock_is_refused(forgetful):
     parts = {"transition": [[[1]]], "reward": [[0]]} | forgetful
     with pytest.raises(TypeError, match="must take the latest shock last"):
         mf_envs.MeanFieldModel(2, [1], 1, shocks=mf_envs.Shocks([1], [[1]]), **parts)
+
+
+@pytest.mark.parametrize("crowding", [0, 0.5])
+def test_a_large_tree_keeps_one_matrix_for_each_step_and_shock(crowding, monkeypatch):
+    rng, buffer = np.random.default_rng(0), np.empty((40, 3, 40))
+    moves, payoffs = np.eye(40)[rng.integers(40, size=(8, 2, 40, 3))], rng.random((40, 3))
+    moves[3, 1] = rng.dirichlet(np.ones(40), (40, 3))
+    legal = np.arange(3) != rng.integers(4, size=(8, 40, 1))
+
+    def transition(h, mu, z):
+        weight = crowding if h > 4 else 0
+        buffer[:] = (1 - weight) * moves[h, z] + weight * mu
+        return buffer
+
+    shocks = mf_envs.Shocks([0.5, 0.5], [[0.7, 0.3], [0.4, 0.6]])
+    model = mf_envs.MeanFieldModel(
+        8,
+        np.full(40, 1 / 40),
+        3,
+        transition,
+        lambda h, mu, z: payoffs - mu[:, None],
+        legal=legal,
+        shocks=shocks,
+    )
+    crowd = model.crowd(None)
+    assert len(crowd.rows.probabilities) == (510 if crowding else 16)
+    monkeypatch.setattr("mf_envs.mean_field.transitions.LARGE_TREE", np.inf)
+    assert crowd.flow == pytest.approx(model.crowd(None).flow, abs=1e-14)
+    assert crowd.exploitability() == pytest.approx(mf_envs.exploitability(model, None), abs=1e-12)
