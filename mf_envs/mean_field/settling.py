@@ -122,6 +122,10 @@ def _after_leaks(rows_at: RowsAt, rule: Floats, still: Floats) -> Floats | None:
     if (confirmed := _confirmed(rows_at, rule, still)) is not None:
         return confirmed
     start = density = _without_traces(still)
+    if invariance_residual(rows_at(start), rule, start) <= SETTLED and _leaks_are_closing(
+        rows_at, rule, start
+    ):
+        return start
     share, heading = 1.0, np.zeros(len(still))
     for _ in range(MAX_STRIDES):
         limit = _frozen_limit(rows_at, rule, density)
@@ -151,6 +155,15 @@ def _confirmed(rows_at: RowsAt, rule: Floats, still: Floats) -> Floats | None:
         if np.abs(limit - density).sum() <= BLUR:
             return simplex.normalise(np.where(traces, limit, density))
     return None
+
+
+def _leaks_are_closing(rows_at: RowsAt, rule: Floats, density: Floats) -> bool:
+    """Whether the slightest change of the density shuts a leak, as when a cell has all but filled up."""
+    change = 100 * TRACE * np.random.default_rng(0).normal(size=len(density))
+    one, other = (
+        _frozen_limit(rows_at, rule, simplex.normalise(density * (1 + sign * change))) for sign in (1, -1)
+    )
+    return bool(np.abs(one - other).sum() > BLUR)
 
 
 def _is_invaded(rows_at: RowsAt, rule: Floats, density: Floats) -> bool:

@@ -142,6 +142,16 @@ def test_leaks_too_slow_to_see_decide_the_density(power, limit, leak, start):
     assert mf_envs.flow(model, None)[0, 0] == pytest.approx(limit, abs=1e-10)
 
 
+def test_a_queue_stands_behind_cells_that_have_filled_up():
+    def transition(h, mu):
+        first, second = np.maximum(1 - mu[1:] / 0.3, 0) / 4
+        return np.array([[[1 - first, first, 0]], [[0, 1 - second, second]], [[0, 0, 1]]])
+
+    assert mf_envs.flow(stationary([1, 0, 0], transition), None)[0] == pytest.approx(
+        [0.4, 0.3, 0.3], abs=1e-11
+    )
+
+
 def test_a_forbidden_action_in_a_state_that_empties_does_not_count():
     def transition(h, mu):
         return np.array([[[1 - 0.05 * mu[1], 0.05 * mu[1]]] * 2, [[0.1, 0.9]] * 2])
