@@ -157,11 +157,22 @@ def particles() -> None:
     from mpe2 import simple_adversary_v3
 
     env, rows = simple_adversary_v3.parallel_env(max_cycles=10), []
-    for name in ("uniform", "dqn-fp"):
+    for name in ("uniform", "ppo"):
         policy = mf_agents.make(name, env, budget=1000, horizon=10).learn().policy
-        gain = mf_agents.trained_exploitability(env, policy, 600, player=1, horizon=10)
+        gain = mf_agents.trained_exploitability(env, policy, 1000, player=1, horizon=10)
         rows.append((name, float(gain), gain.standard_error))
     show("mpe2's simple_adversary, 1,000 episodes: player 1's trained gain", ("agent", "gain", "error"), rows)
+
+
+def landmark() -> None:
+    from mpe2 import simple_v3
+
+    env, rows = simple_v3.parallel_env(max_cycles=10), []
+    for name in ("uniform", "dqn", "ppo", "dqn-fp", "ppo-fp"):
+        policy = mf_agents.make(name, env, budget=1000, horizon=10).learn().policy
+        request = mf_agents.GameRequest(policy=policy, action_counts=(5,), episodes=300, horizon=10)
+        rows.append((name, mf_agents.answer(env, request).rewards.sum(axis=1).mean()))
+    show("mpe2's simple, 1,000 episodes: the mean return from 300 shared starts", ("agent", "return"), rows)
 
 
 def vec_env() -> None:
@@ -183,4 +194,4 @@ def vec_env() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    run_parts(responses, targets, others, timelines, particles, vec_env)
+    run_parts(responses, targets, others, timelines, landmark, particles, vec_env)

@@ -9,6 +9,7 @@ from stable_baselines3 import DQN
 
 import mf_agents
 import mf_envs
+from mf_agents.baselines.trajectories import RewardMoments, Trajectories
 
 STEADY = {"weight_decay": 0, "round_episodes": 400, "growth": 0}
 UNIFORM_PLAY = STEADY | {"exploration": (1, 1)}
@@ -97,3 +98,13 @@ def test_ppo_bootstraps_at_a_truncation_and_only_there(horizon, following):
         responder.model.policy.value_net.bias.fill_(10)
     rollout = responder._rollout(episodes)
     np.testing.assert_allclose(rollout.returns[-1], rollout.rewards[-1] + 0.5 * 10 * following, atol=1e-5)
+
+
+def test_centring_takes_the_same_from_an_episode_that_ends_early():
+    rewards = np.array([[1.0, 4, 8], [3, 0, 0], [2, 2, 0]])
+    played = np.arange(3) < np.array([3, 1, 2])[:, None]
+    episodes = Trajectories.of(
+        np.zeros((3, 4), int), np.zeros((3, 3), int), rewards, np.ones(1, bool), played
+    )
+    learned = RewardMoments(3, np.zeros(1), np.ones(1)).standardise(episodes, 0.5) * played
+    np.testing.assert_allclose(learned @ [1, 0.5, 0.25], np.array([5, 3, 3]) - 11 / 3, atol=1e-6)
