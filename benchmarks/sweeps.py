@@ -3,6 +3,7 @@
 `workers` is timed by the wall clock, so it needs two idle cores. It takes about a minute.
 """
 
+import dataclasses
 import itertools
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def report() -> None:
                     )
                 ]
                 record = Record(run, "nash", "budget", "", "sizes only", curve=curve, learner_seconds=1.0)
-                folder.write_record(Path(name), record)
+                folder.write_record(Path(name), dataclasses.replace(record, labels=sweep.labels[run.setup]))
             rows.append(
                 (
                     f"{envs} × {agents:,} × {seeds:,}",

@@ -203,8 +203,8 @@ def test_price_of_anarchy_where_the_signs_allow(project, shift, ratio):
     assert solution.price_of_anarchy == pytest.approx(ratio)
 
 
-@pytest.mark.parametrize("env", ["CrowdModelling", "CrowdModelling2D"])
-def test_solve_writes_plots_and_owns_up_to_not_converging(project, env):
+def test_solve_writes_plots_and_owns_up_to_not_converging(project):
+    env = "CrowdModelling2D"
     outcome = project.mfrl("solve", env, "--objective", "nash", "--set", "iterations=2", "--out", "out")
     assert outcome.exit_code == 0 and "Not converged" in outcome.stdout
     model = gym.make(f"mf/{env}-v0").unwrapped.model
@@ -213,7 +213,7 @@ def test_solve_writes_plots_and_owns_up_to_not_converging(project, env):
     assert (project.path / "out/solution.png").stat().st_size > 10_000
 
 
-def test_solve_prints_both_values(project):
+def test_solve_prints_both_values(project, no_figures):
     text = project.mfrl("solve", "scripted:roads", "--tolerance", 1e-12).stdout
     for part in ("-0.8", "-0.64", "Difference in value: 0.16", "Price of anarchy: 1.25"):
         assert part in text

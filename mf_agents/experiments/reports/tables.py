@@ -143,7 +143,8 @@ class Table:
 
 
 def _csv_cell(cell: Cell) -> Cell:
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else cell
     if isinstance(cell, str):
         return labels.spreadsheet(cell)
-    number = cell.value if isinstance(cell, Mean) else cell
-    return None if isinstance(number, float) and math.isnan(number) else number
+    return _csv_cell(cell.value) if isinstance(cell, Mean) else cell

@@ -49,7 +49,7 @@ def read_folder(path: Path) -> tuple[list[Record], Index]:
     """The records, by series and then by instance and seed, and the index. A new folder has neither."""
     records = [_read_record(file) for file in path.glob("runs/*.json")]
     index = _read_index(path) or Index(latest=sorted({record.run.series for record in records}))
-    records = [dataclasses.replace(record, labels=_labels(record, index)) for record in records]
+    records = [_labelled(record, index) for record in records]
     order = {series: place for place, series in enumerate(index.labels)}
 
     def place(record: Record) -> tuple[int, Labels, str, int, int]:
@@ -130,12 +130,13 @@ def _write(file: Path, content: dict[str, object]) -> None:
     write_text(file, json.dumps({"format": FORMAT, "version": VERSION} | content, indent=1))
 
 
-def _labels(record: Record, index: Index) -> Labels:
+def _labelled(record: Record, index: Index) -> Record:
+    """With the newest labels of its series."""
     run = record.run
-    if run.series in index.labels or any(record.labels):
-        return index.labels.get(run.series, record.labels)
-    # Format version 1 kept labels in the index alone.
-    return Labels(qualified(short_name(run.env), run.env_settings), qualified(run.agent, run.settings))
+    labels = index.labels.get(run.series, record.labels)
+    if not any(labels):  # format version 1 kept them in the index alone
+        labels = Labels(qualified(short_name(run.env), run.env_settings), qualified(run.agent, run.settings))
+    return record if labels == record.labels else dataclasses.replace(record, labels=labels)
 
 
 def _read_index(path: Path) -> Index | None:
