@@ -60,7 +60,7 @@ def _members(thing: object) -> list[object]:
     if isinstance(thing, (set, frozenset)):
         return sorted(thing, key=repr)
     if isinstance(thing, Mapping):
-        return sorted(thing.items(), key=lambda item: repr(item[0]))
+        return [(key, thing[key]) for key in sorted(thing, key=repr)]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, types.MethodType):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 import types
 from collections.abc import Callable
@@ -30,6 +31,8 @@ class Threaded(Generic[Arguments, Outcome]):
 
     # OpenMP's threads do not survive a fork, and Numba ends a child that tries to use them.
     _forked = False
+    # Without OpenMP, Numba ends the process if two of Python's threads start such loops at once.
+    _running = threading.Lock()
 
     def __init__(self, kernel: Callable[Arguments, Outcome]) -> None:
         assert isinstance(kernel, types.FunctionType)
@@ -45,7 +48,17 @@ class Threaded(Generic[Arguments, Outcome]):
         """The kernel to call, if one of its `prange` loops covers this many array entries."""
         if entries < SMALLEST_THREADED_LOOP or Threaded._forked:
             return self._serial
-        return partial(self._timed, entries)
+        return partial(self._unless_running, entries)
+
+    def _unless_running(
+        self, entries: int, /, *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> Outcome:
+        if not self._running.acquire(blocking=False):
+            return self._serial(*arguments, **options)
+        try:
+            return self._timed(entries, *arguments, **options)
+        finally:
+            self._running.release()
 
     def _timed(self, entries: int, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
         self._entries, self._calls = entries, self._calls + 1 if entries == self._entries else 0

@@ -1,6 +1,7 @@
 """Large Markov chains, with SciPy. Iteration suits those that mix fast, and elimination the others."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import gmres, splu
@@ -27,7 +28,7 @@ class LargeDenseChain(DenseChain):
     def visits(self, initial: Floats, discount: float) -> Floats:
         return linalg.lu_solve(self._factors(discount), initial, check_finite=False)
 
-    def _factors(self, discount: float) -> tuple[Floats, Ints]:
+    def _factors(self, discount: float) -> tuple[Floats, NDArray[np.int32]]:
         # The transpose needs no pivots, which would spread a large penalty's rounding to all states.
         system = self.matrix().T
         system *= -discount
@@ -47,7 +48,7 @@ class SparseChain:
         self._matrix.sum_duplicates()
 
     def limit(self, initial: Floats) -> Floats:
-        classes = csgraph.connected_components(self._matrix, connection="strong")[1]
+        classes = csgraph.connected_components(self._matrix, connection="strong")[1].astype(np.int64)
         density = _by_iteration(self._matrix, initial, classes)
         return _by_state_reduction(self._matrix, initial, classes) if density is None else density
 
@@ -79,7 +80,7 @@ def _by_iteration(matrix: sparse.csr_array, initial: Floats, classes: Ints) -> F
         before, distance = distance, np.abs(one - other).sum() / n_closed + population[~closed].sum()
         if distance > before / 2:
             return None
-    return _scaled(one, classes, np.bincount(classes, population))
+    return _scaled(one, classes, _masses(population, classes))
 
 
 def _by_state_reduction(matrix: sparse.csr_array, mass: Floats, classes: Ints) -> Floats:
@@ -95,7 +96,7 @@ def _by_state_reduction(matrix: sparse.csr_array, mass: Floats, classes: Ints) -
         mass, classes = mass[~cut] + mass[cut] @ onward, classes[~cut]
     density = long_run(moves.toarray(), mass.copy()) if moves.nnz else mass
     for cut, inflows, leaving, classes in reversed(rounds):
-        masses = np.bincount(classes[~cut], density, classes.max() + 1)
+        masses = _masses(density, classes[~cut], classes.max() + 1)
         restored = np.empty(len(cut))
         # The floor keeps the ratio finite.
         restored[~cut], restored[cut] = density, density @ inflows / np.maximum(leaving, 1e-300)
@@ -117,9 +118,13 @@ def _without_loops(matrix: sparse.csr_array) -> sparse.csr_array:
     return matrix - sparse.diags_array(matrix.diagonal())
 
 
+def _masses(density: Floats, classes: Ints, n_classes: int = 0) -> Floats:
+    return np.bincount(classes, density, n_classes).astype(np.float64)
+
+
 def _scaled(density: Floats, classes: Ints, masses: Floats) -> Floats:
     """The density with these masses in its classes, but for those in which it is zero."""
-    totals = np.bincount(classes, density)[classes]
+    totals = _masses(density, classes)[classes]
     return np.divide(density, totals, out=np.zeros(len(density)), where=totals > 0) * masses[classes]
 
 

@@ -1,6 +1,7 @@
 """Passes that are large enough to be shared between threads."""
 
 import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numba
@@ -9,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import mf_envs
+from mf_envs.multicore import Threaded
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +43,17 @@ def test_a_forked_child_can_score(game):
     gap = mf_envs.exploitability(*game)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(mf_envs.exploitability, game).get(60) == pytest.approx(gap)
+
+
+def test_a_second_python_thread_takes_the_serial_kernel(monkeypatch):
+    kernel, taken = Threaded(lambda: None), []
+
+    def parallel():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(kernel.for_size(10**6)).result()
+        taken.append("parallel")
+
+    monkeypatch.setattr(kernel, "_parallel", parallel)
+    monkeypatch.setattr(kernel, "_serial", lambda: taken.append("serial"))
+    kernel.for_size(10**6)()
+    assert taken == ["serial", "parallel"]

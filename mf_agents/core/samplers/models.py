@@ -15,6 +15,7 @@ from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.fingerprints import fingerprint
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.markov_games.rollouts import play
+from mf_envs.markov_games.seats import SeatMixin
 from mf_envs.mean_field.control import ControlVectorEnv
 from mf_envs.mean_field.crowd import Crowd
 from mf_envs.mean_field.model import MeanFieldModel
@@ -42,12 +43,16 @@ class _ModelSampler(ABC):
         if isinstance(part, ProbeEpisodes | ControlEpisodes):
             record_episodes(self._env, part.rewards)
         elif isinstance(part, GameEpisodes):
-            record_episodes(self._env, part.rewards[..., getattr(self._inner, "player", None) or 0])
+            record_episodes(self._env, part.rewards[..., self._seat or 0])
         return part
 
     def identity(self) -> str:
         member = None if isinstance(self.model, MarkovGame) else self._inner.problem.member
         return fingerprint(identity.digest(self.model), member)
+
+    @property
+    def _seat(self) -> int | None:
+        return self._inner.player if isinstance(self._inner, SeatMixin) else None
 
     @property
     @abstractmethod
@@ -67,8 +72,7 @@ class GameSampler(_ModelSampler):
     def spec(self) -> GameSpec:
         game = self.model
         declared = game.n_latent, game.zero_sum, game.reward_range, game.neighbourhoods
-        seat = getattr(self._inner, "player", None)
-        return GameSpec(game.horizon, game.action_counts, game.observation_space, *declared, seat)
+        return GameSpec(game.horizon, game.action_counts, game.observation_space, *declared, self._seat)
 
     @property
     def _horizon(self) -> int:
@@ -77,7 +81,7 @@ class GameSampler(_ModelSampler):
     def _draw(self, request: Request, rng: np.random.Generator) -> GameEpisodes:
         if not isinstance(request, GameRequest):
             raise self._refusal(request)
-        if getattr(self._inner, "has_opponents", False):
+        if isinstance(self._inner, SeatMixin) and self._inner.has_opponents:
             raise ValueError(
                 "agents play every seat, so they would ignore this env's opponents. Learn on an env "
                 "without them, or use mf_agents.train_best_response to learn against them."

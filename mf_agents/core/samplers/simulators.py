@@ -271,7 +271,7 @@ def _spec(env: Env, layout: StateLayout, horizon: int | None, n_agents: int | No
 def _declared_legal(env: Env, sizes: tuple[int, int, int]) -> Mask | None:
     """A simulator's attribute `legal`, unless that is something other than a table of masks."""
     try:
-        legal = masks.booleans("legal", getattr(getattr(env, "unwrapped", env), "legal", None))
+        legal = masks.booleans("legal", getattr(getattr(env, "unwrapped", env), "legal", ()))
     except ValueError:
         return None
     return legal if legal.shape in (sizes, sizes[1:]) else None
