@@ -156,12 +156,16 @@ class Crowd:
 
     def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
         line = self.timeline
-        tree = line.parents, line.first_children, line.branching, line.weights, line.discount, line.widest
         return kernels.backward.for_size(policy.size // len(policy))(
             *self.rows,
             *self.reward_tables,
             self.terminal,
-            *tree,
+            line.parents,
+            line.first_children,
+            line.branching,
+            line.weights,
+            line.discount,
+            line.widest,
             policy,
             flow,
             optimal,
