@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+import importlib
 import os
 import shutil
 import subprocess
@@ -93,5 +94,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing is most of a tiny sweep's time."""
+    # Imported first, or it would keep the stand-in after the test.
+    importlib.import_module("mf_agents.experiments.reports.score_figures")
     monkeypatch.setattr("mf_agents.experiments.reports.curves.draw_plots", lambda *arguments: None)
     monkeypatch.setattr("mf_agents.experiments.reports.canvas.save_figure", lambda figure, path: None)
