@@ -1,7 +1,7 @@
 """A planner's checkpoint of format version 1, which holds a count of iterations and no policy.
 
-The policy is found again by the search of that release, kept here for the purpose. Its central path and
-the restarts of its social optimum are not kept. Where the replay falls short of the best score in the
+The policy is found again by the search of that release, kept here for the purpose. Its central path
+is not kept, and the social optimum is replayed by today's climb. Where the replay falls short of the best score in the
 file's history, today's planner goes on from there until it has reached that score.
 """
 
@@ -37,6 +37,9 @@ def restore(agent: Agent, iterations: int) -> None:
         search = begin(model, planner.method, settings, planner.seed)
     while search.iterations < iterations and not search.exhausted:
         search.advance()
+    # A search learns that it has ended only when it is asked for one more policy.
+    while settings.objective == "social" and not search.exhausted and isinstance(search.propose(), int):
+        pass
 
     sign, score = (1, "exploitability") if settings.objective == "nash" else (-1, "value")
     recorded = min((sign * record[score] for record in agent.account.history), default=math.inf)
