@@ -159,7 +159,7 @@ def scaling():
 
 def memory():
     """This part comes first, since the peak is the whole process's."""
-    result = mf_agents.solve(model_of("CrowdModelling2D", size=300, horizon=100), iterations=12)
+    result = mf_agents.solve(model_of("CrowdModelling2D", size=300, horizon=100), iterations=60)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     show("300×300, H=100 (target: 4 GB)", ["passes", "peak GB"], [[result.iterations, gigabytes]])
 

@@ -1,8 +1,8 @@
 """A planner's checkpoint of format version 1, which holds a count of iterations and no policy.
 
-The policy is found again by the search of that release, kept here for the purpose. Its central path
-is not kept, and the social optimum is replayed by today's climb. Where the replay falls short of the best score in the
-file's history, today's planner goes on from there until it has reached that score.
+The policy is found again by the search of that release, kept here for the purpose. Its central path is
+not kept, and a social optimum is replayed by today's climb. Where the replay falls short of the best score
+in the file's history, today's planner goes on from there until it has reached that score.
 """
 
 import dataclasses
@@ -35,11 +35,11 @@ def restore(agent: Agent, iterations: int) -> None:
         search = Search(model, _released_auto, settings.start, settings.tolerance, planner.seed)
     else:
         search = begin(model, planner.method, settings, planner.seed)
-    while search.iterations < iterations and not search.exhausted:
+    # The iteration in which a social search found that it had ended repeats the record before it.
+    last_values = [record.get("value") for record in agent.account.history[-2:]]
+    had_ended = settings.objective == "social" and len(last_values) == 2 and last_values[0] == last_values[1]
+    while (had_ended or search.iterations < iterations) and not search.exhausted:
         search.advance()
-    # A search learns that it has ended only when it is asked for one more policy.
-    while settings.objective == "social" and not search.exhausted and isinstance(search.propose(), int):
-        pass
 
     sign, score = (1, "exploitability") if settings.objective == "nash" else (-1, "value")
     recorded = min((sign * record[score] for record in agent.account.history), default=math.inf)

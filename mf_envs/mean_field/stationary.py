@@ -47,7 +47,8 @@ class StationaryCrowd(Crowd):
         known = self._optimal_values
         solved[:] = evaluate(kept) if known is None or not optimal else known
         if known is None:
-            greedy = np.zeros(rule.shape)
+            # A pure policy has just been evaluated, so the iteration can hold on to it.
+            greedy = kept * (kept == 1) if np.count_nonzero(kept) == n_states else np.zeros(rule.shape)
             for _ in range(n_states + 100):
                 back_up(rule, optimal=True)
                 if not _improve(greedy, q[0], TIE / (1 - discount) ** 0.5):

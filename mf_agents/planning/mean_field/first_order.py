@@ -68,6 +68,7 @@ def mirror_ascent(point: Point, scale: Scale, step_sizes: Floats, pace: Callable
             np.empty(logits.shape),
         )
         step(logits, velocity, step_sizes, q, last, table, *pace(iteration), floor, stake, actions)
+        del q, last
         point = yield table.reshape(shape)
 
 

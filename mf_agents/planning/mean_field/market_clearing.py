@@ -18,6 +18,8 @@ from mf_envs.checks import Floats
 from mf_envs.mean_field.stationary import StationaryCrowd
 
 MOST_TRIALS = 80
+# Responses that differ in no more states than this are only a few steps of the supply apart.
+FEW_SWITCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +66,21 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     high = respond(1.0, response)
     if high is None or high.supply >= 1:
         return
-    latest = high
+    latest, repeats = high, 0
     for _ in range(MOST_TRIALS):
         yield pass_calls
-        if (trial := respond(_indifference(low, high), latest.response)) is None:
+        if (trial := respond(_next_place(low, high), latest.response)) is None:
             return
         latest, is_new = trial, all(abs(trial.supply - end.supply) > 1e-12 for end in (low, high))
         low, high = (trial, high) if trial.supply > trial.place else (low, trial)
-        if not is_new and low.supply > high.supply:
+        # The gap is tiny well before the aggregate is exact, so the step's place is refined once more.
+        repeats = 0 if is_new else repeats + 1
+        is_last = high.place - low.place < 1e-14
+        if (repeats > 1 or is_last) and low.supply > high.supply:
             share = np.clip((low.supply - _indifference(low, high)) / (low.supply - high.supply), 0, 1)
             mixture = (1 - share) * low.occupancy + share * high.occupancy
             yield masks.restricted(mixture + 1e-200 * trial.response, mixture + trial.response > 0)
-        if high.place - low.place < 1e-14:
+        if is_last:
             return
 
 
@@ -88,7 +93,13 @@ def _indifference(low: Trial, high: Trial) -> float:
 
     leads = lead(low.q, low, high), lead(high.q, high, low)
     share = leads[0] / sum(leads) if 0 < sum(leads) < np.inf else 0.5
-    if abs(low.supply - high.supply) > 30 * (high.place - low.place) or share in (0, 1):
-        return low.place + share * (high.place - low.place)
-    # Far apart, a penalty or a sharp bend can pin the interpolation to one end.
-    return low.place + min(max(share, 0.2), 0.8) * (high.place - low.place)
+    return low.place + share * (high.place - low.place)
+
+
+def _next_place(low: Trial, high: Trial) -> float:
+    """By the secant method while the supply looks smooth, and by indifference once its steps show."""
+    width = high.place - low.place
+    if np.count_nonzero(low.response > high.response) <= FEW_SWITCHES or width < 1e-6:
+        return _indifference(low, high)
+    excesses = low.supply - low.place, high.place - high.supply
+    return low.place + width * min(max(excesses[0] / sum(excesses), 0.15), 0.85)

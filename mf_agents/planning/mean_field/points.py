@@ -20,11 +20,12 @@ LARGEST_KEPT = 2**24
 class Point:
     """A policy's crowd, its own Q-values (nodes, S, A) and its exploitability."""
 
-    __slots__ = ("_optimal_q", "_value", "crowd", "gap", "policy", "q")
+    __slots__ = ("_optimal_q", "_q", "_value", "crowd", "gap", "policy")
 
     def __init__(self, crowd: Crowd) -> None:
         self.crowd, self.policy = crowd, crowd.policy
-        self.q, self.gap = crowd.backward(crowd.policy, crowd.flow, optimal=False)
+        self._q: Floats | None
+        self._q, self.gap = crowd.backward(crowd.policy, crowd.flow, optimal=False)
         self._optimal_q: Floats | None = None
         self._value: float | None = None
 
@@ -47,6 +48,15 @@ class Point:
         return point
 
     @property
+    def q(self) -> Floats:
+        return self.crowd.q_values(self.policy) if self._q is None else self._q
+
+    def release(self) -> None:
+        """Let go of the Q-values if they are large. The point may be kept, but they are seldom read again."""
+        if self.policy.size > LARGEST_KEPT:
+            self._q = None
+
+    @property
     def optimal_q(self) -> Floats:
         q = self.crowd.q_values() if self._optimal_q is None else self._optimal_q
         self._optimal_q = q if q.size <= LARGEST_KEPT else None
@@ -59,7 +69,7 @@ class Point:
         return self._value
 
     def best_response(self) -> Floats:
-        return kernels.greedy(self.optimal_q, np.zeros(self.q.shape))
+        return kernels.greedy(self.optimal_q, np.zeros(self.policy.shape))
 
     def population_occupancy(self, policy: Floats) -> Floats:
         """(nodes, S, A) where a population that played `policy` would be, if it moved as this crowd does."""

@@ -109,6 +109,7 @@ class Search:
         table = self.propose()
         if not isinstance(table, np.ndarray):
             return False
+        self.latest.release()
         try:
             self.accept(Point.of(self.model, table, self._density_guess(table)))
         except FAILURES as error:
