@@ -32,7 +32,9 @@ def load(path: storage.PathLike, env: Env | Spec, **objects: object) -> Agent:
         CheckpointError: If the file is damaged, foreign or newer, or belongs to another env or object.
 
     Example:
-        >>> agent = mf_agents.load("omle.npz", env, model_class=mine)
+        >>> env = gym.make("mf/SIS-v0", horizon=3)
+        >>> mf_agents.make("q-md", env).save("agent.npz")
+        >>> result = mf_agents.load("agent.npz", env).learn(episodes=100)
     """
     with storage.opened(path, "agent", objects) as saved:
         agent = _new_agent(path, saved, env)

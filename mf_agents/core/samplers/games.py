@@ -44,7 +44,7 @@ class PettingZooSampler:
         joint = "a distribution over this env's joint actions"
         checks.refuse_oversize(joint, *counts, limit=MAX_JOINT_ACTIONS, remedy=remedy)
         self._refuse_long(steps, max(math.prod(player.box.shape) for player in players))
-        trial = _Trial(players)
+        trial = _RandomPlay(players)
         trial.play(stepping.stand_in(env), min(steps, TRIAL_STEPS))
         self.spec = trial.spec(steps)
         self._refuse_long(steps, max(self.spec.n_features, self.spec.n_private_features))
@@ -78,7 +78,7 @@ class PettingZooSampler:
             lengths=np.zeros(n, np.int64),
             acting=np.zeros((n, horizon, n_players), bool),
         )
-        rules = _Rules(request, (width,) if private else spec.observation_space.shape)
+        rules = _JointRules(request, (width,) if private else spec.observation_space.shape)
         seeds, uniforms = stepping.randomness(request.seed, start, stop, horizon * n_players)
         for i, seed in enumerate(seeds):
             draws = uniforms[i].reshape(horizon, n_players).tolist()
@@ -95,7 +95,7 @@ class PettingZooSampler:
         reply: GameEpisodes,
         i: int,
         seed: int,
-        rules: "_Rules",
+        rules: "_JointRules",
         draws: list[list[float]],
         number: int,
         private: bool,
@@ -164,7 +164,7 @@ class PettingZooSampler:
         checks.refuse_oversize("one episode's observations", horizon + 1, width, limit=MAX_REPLY_ENTRIES)
 
 
-class _Rules:
+class _JointRules:
     """Draws joint actions for one episode at a time. Where observations recur, the policy is asked once."""
 
     def __init__(self, request: GameRequest, shape: tuple[int, ...]) -> None:
@@ -195,7 +195,7 @@ class _Rules:
 
 
 @dataclass
-class _Trial:
+class _RandomPlay:
     """A few random episodes, which no learner sees. Spaces alone do not say what an env shows."""
 
     players: tuple[Player, ...]
