@@ -131,7 +131,7 @@ def learning_samples(result):
 
 def certify():
     rows = []
-    for build, seeds in ((low_rank, range(100)), (unstructured, range(100)), (sis, range(20))):
+    for build, seeds in ((low_rank, range(100)), (unstructured, range(100)), (sis, range(5))):
         for name in ("omle", "bridge"):
             outcomes = []
             for seed in seeds:
@@ -175,22 +175,22 @@ def continuous(seeds=range(20)):
     show(f"Runs of omle out of {len(seeds)} with a continuous class, up to 20,000 episodes", header, rows)
 
 
-def screening(seeds=range(40)):
+def screening():
     cases = {
-        "SIS, recovery 0.05 off the grid": sis_off_grid,
-        "LowRank, a row 0.2 off": low_rank_off,
+        "SIS, recovery 0.05 off the grid": (sis_off_grid, range(10)),
+        "LowRank, a row 0.2 off": (low_rank_off, range(100)),
     }
     rows = []
-    for label, build in cases.items():
+    for label, (build, seeds) in cases.items():
         for name in ("omle", "bridge"):
             results = [learn(name, build(seed), seed, episodes=1000) for seed in seeds]
             rejected = [
                 result.episodes + result.queries for result in results if result.status == "class_rejected"
             ]
             certified = sum(result.certificate is not None for result in results)
-            rows.append((label, name, len(rejected), certified, int(np.median(rejected or [0]))))
-    header = ("case", "agent", "rejected (>= 95%)", "certified", "median samples to reject")
-    show(f"Runs out of {len(seeds)} within 1,000 episodes, or as many transitions in queries", header, rows)
+            rows.append((label, name, len(seeds), len(rejected), certified, int(np.median(rejected or [0]))))
+    header = ("case", "agent", "runs", "rejected (>= 95%)", "certified", "median samples to reject")
+    show("Runs within 1,000 episodes, or as many transitions in queries", header, rows)
 
 
 def small_errors(seeds=range(60), **sizes):
@@ -239,7 +239,7 @@ def cost(seeds=range(20)):
 
 def literal():
     rows = []
-    for build, seeds in ((low_rank, range(50)), (unstructured, range(50)), (sis, range(10))):
+    for build, seeds in ((low_rank, range(25)), (unstructured, range(25)), (sis, range(3))):
         results = [
             [learn("omle", build(seed), seed, literal=form, fit_episodes=0) for seed in seeds]
             for form in (False, True)
