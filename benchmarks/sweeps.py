@@ -19,7 +19,7 @@ from mf_agents.experiments import read_results
 from mf_agents.experiments.reports.intervals import mean_interval
 from mf_agents.experiments.sweeps import folder
 from mf_agents.experiments.sweeps.files import load_sweep
-from mf_agents.experiments.sweeps.runs import Record
+from mf_agents.experiments.sweeps.runs import RunRecord
 
 MFRL = str(Path(sys.executable).with_name("mfrl"))
 
@@ -45,7 +45,7 @@ def report() -> None:
                         run.points, rng.gamma(3, np.power(run.points, -0.5)).tolist(), strict=True
                     )
                 ]
-                record = Record(run, "nash", "budget", "", "sizes only", curve=curve, learner_seconds=1.0)
+                record = RunRecord(run, "nash", "budget", "", "sizes only", curve=curve, learner_seconds=1.0)
                 folder.write_record(Path(name), dataclasses.replace(record, labels=sweep.labels[run.setup]))
             rows.append(
                 (

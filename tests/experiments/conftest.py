@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from mf_agents.cli import app
 from mf_agents.experiments.sweeps import folder
 from mf_agents.experiments.sweeps.files import load_sweep
-from mf_agents.experiments.sweeps.runs import Record
+from mf_agents.experiments.sweeps.runs import RunRecord
 
 MFRL = [sys.executable, "-P", "-c", "from mf_agents.cli import app; app()"]
 
@@ -61,7 +61,7 @@ class Project:
             curve = [spent | {"exploitability": score(run) * 2 / n, "seconds": n} for n in (1, 2)]
             own = {"goal": run.goal or "nash", "status": "budget", "message": "", "given": "sizes only"}
             own |= {"curve": curve, "learner_seconds": 1.0, "labels": labels[run.series]} | fields(run)
-            folder.write_record(self.path / name, Record(run, **own))
+            folder.write_record(self.path / name, RunRecord(run, **own))
         folder.write_index(self.path / name, folder.Index(labels, list(labels)))
 
     def starts(self):

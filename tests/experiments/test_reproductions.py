@@ -13,7 +13,7 @@ from mf_agents.experiments.reports.summaries import summarise
 from mf_agents.experiments.reproductions import REPRODUCTIONS
 from mf_agents.experiments.reproductions.crossings import episodes_to
 from mf_agents.experiments.sweeps.files import load_sweep
-from mf_agents.experiments.sweeps.runs import Record
+from mf_agents.experiments.sweeps.runs import RunRecord
 
 
 def module_of(name):
@@ -24,7 +24,7 @@ def analysed(name):
     """The rows of the quick form's table, if every run's gap were 1 / √episodes."""
     sweep = load_sweep(module_of(name).sweep(quick=True))
     records = [
-        Record(
+        RunRecord(
             run,
             run.goal or "nash",
             "budget",

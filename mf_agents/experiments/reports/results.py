@@ -10,7 +10,7 @@ from mf_agents.experiments.reports.score_tables import agents_by_games, panel_ta
 from mf_agents.experiments.reports.summaries import Panel, summarise
 from mf_agents.experiments.reports.tables import Table
 from mf_agents.experiments.sweeps.folder import INDEX, Index, is_results_folder, read_folder
-from mf_agents.experiments.sweeps.runs import Record
+from mf_agents.experiments.sweeps.runs import RunRecord
 from mf_envs import checks
 from mf_envs.storage import PathLike
 
@@ -28,11 +28,11 @@ class Results:
     """
 
     path: Path
-    records: list[Record]
+    records: list[RunRecord]
     index: Index
 
     @property
-    def failures(self) -> list[Record]:
+    def failures(self) -> list[RunRecord]:
         """The records of the runs that failed. Each has a `message` and a `traceback`."""
         return [record for record in self.records if record.failed]
 
@@ -104,5 +104,5 @@ def score_table(results: Results | PathLike, digits: int = 3) -> Table:
     return agents_by_games(present_panels(results), checks.whole_number("digits", digits))
 
 
-def _label(record: Record, part: str) -> str:
+def _label(record: RunRecord, part: str) -> str:
     return str(getattr(record.labels, part)).removeprefix(MATH)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from mf_agents.experiments.labels import plain
 from mf_agents.experiments.reports.summaries import Panel, Series, distinct
 from mf_agents.experiments.reports.tables import Cell, Mean, Table
-from mf_agents.experiments.sweeps.runs import ESTIMATE, LOWER_BOUND, Record
+from mf_agents.experiments.sweeps.runs import ESTIMATE, LOWER_BOUND, RunRecord
 
 POINT_COLUMNS = ("exploitability", "standard_error", "value", "episodes", "queries")
 RECORD_COLUMNS = ("status", "given", "certificate", "estimate", "learner_seconds", "scoring_seconds")
@@ -19,7 +19,7 @@ _SCORING_NOTES = {
 }
 
 
-def run_table(records: Sequence[Record]) -> Table:
+def run_table(records: Sequence[RunRecord]) -> Table:
     """A row for each run, with its final scores."""
     measures = _measures(records)
     header = [*_RUN_COLUMNS, *POINT_COLUMNS, *RECORD_COLUMNS, *(f"measure_{name}" for name in measures)]
@@ -42,7 +42,7 @@ def run_table(records: Sequence[Record]) -> Table:
     return Table(header, rows)
 
 
-def point_table(records: Sequence[Record]) -> Table:
+def point_table(records: Sequence[RunRecord]) -> Table:
     """A row for each point of each run."""
     rows: list[list[Cell]] = [
         [
@@ -175,5 +175,5 @@ def _measure(series: Series, name: str) -> float | None:
     return float(series.band(lambda record: [record.measures[name]])[0][0])
 
 
-def _measures(records: Iterable[Record]) -> list[str]:
+def _measures(records: Iterable[RunRecord]) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record.run.measures))

@@ -11,7 +11,7 @@ import numpy as np
 
 from mf_agents.experiments.reports.intervals import mean_interval
 from mf_agents.experiments.sweeps.digests import digest
-from mf_agents.experiments.sweeps.runs import EXACT, GOALS, Record, Run, Settings, qualified, score_name
+from mf_agents.experiments.sweeps.runs import EXACT, GOALS, Run, RunRecord, Settings, qualified, score_name
 from mf_envs.checks import Floats
 
 Item = TypeVar("Item")
@@ -33,14 +33,14 @@ class Series:
     """One agent's runs on one env, which differ only in instance and seed."""
 
     label: str
-    records: list[Record]
+    records: list[RunRecord]
 
     @property
     def run(self) -> Run:
         return self.records[0].run
 
     @functools.cached_property
-    def finished(self) -> list[Record]:
+    def finished(self) -> list[RunRecord]:
         return [record for record in self.records if not record.failed]
 
     @property
@@ -74,8 +74,8 @@ class Series:
         """The mean "iterations" or "seconds" at each point, and the score there. Format 1 gives NaN."""
         length = max(len(record.trace or record.curve) for record in self.finished)
 
-        def column(name: str) -> Callable[[Record], list[float]]:
-            def figures(record: Record) -> list[float]:
+        def column(name: str) -> Callable[[RunRecord], list[float]]:
+            def figures(record: RunRecord) -> list[float]:
                 # A run that ended early keeps its last point.
                 points = record.trace or record.curve
                 return [point.get(name, np.nan) for point in points + points[-1:] * (length - len(points))]
@@ -87,14 +87,14 @@ class Series:
         scores = self.band(column(name), name == "exploitability") if traced else self.curve
         return self.band(column(cost))[0], scores
 
-    def band(self, figures: Callable[[Record], Sequence[float]], gaps: bool = False) -> Band:
+    def band(self, figures: Callable[[RunRecord], Sequence[float]], gaps: bool = False) -> Band:
         """Seeds on one instance are not independent draws of the game, so the instances are the samples."""
         instances = grouped(self.finished, lambda record: record.run.instance)
         samples = [np.array([figures(record) for record in group], dtype=float) for group in instances]
         means = samples[0] if len(samples) == 1 else np.array([sample.mean(axis=0) for sample in samples])
         return mean_interval(means, gaps)
 
-    def mean(self, figure: Callable[[Record], float]) -> float:
+    def mean(self, figure: Callable[[RunRecord], float]) -> float:
         return statistics.fmean(figure(record) for record in self.finished)
 
 
@@ -121,7 +121,7 @@ class Panel:
         return len({one.given for one in self.series if one.given}) > 1
 
 
-def summarise(records: Iterable[Record], outdated: Collection[str] = ()) -> list[Panel]:
+def summarise(records: Iterable[RunRecord], outdated: Collection[str] = ()) -> list[Panel]:
     """A panel for each env and goal. The `outdated` series say so in their labels."""
     all_series = grouped(records, lambda record: record.run.series)
     envs = grouped(all_series, lambda series: (series[0].labels.env, digest(env_facts(series[0].run))))
@@ -169,7 +169,7 @@ def distinct(labels: list[str], facts: list[Settings]) -> list[str]:
     return different
 
 
-def _outcome(record: Record) -> str:
+def _outcome(record: RunRecord) -> str:
     if record.status == "converged" and record.model_class:
         return f"certified if the truth is in the class ({record.model_class})"
     return OUTCOMES.get(record.status, record.status)

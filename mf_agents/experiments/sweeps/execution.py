@@ -28,7 +28,15 @@ from mf_agents.experiments.sweeps.clock import Clock
 from mf_agents.experiments.sweeps.digests import OPTIONAL_PARTS, library_digest
 from mf_agents.experiments.sweeps.isolation import FILE, file_input, isolated
 from mf_agents.experiments.sweeps.jobs import Answer, Checked, Failure, Job, Progress, Refusal, score_scalars
-from mf_agents.experiments.sweeps.runs import GOAL_SETTINGS, Inputs, Point, Record, Run, Settings, objects_in
+from mf_agents.experiments.sweeps.runs import (
+    GOAL_SETTINGS,
+    Inputs,
+    Point,
+    Run,
+    RunRecord,
+    Settings,
+    objects_in,
+)
 from mf_agents.experiments.sweeps.scores import Scorer
 from mf_envs import checks
 from mf_envs.mean_field.settling import UnsettledError
@@ -81,7 +89,7 @@ def _check(job: Job, files: Inputs) -> Checked | Refusal:
     return Checked(scorer.goal, agent.given, inputs, asked)
 
 
-def _execute(job: Job, files: Inputs, tell: Callable[[Progress], None]) -> Record:
+def _execute(job: Job, files: Inputs, tell: Callable[[Progress], None]) -> RunRecord:
     run = job.run
     agent, scorer = _set_up(run)
     inputs = _inputs(job, scorer.sampler)
@@ -97,7 +105,7 @@ def _execute(job: Job, files: Inputs, tell: Callable[[Progress], None]) -> Recor
             for name, function in run.measures.items()
         }
     certified = result.certificate is not None and not agent.learner.privileged
-    return Record(
+    return RunRecord(
         run=run,
         goal=scorer.goal,
         status=str(result.status),

@@ -34,7 +34,7 @@ Text = Annotated[str, Meta(min_length=1)]
 Numbers = Annotated[int, Meta(ge=1)] | Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)]
 
 
-class Entry(Struct, forbid_unknown_fields=True, kw_only=True):
+class LabelledEntry(Struct, forbid_unknown_fields=True, kw_only=True):
     """What the tables of envs and of agents have in common."""
 
     label: Text | None = None
@@ -58,13 +58,13 @@ class Entry(Struct, forbid_unknown_fields=True, kw_only=True):
             yield qualified(self.label, point) if self.label else qualified(name, settings), settings
 
 
-class AgentEntry(Entry, kw_only=True):
+class AgentEntry(LabelledEntry, kw_only=True):
     name: Text
     mode: Text | None = None
     given: Text | None = None
 
 
-class EnvEntry(Entry, kw_only=True):
+class EnvEntry(LabelledEntry, kw_only=True):
     """One env with all that is run on it. A key that it lacks is taken from the top of the file."""
 
     id: Text
@@ -83,7 +83,9 @@ class EnvEntry(Entry, kw_only=True):
     score_episodes: int | float | None = None
 
 
-SHARED_KEYS = [key for key in EnvEntry.__struct_fields__ if key not in ("id", *Entry.__struct_fields__)]
+SHARED_KEYS = [
+    key for key in EnvEntry.__struct_fields__ if key not in ("id", *LabelledEntry.__struct_fields__)
+]
 
 
 @dataclass(frozen=True)

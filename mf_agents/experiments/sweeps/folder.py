@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from mf_agents.experiments.names import short_name
-from mf_agents.experiments.sweeps.runs import Labels, Record, Run, qualified
+from mf_agents.experiments.sweeps.runs import Labels, Run, RunRecord, qualified
 from mf_envs.storage import atomic_file
 
 FORMAT = "mean-field-rl results"
@@ -45,14 +45,14 @@ class Index:
     outdated: list[str] = field(default_factory=list)
 
 
-def read_folder(path: Path) -> tuple[list[Record], Index]:
+def read_folder(path: Path) -> tuple[list[RunRecord], Index]:
     """The records, by series and then by instance and seed, and the index. A new folder has neither."""
     records = [_read_record(file) for file in path.glob("runs/*.json")]
     index = _read_index(path) or Index(latest=sorted({record.run.series for record in records}))
     records = [_labelled(record, index) for record in records]
     order = {series: place for place, series in enumerate(index.labels)}
 
-    def place(record: Record) -> tuple[int, Labels, str, int, int]:
+    def place(record: RunRecord) -> tuple[int, Labels, str, int, int]:
         run = record.run
         return order.get(run.series, len(order)), record.labels, run.series, run.instance or 0, run.seed
 
@@ -113,7 +113,7 @@ def record_file(path: Path, run: Run) -> Path:
     return path / "runs" / f"{run.key}.json"
 
 
-def write_record(path: Path, record: Record) -> None:
+def write_record(path: Path, record: RunRecord) -> None:
     _write(record_file(path, record.run), vars(record) | {"run": record.run.data()})
 
 
@@ -130,7 +130,7 @@ def _write(file: Path, content: dict[str, object]) -> None:
     write_text(file, json.dumps({"format": FORMAT, "version": VERSION} | content, indent=1))
 
 
-def _labelled(record: Record, index: Index) -> Record:
+def _labelled(record: RunRecord, index: Index) -> RunRecord:
     """With the newest labels of its series."""
     run = record.run
     labels = index.labels.get(run.series, record.labels)
@@ -146,8 +146,8 @@ def _read_index(path: Path) -> Index | None:
         return None
 
 
-def _read_record(file: Path) -> Record:
-    record = _read(file, Record)
+def _read_record(file: Path) -> RunRecord:
+    record = _read(file, RunRecord)
     if record.run.key != file.stem:
         raise ValueError(f"{file} is an edited or a second copy of a record; remove it from {file.parent}")
     return record

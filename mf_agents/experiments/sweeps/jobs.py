@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mf_agents.experiments.sweeps.runs import Inputs, Point, Record, Run
+from mf_agents.experiments.sweeps.runs import Inputs, Point, Run, RunRecord
 from mf_agents.experiments.sweeps.sources import Snapshot
 
 
@@ -48,7 +48,7 @@ class Failure(NamedTuple):
     traceback: str = ""
 
 
-Answer = Record | Checked | Refusal | Failure
+Answer = RunRecord | Checked | Refusal | Failure
 
 
 def score_scalars(point: Point) -> dict[str, float]:

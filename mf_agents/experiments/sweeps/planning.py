@@ -14,7 +14,7 @@ from typing import Protocol
 from mf_agents.experiments.sweeps.digests import digest
 from mf_agents.experiments.sweeps.files import Sweep
 from mf_agents.experiments.sweeps.jobs import Answer, Checked, Failure, Job, Refusal
-from mf_agents.experiments.sweeps.runs import CHANGED, Inputs, Labels, Record, Run
+from mf_agents.experiments.sweeps.runs import CHANGED, Inputs, Labels, Run, RunRecord
 
 # Beyond its time limit, a check may take this long to import libraries and compile kernels.
 CHECK_GRACE_SECONDS = 20
@@ -43,7 +43,7 @@ class PlannedSeries:
     goal: str
     given: str
     inputs: Inputs
-    held: list[Record]
+    held: list[RunRecord]
 
     @property
     def key(self) -> str:
@@ -53,9 +53,9 @@ class PlannedSeries:
         finished = {record.run.key for record in self.held if not record.failed}
         return [job for job in self.jobs if job.run.key not in finished]
 
-    def record(self, run: Run, answer: Answer) -> Record:
+    def record(self, run: Run, answer: Answer) -> RunRecord:
         """The record of a run, which has failed if it saw other inputs than the rest of its series."""
-        if isinstance(answer, Record):
+        if isinstance(answer, RunRecord):
             seen = answer.inputs.items()
             changed = [name for name, it in seen if it == CHANGED or self.inputs.setdefault(name, it) != it]
             if not changed:
@@ -66,13 +66,15 @@ class PlannedSeries:
             )
         assert isinstance(answer, Failure)
         message, traceback = answer
-        return Record(run, self.goal, "failed", message, self.given, labels=self.labels, traceback=traceback)
+        return RunRecord(
+            run, self.goal, "failed", message, self.given, labels=self.labels, traceback=traceback
+        )
 
 
-def plan(sweep: Sweep, held: list[Record], pool: Pool) -> list[PlannedSeries]:
+def plan(sweep: Sweep, held: list[RunRecord], pool: Pool) -> list[PlannedSeries]:
     """Build one run of each series on the workers, and see which of the `held` records still stand."""
     jobs: dict[str, list[Job]] = defaultdict(list)
-    records: dict[str, list[Record]] = defaultdict(list)
+    records: dict[str, list[RunRecord]] = defaultdict(list)
     for job in sweep.jobs:
         jobs[job.run.setup].append(job)
     for record in held:
@@ -91,13 +93,13 @@ def plan(sweep: Sweep, held: list[Record], pool: Pool) -> list[PlannedSeries]:
     return [_series(jobs[setup], sweep.labels[setup], answers[setup], records[setup]) for setup in jobs]
 
 
-def _check(job: Job, held: list[Record]) -> Job:
+def _check(job: Job, held: list[RunRecord]) -> Job:
     time_limit = None if job.time_limit is None else job.time_limit + CHECK_GRACE_SECONDS
     names = {name for record in held for name in record.inputs}
     return dataclasses.replace(job, time_limit=time_limit, check=tuple(sorted(names)))
 
 
-def _series(jobs: list[Job], labels: Labels, answer: Answer, held: list[Record]) -> PlannedSeries:
+def _series(jobs: list[Job], labels: Labels, answer: Answer, held: list[RunRecord]) -> PlannedSeries:
     if not isinstance(answer, Checked):
         # Building it raised an exception. Each run will then fail by itself, with the traceback.
         answer = Checked(jobs[0].run.goal or "nash", "", {}, {})

@@ -88,7 +88,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     """What became of a run. The defaults are also what a record of format version 1 stands for.
 
     Attributes:

@@ -15,7 +15,7 @@ from rich.progress import Progress as ProgressBar
 from mf_agents.experiments.labels import plain
 from mf_agents.experiments.sweeps.jobs import Progress, score_scalars
 from mf_agents.experiments.sweeps.planning import PlannedSeries
-from mf_agents.experiments.sweeps.runs import Record
+from mf_agents.experiments.sweeps.runs import RunRecord
 
 if TYPE_CHECKING:
     from mf_agents.core.watching import TensorBoardLog
@@ -56,7 +56,7 @@ class Watcher:
                     self._logs.write(progress.key, progress.step, progress.scalars)
                 self._show()
 
-    def finished(self, record: Record) -> None:
+    def finished(self, record: RunRecord) -> None:
         with self._lock:
             self._pending.remove(record.run.key)
             self._shares.pop(record.run.key, None)
@@ -118,7 +118,7 @@ class _Logs:
         log.write({name: value for name, value in scalars.items() if (name, step) not in written}, step)
         written.update((name, step) for name in scalars)
 
-    def finish(self, record: Record) -> None:
+    def finish(self, record: RunRecord) -> None:
         for point in record.trace or record.curve:
             step = point["episodes"] + point["queries"] or point["iterations"]
             self.write(record.run.key, int(step), score_scalars(point))
