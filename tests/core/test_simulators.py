@@ -121,6 +121,20 @@ def test_sampled_returns_agree_with_the_exact_value(shows_step):
     np.testing.assert_array_equal(np.diff(reply.states), reply.actions - 1)
 
 
+def test_masks_are_found_where_maskable_ppo_looks():
+    class Silent(Corridor):
+        def reset(self, **keywords):
+            return super().reset(**keywords)[0], {}
+
+        def action_masks(self):
+            return LEGAL[self.cell]
+
+    uniform = np.full((H, 3, 3), 1 / 3)
+    reply = probe(Silent(spoil=lambda outcome: (*outcome[:4], {})), uniform, uniform, 50)
+    np.testing.assert_array_equal(reply.masks, LEGAL[reply.states[:, :-1]])
+    np.testing.assert_array_equal(reply.actions, probe(Corridor(), uniform, uniform, 50).actions)
+
+
 def test_an_episode_that_ends_early_waits_out_the_horizon():
     uniform = corridor_model().table(None)
     reply = probe(Corridor(exit_at=2), uniform, uniform, 100)

@@ -39,7 +39,9 @@ class SimulatorSampler:
             )
         layout = StateLayout.of(env.observation_space, env.action_space)
         self._env, self.spec = env, _spec(env, layout, horizon, None)
-        self._reader = _Reader(layout)
+        # Our own envs put every mask into the info, so they need not be asked.
+        asked = wrappers.innermost(env) is None and env.has_wrapper_attr("action_masks")
+        self._reader, self._has_mask_method = _Reader(layout), asked
 
     def identity(self) -> str:
         return _identity(self)
@@ -52,10 +54,14 @@ class SimulatorSampler:
         self._set_population(request.population)
         rules, episodes = _Rules(request.policy), []
         seeds, uniforms = stepping.randomness(request.seed, start, stop, horizon)
+        # This is where MaskablePPO looks, so an env that was written for it has its masks nowhere else.
+        mask_method = env.get_wrapper_attr("action_masks") if self._has_mask_method else None
         for seed, draws in zip(seeds, uniforms, strict=True):
             episode = _Episode(self._reader, rules, draws.tolist())
             observation, info = _unpacked(env.reset(seed=seed), 2, "reset")
             for h in range(horizon):
+                if callable(mask_method) and mask_in(observation, info) is None:
+                    info = {"action_mask": mask_method()}
                 outcome = env.step(episode.act(h, observation, info) + first_action)
                 observation, reward, terminated, truncated, info = _unpacked(outcome, 5, "step")
                 episode.rewards.append(stepping.reward(reward))
