@@ -16,6 +16,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from mf_agents.baselines.isolation import isolated
 from mf_agents.baselines.normalisation import was_normalised
 from mf_agents.baselines.training_envs import Batch, TrainingEnv, require_own_masks, take_apart
+from mf_agents.core.sampler import spec_of
+from mf_agents.core.specs import MeanFieldSpec
 from mf_envs import masks
 from mf_envs.checks import Floats, Mask
 from mf_envs.markov_games.game import MarkovGame
@@ -38,6 +40,8 @@ def from_sb3(
     env: object,
     deterministic: bool = False,
     normalize: VecNormalize | Literal[False] | None = None,
+    *,
+    horizon: int | None = None,
 ) -> Policy:
     """The policy that `model` plays now on `env`. Further training does not change it.
 
@@ -48,6 +52,7 @@ def from_sb3(
             greedy, and on mode="control" the action is always the mean.
         normalize: The `VecNormalize` that it was trained behind, if neither it nor `env` holds that.
             False declares that the model saw the observations as they are.
+        horizon: The most steps in an episode, for a mean-field simulator of your own.
 
     Returns:
         For a mean-field env, a `TabularPolicy`. Where the model observes the density, that is the table
@@ -66,6 +71,8 @@ def from_sb3(
         )
     parts = _training_env(model, env, normalize)
     with isolated(0):
+        if _is_simulator(parts.inner):
+            return _simulator_table(model, parts, deterministic, horizon)
         if isinstance(parts.inner.model, MarkovGame):
             return _seat(model, parts, deterministic)
         grid = parts.inner.model.discretize()
@@ -79,10 +86,13 @@ def from_sb3(
 def _training_env(model: BaseAlgorithm, env: object, normalize: Any) -> TrainingEnv:
     """The parts of `env`, with what it lacks of the env that the model still holds."""
     parts, held = take_apart(env), take_apart(model.get_env() or env)
-    if not isinstance(getattr(parts.inner, "model", None), MarkovGame) and not isinstance(
-        parts.inner, (Probe, Control)
-    ):
-        raise TypeError(f"expected an env from gym.make or gym.make_vec, got a {type(parts.inner).__name__}")
+    simulator = _is_simulator(parts.inner)
+    is_game = isinstance(getattr(parts.inner, "model", None), MarkovGame)
+    if not (simulator or is_game or isinstance(parts.inner, (Probe, Control))):
+        raise TypeError(
+            "expected an env from gym.make or gym.make_vec, or a simulator with set_population, "
+            f"got a {type(parts.inner).__name__}"
+        )
     if parts.unknown:
         raise ValueError(
             f"from_sb3 cannot tell what {parts.unknown[0]} does to observations and actions. If it leaves "
@@ -91,7 +101,7 @@ def _training_env(model: BaseAlgorithm, env: object, normalize: Any) -> Training
     if held.transforms and not parts.transforms and held.inner_space == parts.inner_space:
         parts.transforms, parts.space = held.transforms, held.space
     parts.normalize = None if normalize is False else normalize or parts.normalize or held.normalize
-    if _takes_masks(model.policy):
+    if _takes_masks(model.policy) and not simulator:
         for masker in parts.maskers or held.maskers:
             require_own_masks(masker)
     if parts.normalize is None and normalize is None and was_normalised(model, parts):
@@ -109,6 +119,35 @@ def _check_spaces(model: BaseAlgorithm, parts: TrainingEnv, actions: list[spaces
             f"the model maps {model.observation_space} to {model.action_space}, "
             f"but this env needs a map from {parts.space} to {actions[0]}"
         )
+
+
+def _is_simulator(inner: object) -> bool:
+    return not isinstance(inner, (Probe, Control)) and "set_population" in dir(inner)
+
+
+def _simulator_table(
+    model: BaseAlgorithm, parts: TrainingEnv, deterministic: bool, horizon: int | None
+) -> TabularPolicy:
+    spec = spec_of(parts.inner, horizon)
+    assert isinstance(spec, MeanFieldSpec) and spec.layout is not None
+    layout, states = spec.layout, np.arange(spec.n_states) + spec.layout.first_state
+    if not isinstance(parts.inner_space, (spaces.Discrete, spaces.MultiDiscrete)):
+        raise ValueError(
+            "from_sb3 needs a simulator whose observation is a Discrete state or a MultiDiscrete pair "
+            f"(step, state), so that the model's policy has a table; got {parts.inner_space}"
+        )
+    # Samplers renormalise a table over the masks that they see. That suits a softmax, but not an argmax.
+    if deterministic and _takes_masks(model.policy) and spec.legal is None:
+        raise ValueError("deterministic=True needs the masks of all states: give the simulator `legal`")
+    _check_spaces(model, parts, [parts.inner.action_space])
+    table = np.empty(spec.policy_shape)
+    for h in range(spec.horizon):
+        seen = states
+        if layout.first_step is not None:
+            seen = np.column_stack([np.full_like(states, layout.first_step + h), states])
+        allowed = None if spec.legal is None else spec.legal[h]
+        table[h] = _probabilities(model.policy, parts.inputs(seen), deterministic, allowed)
+    return TabularPolicy(table)
 
 
 def _control_rule(model: BaseAlgorithm, parts: TrainingEnv) -> Rule:

@@ -234,3 +234,32 @@ def test_what_has_no_markov_policy_is_refused_with_the_cause(ring):
         with pytest.raises(ValueError, match=cause):
             from_sb3(model, masked if "masks" in cause else env)
     assert from_sb3(reflexive, reflexive.get_env()).table.shape == masked.unwrapped.model.policy_shape
+
+
+class Ladder(gym.Env):
+    """A simulator's spaces and masks, which are all that a table needs."""
+
+    observation_space, action_space = gym.spaces.MultiDiscrete([3, 2]), gym.spaces.Discrete(3)
+    allowed = np.array([[True, True, False], [False, True, True]])
+
+    def set_population(self, policy):
+        pass
+
+
+def test_a_model_trained_on_a_simulator_becomes_the_table_of_what_it_predicts():
+    env, declared = Ladder(), Ladder()
+    declared.legal = Ladder.allowed
+    seen, allowed = np.indices((2, 2)).reshape(2, -1).T, np.tile(Ladder.allowed, (2, 1))
+    dqn, masked = opinionated(DQN, env), opinionated(MaskablePPO, env)
+    table = from_sb3(dqn, Monitor(env), horizon=2).table
+    np.testing.assert_array_equal(table.reshape(4, 3), np.eye(3)[dqn.predict(seen, deterministic=True)[0]])
+
+    greedy = from_sb3(masked, declared, deterministic=True, horizon=2).table
+    chosen = masked.predict(seen, deterministic=True, action_masks=allowed)[0]
+    np.testing.assert_array_equal(greedy.argmax(axis=2).ravel(), chosen)
+    renormalised = mf_envs.masks.restricted(from_sb3(masked, env, horizon=2).table, Ladder.allowed)
+    np.testing.assert_allclose(renormalised, from_sb3(masked, declared, horizon=2).table, atol=1e-6)
+    with pytest.raises(ValueError, match="give the simulator `legal`"):
+        from_sb3(masked, env, deterministic=True, horizon=2)
+    with pytest.raises(ValueError, match="needs horizon="):
+        from_sb3(dqn, env)
