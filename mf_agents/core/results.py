@@ -48,7 +48,7 @@ class Report:
         reason: What to tell the user in place of the status's own message.
     """
 
-    policy: AnyPolicy
+    policy: AnyPolicy = field(repr=False)
     status: Status = Status.BUDGET
     certificate: float | None = None
     estimate: float | None = None
