@@ -22,7 +22,12 @@ RECOVERY_RATES = tuple(k / 10 for k in range(1, 10))
 
 
 class SISClass(BoxClass):
-    """The epidemics with any (infection rate, recovery rate) in [0, 1]²."""
+    """The epidemics with any (infection rate, recovery rate) in [0, 1]².
+
+    Args:
+        horizon: The number of steps.
+        initial: The first shares (susceptible, infected).
+    """
 
     step_entries = 8
 
