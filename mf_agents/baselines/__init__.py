@@ -1,1 +1,1 @@
-"""Stable-Baselines3 learners, fictitious play and reference policies."""
+"""Model-free baselines, tabular and by Stable-Baselines3, and reference policies."""

@@ -32,7 +32,7 @@ MAX_ROLLOUT_ENTRIES = 2**25
 
 
 @dataclass(eq=False)
-class Progress(Storable, tag="baseline-progress"):
+class BaselineState(Storable, tag="baseline-progress"):
     """A baseline's state, apart from what its responders have learned.
 
     Attributes:
@@ -60,7 +60,7 @@ class Baseline(Learner):
     Settings: ClassVar[type] = BaselineSettings
     algorithm: ClassVar[str]  # unless the settings name another
     private = True
-    state: Progress
+    state: BaselineState
 
     def __init__(
         self, spec: Spec, settings: BaselineSettings, rng: np.random.Generator, budget: int | None
@@ -73,7 +73,7 @@ class Baseline(Learner):
             self.responder_class()(self.recipe, features, space, int(rng.integers(2**32)))
             for features, space in zip(self.arena.features, self.arena.action_spaces, strict=True)
         ]
-        self.state = Progress()
+        self.state = BaselineState()
 
     def changes(self, family: str) -> Changes:
         """This learner's departures from the tuned values of "dqn", "ppo" or "a2c"."""

@@ -23,7 +23,9 @@ def to_sb3(env: VectorEnv) -> VecEnv:
         A `VecEnv` of n copies. It has each copy's info, and the masks that MaskablePPO asks for.
 
     Example:
-        >>> model = PPO("MlpPolicy", to_sb3(gym.make_vec("mf/SIS-v0", num_envs=64))).learn(100_000)
+        >>> copies = mf_agents.to_sb3(gym.make_vec("mf/SIS-v0", num_envs=64))
+        >>> copies.reset().shape
+        (64, 2)
     """
     if not isinstance(getattr(env, "unwrapped", None), LockstepVectorEnv):
         raise TypeError(

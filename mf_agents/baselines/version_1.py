@@ -44,9 +44,9 @@ CLASSES = {
 
 def restore(agent: "Agent", old: Record) -> None:
     from mf_agents.baselines.responder import Memory
-    from mf_agents.baselines.rounds import Baseline, Progress
+    from mf_agents.baselines.rounds import Baseline, BaselineState
 
-    progress = Progress(old.round, old.turn, old.request, old.episodes)
+    progress = BaselineState(old.round, old.turn, old.request, old.episodes)
     match old.answer:
         case Record(class_name="Averages"):
             progress.averages, progress.anticipated = old.answer.present, old.answer.anticipated

@@ -59,8 +59,10 @@ def from_sb3(
         which it traces out when everyone follows it. For a Markov game, one player's policy.
 
     Example:
-        >>> model = PPO("MlpPolicy", env).learn(100_000)
-        >>> mf_envs.exploitability(env.unwrapped.model, from_sb3(model, env))
+        >>> from stable_baselines3 import A2C
+        >>> env = gym.make("mf/SIS-v0", horizon=5)
+        >>> policy = mf_agents.from_sb3(A2C("MlpPolicy", env).learn(50), env)
+        >>> gap = mf_envs.exploitability(env.unwrapped.model, policy)
     """
     if not isinstance(model, BaseAlgorithm):
         raise TypeError(f"expected a Stable-Baselines3 model, got a {type(model).__name__}")
