@@ -33,6 +33,7 @@ demo: .venv/.installed
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.own_models
 	$(BIN)/python -m benchmarks.solver_peers plain_numpy open_spiel bench_mfg
 	$(BIN)/python -m benchmarks.stage_games
 	$(BIN)/python -m benchmarks.simulators

@@ -31,9 +31,10 @@ LOW_RANK = ("mf/LowRank-v0", {"horizon": 3, "instance": 7}, {"horizon": 30, "ins
 DENSE = ("mf/LowRank-v0", {"n_states": 10, "instance": 7}, {"n_states": 100, "instance": 7})
 SWARM = ("mf/Swarm-v0", {"bins": 16, "instance": 7}, {"bins": 160, "instance": 7})
 FACTORED = ("mf/FactoredGame-v0", {"horizon": 2, "instance": 7}, {"horizon": 20, "instance": 7})
+PURSUIT = ("mf/PursuitGame-v0", {"horizon": 3}, {"horizon": 30})
 
 
-def single_rate(env):
+def single_rate(env, seconds=LONG_RUN):
     """Steps per second, with the resets."""
     env.reset(seed=0)
     env.action_space.seed(0)
@@ -45,7 +46,7 @@ def single_rate(env):
             if terminated or truncated:
                 env.reset()
 
-    return len(actions) / cpu_seconds(play, LONG_RUN)
+    return len(actions) / cpu_seconds(play, seconds)
 
 
 def vector_rate(envs):
@@ -62,7 +63,7 @@ def sb3_rate(envs):
     return 120 * envs.num_envs / cpu_seconds(lambda: [envs.step(actions) for _ in range(120)])
 
 
-def parallel_rate(env):
+def parallel_rate(env, seconds=LONG_RUN):
     """Joint steps per second."""
     env.reset(seed=0)
     actions = dict.fromkeys(env.agents, 0)
@@ -73,7 +74,7 @@ def parallel_rate(env):
             if not env.agents:
                 env.reset()
 
-    return 120 / cpu_seconds(play, LONG_RUN)
+    return 120 / cpu_seconds(play, seconds)
 
 
 def aec_rate(env):
@@ -123,6 +124,7 @@ def environments():
         ("gym.make", SWARM, gym.make, single_rate, lake, 2),
         ("gym.make", BLOCK, gym.make, single_rate, lake, 1),
         ("gym.make", FACTORED, gym.make, single_rate, lake, ""),
+        ("gym.make", PURSUIT, gym.make, single_rate, lake, ""),
         ("gym.make, control", GARNET, in_mode("control"), single_rate, None, ""),
         ("query", SIS, in_mode("generative"), query_rate, None, ""),
         ("query", GARNET, in_mode("generative"), query_rate, None, ""),
@@ -131,6 +133,7 @@ def environments():
         ("vector", DENSE, vector, vector_rate, cart, 2),
         ("vector", SWARM, vector, vector_rate, cart, 2),
         ("vector", BLOCK, vector, vector_rate, cart, "1 (small)"),
+        ("vector", PURSUIT, vector, vector_rate, cart, ""),
         ("SB3 VecEnv", SIS, for_sb3, sb3_rate, dummy, ""),
         ("SB3 VecEnv", BLOCK, for_sb3, sb3_rate, dummy, ""),
         ("parallel", BLOCK, zoo("parallel"), parallel_rate, lake, 1),

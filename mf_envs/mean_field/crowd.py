@@ -121,16 +121,20 @@ class Crowd:
         An action that is not allowed is replaced by the first that is. Rewards are not discounted,
         and the last one includes the terminal reward, discounted by one step.
         """
-        if self.allowed is not None:
-            actions = masks.played(actions, self.allowed[nodes, states])
         tables, phases, by_state = self.reward_tables
         rows = states * tables.shape[2] + actions
+        rewards = (
+            tables[phases[nodes]].take(rows)
+            if isinstance(nodes, int)
+            else tables[phases[nodes], states, actions]
+        )
+        if self.allowed is not None and len(rows) and rewards.min() == -np.inf:
+            return self.step(nodes, states, masks.played(actions, self.allowed[nodes, states]), rng)
         if isinstance(nodes, int):
-            arrivals, rewards = self._draw(nodes, rows, rng), tables[phases[nodes]].take(rows)
-            last = nodes >= self._first_paying_leaf
+            arrivals, last = self._draw(nodes, rows, rng), nodes >= self._first_paying_leaf
         else:
             arrivals = self._all_rows.draw(self.rows.matrices[nodes] * tables[0].size + rows, rng)
-            rewards, last = tables[phases[nodes], states, actions], nodes[0] >= self._first_paying_leaf
+            last = nodes[0] >= self._first_paying_leaf
         if self._pays_by_state:
             rewards += by_state[nodes, states]
         if last:
@@ -175,8 +179,9 @@ class Crowd:
 
     def _draw(self, node: int, rows: Ints, rng: np.random.Generator) -> Ints:
         if len(rows) >= LARGE_BATCH and self._running_sums is not None:
-            sums = self._running_sums[self.rows.matrices[node]]
-            return sampling.draw_rows(sums, rows, rng.random(len(rows)))
+            sums, guides = self._running_sums
+            matrix = self.rows.matrices[node]
+            return sampling.draw_guided(sums[matrix], guides[matrix], rows, rng.random(len(rows)))
         return self._nodes[node][0].draw(rows, rng)
 
     @property
@@ -193,12 +198,13 @@ class Crowd:
         return bool(self.reward_tables.by_state.any())
 
     @cached_property
-    def _running_sums(self) -> Floats | None:
+    def _running_sums(self) -> tuple[Floats, sampling.Guides] | None:
         """For long dense rows, which a search draws from faster than a scan."""
         n_states, probabilities = self.flow.shape[1], self.rows.probabilities
         if self.rows.successors.size or n_states <= sampling.SHORT_ROW:
             return None
-        return probabilities.reshape(len(probabilities), -1, n_states).cumsum(axis=-1)
+        sums = probabilities.reshape(len(probabilities), -1, n_states).cumsum(axis=-1)
+        return sums, sampling.guides_of(sums.reshape(-1, n_states)).reshape(*sums.shape[:2], -1)
 
     @cached_property
     def _nodes(self) -> list[tuple[Rows, Floats, Floats]]:

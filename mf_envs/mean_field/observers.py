@@ -116,17 +116,26 @@ class ShockObserver(_DiscreteStates):
         else:
             self._scale = np.maximum(sizes - 1.0, 1)
             self.space = spaces.Box(0, 1, (plain.space.shape[0] + 3,), dtype=np.float32)
+        shown = np.column_stack([timeline.shocks, timeline.nodes, timeline.n_steps - timeline.steps])
+        self._by_node = (shown / self._scale).astype(self.space.dtype)
 
     def encode(self, h: int, states: Ints, nodes: Ints | None = None) -> Array:
         """`nodes` (n,) are by default the first of step h, and stay those of the last step after it."""
-        timeline, plain = self._timeline, self._plain.encode(h, states)
-        if nodes is None:
-            nodes = np.full(len(states), timeline.first_nodes[min(h, timeline.n_steps - 1)])
-        shown = np.column_stack([timeline.shocks[nodes], nodes, np.full(len(nodes), timeline.n_steps - h)])
-        return np.hstack([plain, (shown / self._scale).astype(plain.dtype)])
+        shown = self._by_node.take(np.full(len(states), self._first(h)) if nodes is None else nodes, axis=0)
+        observations = np.concatenate((self._plain.encode(h, states), shown), axis=1)
+        if h == self._timeline.n_steps:
+            observations[:, -1] = 0
+        return observations
 
     def encode_one(self, h: int, state: int, node: int | None = None) -> Array:
-        return self.encode(h, np.array([state]), None if node is None else np.array([node]))[0]
+        shown = self._by_node[self._first(h) if node is None else node]
+        observation = np.concatenate((self._plain.encode_one(h, state), shown))
+        if h == self._timeline.n_steps:
+            observation[-1] = 0
+        return observation
+
+    def _first(self, h: int) -> int:
+        return int(self._timeline.first_nodes[min(h, self._timeline.n_steps - 1)])
 
     def decode(self, observations: Array) -> tuple[Ints, Ints]:
         nodes = np.rint(checks.finite("observations", observations[:, -2]) * self._scale[1]).astype(np.int64)

@@ -12,7 +12,7 @@ from mf_envs import checks, render_modes, seeding
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.lockstep import NOT_STARTED, LockstepVectorEnv, refuse_step
 from mf_envs.mean_field import rendering
-from mf_envs.mean_field.observers import Array, observe
+from mf_envs.mean_field.observers import Array, ShockObserver, observe
 from mf_envs.mean_field.problems import Problem
 from mf_envs.mean_field.protocols import CrowdSampler, State, States
 from mf_envs.mean_field.settling import UnsettledError
@@ -79,7 +79,8 @@ class Probe:
             refuse_step(self._h)
         if self._crowd.allowed is None:
             return np.ones((len(states), self._grid.n_actions), dtype=bool)
-        return self._crowd.allowed[nodes, self.observer.cells(states)]
+        allowed, cells = self._crowd.allowed, self.observer.cells(states)
+        return allowed[nodes].take(cells, axis=0) if isinstance(nodes, int) else allowed[nodes, cells]
 
     def _density(self, nodes: int | Ints) -> Floats:
         """The population's at these nodes, or after them once the episode has ended."""
@@ -146,8 +147,8 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
         return rendering.density_image(self._grid, self._density(self._node))
 
     def _observe(self) -> Observation:
-        if self._has_shocks:
-            agent = observe(self.observer, self._timeline, self._h, np.array([self._state]), self._node)[0]
+        if isinstance(self.observer, ShockObserver):
+            agent = self.observer.encode_one(self._h, self._state, self._node)
         else:
             agent = self.observer.encode_one(0 if self.truncates else self._h, self._state)
         if not self.observe_population:
@@ -157,7 +158,14 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
     def _info(self) -> Options:
         info: Options = {}
         if self._shows_masks:
-            info["action_mask"] = self.action_masks().astype(np.int8)
+            allowed, state = self._crowd.allowed, self._state
+            # A discrete state's mask is a row of a table, which spares the arrays of a batch.
+            mask = (
+                allowed[self._node, state]
+                if allowed is not None and type(state) is int
+                else self.action_masks()
+            )
+            info["action_mask"] = mask.astype(np.int8)
         if self._has_shocks:
             info["shock"], info["node"] = self._timeline.shocks.item(self._node), self._node
         return info

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mf_envs import checks, sampling
 from mf_envs.checks import Floats, Ints
+from mf_envs.compiling import compiled
 
 MAX_TREE_NODES = 2**20
 # A stationary game's episodes are truncated once a reward counts for less than this.
@@ -140,15 +141,12 @@ class Timeline:
         """The nodes (episode_length, n) of n independent episodes. Only common noise draws from `rng`."""
         if not self.n_shocks:
             return np.broadcast_to(self.nodes[:, None], (self.episode_length, n))
-        paths = np.empty((self.episode_length, n), dtype=np.int64)
-        # Row 0 lists the roots, and row n + 1 the children of node n.
-        starts, nodes = np.append(0, self.first_children), self.nodes.astype(np.int32)
-        latest = np.full(n, -1)
-        for h in range(self.episode_length):
-            paths[h] = latest = sampling.draw_successors(
-                starts, nodes, self.branching, latest + 1, rng.random(n)
-            )
-        return paths
+        return _walk(*self._children, self.branching, rng.random((self.episode_length, n)))
+
+    @cached_property
+    def _children(self) -> tuple[Ints, sampling.Successors]:
+        """In compressed rows: row 0 lists the roots, and row n + 1 the children of node n."""
+        return np.append(0, self.first_children), self.nodes.astype(np.int32)
 
     def _grow(self, shocks: Shocks) -> None:
         latest = np.flatnonzero(shocks.initial)
@@ -197,6 +195,16 @@ def count_nodes(horizon: int | None, discount: float, shocks: Shocks | None) -> 
             "Shorten the horizon, or let the shock change at fewer steps."
         )
     return int(nodes)
+
+
+@compiled
+def _walk(starts: Ints, children: sampling.Successors, branching: Floats, uniforms: Floats) -> Ints:
+    paths = np.empty(uniforms.shape, dtype=np.int64)
+    for h in range(len(paths)):
+        for i in range(paths.shape[1]):
+            row = paths[h - 1, i] + 1 if h else 0
+            paths[h, i] = sampling.draw_successor(starts, children, branching, row, uniforms[h, i])
+    return paths
 
 
 def _truncation(discount: float) -> int:

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import mf_envs
-from mf_envs import MeanFieldModel, TabularPolicy
+from mf_envs import MeanFieldModel, TabularPolicy, sampling
 
 COUPLINGS = ["state", "state_action"]
 SIZES = [(3, 3, 2), (1, 3, 2), (3, 1, 2), (3, 3, 1), (1, 1, 1), (5, 4, 3)]
@@ -173,3 +173,20 @@ def test_a_model_is_immutable_and_picklable(random_model, random_policy):
     closures = random_model(0)
     assert pickle.loads(pickle.dumps(closures)).fingerprint() == closures.fingerprint()
     assert closures.fingerprint() != random_model(1).fingerprint()
+
+
+def test_every_way_to_draw_inverts_the_distribution_function():
+    rng = np.random.default_rng(0)
+    probabilities = rng.dirichlet(np.ones(70), 5) * (rng.random((5, 70)) < 0.5)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    sums, rows, uniforms = probabilities.cumsum(axis=1), rng.integers(5, size=3000), rng.random(3000)
+    expected = [
+        np.searchsorted(sums[row], uniform, side="right") for row, uniform in zip(rows, uniforms, strict=True)
+    ]
+    scanned = sampling.draw_successors(
+        np.arange(6) * 70, sampling.DENSE, probabilities.ravel(), rows, uniforms
+    )
+    guided = sampling.draw_guided(sums, sampling.guides_of(sums), rows, uniforms)
+    assert (
+        scanned.tolist() == guided.tolist() == sampling.draw_rows(sums, rows, uniforms).tolist() == expected
+    )
