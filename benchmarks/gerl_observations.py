@@ -148,21 +148,17 @@ def parts() -> None:
         row = [label, f"{episodes:,}"]
         for patch, decoder in variants.values():
             with patch:
-                runs = [
-                    run("gerl", game, {"instance": i, **options}, episodes, i, decoder=decoder)
-                    for i in range(2)
-                ]
-            row.append(np.mean([share for _, share, *_ in runs]))
+                row.append(run("gerl", game, options, episodes, 0, decoder=decoder)[1])
         rows.append(row)
-    show("Shares of the uniform gap, 2 instances", ("game", "episodes", *variants), rows)
+    show("Shares of the uniform gap, instance 0", ("game", "episodes", *variants), rows)
 
 
 def literal() -> None:
     rows = []
     for label, settings in (("literal", {"literal": True, "triples": 8000}), ("default", {})):
-        gap, share, seconds, *_ = block_runs("gerl", {}, 96_000, 2, **settings)
+        gap, share, seconds, *_ = block_runs("gerl", {}, 96_000, 1, **settings)
         rows.append((label, gap, share, seconds))
-    show("H=3, 96,000 episodes, 2 instances", ("form", "gap", "share", "s"), rows)
+    show("H=3, 96,000 episodes, instance 0", ("form", "gap", "share", "s"), rows)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ BUFFER_ENTRIES = 2**25
 SMALLEST_BUFFER, LARGEST_BUFFER = 2**11, 2**17
 # A decoder is fitted again when the buffer has gained this much of each visited cell's count.
 NOVELTY, NOVELTY_IF_COMPLETE = 0.25, 1.0
+# The novelty of a cell whose share of the visits has grown e-fold in one round.
+SURGE = 0.7
 
 
 @dataclass(eq=False)
@@ -164,10 +166,17 @@ class Experience(Storable, tag="gerl-experience"):
         for h, new in enumerate(steps):
             if not len(new):
                 break
+            shares = self._shares(h)
             rarity, cells = self.count(h, new, cells)
+            # A state that was rare when its decoder was fitted has poorly placed boundaries.
+            surge = np.log((self._shares(h) / shares).max())
+            self.novelty[h] += SURGE * max(0, surge - 0.2) * np.count_nonzero(self.counts[h].visits)
             # What follows a rare step may be a state that the decoder has yet to tell apart.
             self.novelty[h] += self.buffers[h].offer(new, np.maximum(rarity, earlier), capacity, rng)
             earlier, cells = (rarity[~new.ended], cells[~new.ended]) if new.ended.any() else (rarity, cells)
+
+    def _shares(self, h: int) -> Floats:
+        return simplex.normalise(self.counts[h].visits.sum(axis=1) + 1)
 
     def is_stale(self, h: int) -> bool:
         share = NOVELTY_IF_COMPLETE if self.fits[h].complete else NOVELTY
