@@ -140,7 +140,8 @@ def control_lower_bound(epsilon: float, d: int, transition_lipschitz: float) -> 
         transition_lipschitz: L_T.
 
     Returns:
-        |M| / 2 - 1. With this many queries or episodes, every algorithm fails half the time on some member.
+        Half the size of the class, less 1. With this many queries or episodes, every algorithm fails
+        half the time on some member.
     """
     from mf_envs.mean_field.catalogue.hard_control import resolution
 

@@ -42,13 +42,20 @@ class MarkovGame(Immutable, ABC):
     A latent state is one index, and so is a joint action (in C order over the players). `emit` and
     `joint_index` check their arguments; the other methods are hot paths that trust theirs.
 
-    Attributes:
+    Args:
+        horizon: The number of steps.
+        action_counts: Each player's number of actions.
         n_latent: The number of latent states; in a factored game, of each player's local states.
+        emission: What draws the observation of a latent state.
+        zero_sum: Whether there are two players whose rewards sum to zero.
+        extreme_rewards: The least and the greatest mean reward of one step.
+        reward_noise: "bernoulli" pays ±1 with the same mean, and None pays the mean itself.
+        reward_range: The bounds on one step's reward that learners are told; None for the tightest.
+
+    Attributes:
         n_states: The number of latent states of the whole game.
         n_joint: The number of joint actions.
         observation_shape: The shape of one observation, and `n_features` its size.
-        zero_sum: Whether there are two players whose rewards sum to zero.
-        reward_range: Declared bounds on one step's reward.
         neighbourhoods: In a factored game, the players on whom each player depends.
     """
 
@@ -91,7 +98,7 @@ class MarkovGame(Immutable, ABC):
         )
 
     def emit(self, h: int, latent_states: ArrayLike, rng: np.random.Generator) -> Observations:
-        """(n, *observation_shape) observations of n latent states, at a step from 0 to H."""
+        """`(n, *observation_shape)` observations of n latent states, at a step from 0 to H."""
         latents = checks.indices("latent state", latent_states, self.n_states)
         if latents.ndim != 1:
             raise ValueError(f"latent states must have shape (n,), got {latents.shape}")
@@ -113,6 +120,7 @@ class MarkovGame(Immutable, ABC):
         """n first latent states."""
 
     def observe(self, h: int, latents: Ints, rng: np.random.Generator) -> Observations:
+        """As `emit`, without checking the arguments."""
         return self.emission(h, latents, rng)
 
     def acting_states(
@@ -143,7 +151,8 @@ class MarkovGame(Immutable, ABC):
         return self.emission.decoder()
 
     @abstractmethod
-    def fingerprint(self) -> str: ...
+    def fingerprint(self) -> str:
+        """A digest of the tables and the emission, by which a checkpoint recognises the game."""
 
     @abstractmethod
     def _move(self, h: int, states: Ints, joint: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:

@@ -57,6 +57,8 @@ class Table:
     """Rows of text and numbers under a header.
 
     Attributes:
+        header: The columns' names.
+        rows: For each row, a cell for each column.
         title: Shown above the table in the terminal.
         digits: The significant digits of a number. CSV has them all.
         notes: Sentences that belong in a caption. LaTeX has them as comments.

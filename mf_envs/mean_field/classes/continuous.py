@@ -125,7 +125,7 @@ def _logistic(x: Floats) -> Floats:
 
 
 class GeneralizedLinearClass(BoxClass):
-    """P(s' | s, a, μ) = (2 / S) link(φ(s, a, μ) · ψ(s')), with φ known and |ψ| ≤ `bound`.
+    """P(s' | s, a, μ) = (2 / S) link(φ(s, a, μ) · ψ(s')), with φ known and ψ within ±`bound`.
 
     This is the class of Prop. B.7 of Huang, Yardim and He.
 

@@ -38,8 +38,8 @@ class FiniteClass(Immutable):
     member is scored at its own flow.
 
     Args:
-        models: `MeanFieldModel`s or `GaussianModel`s. They must agree in their horizon, sizes, start,
-            coupling, legal actions, discount and shocks. The learners need one reward for all, too.
+        models: Each a `MeanFieldModel` or a `GaussianModel`. They must agree in their horizon, sizes,
+            start, coupling, legal actions, discount and shocks. The learners need one reward for all, too.
 
     Example:
         >>> rows = [np.tile([1 - p, p], (2, 1, 1)) for p in (0.2, 0.8)]
