@@ -65,9 +65,12 @@ class Report:
 class Result(Report):
     """A `Report` with what it cost.
 
+    Its `policy`, `status`, `certificate`, `estimate`, `details` and `reason` are as in a `Report`.
+
     Attributes:
-        policy, status, certificate, estimate, details, reason: As in a `Report`.
-        episodes, queries, iterations: What has been spent in all.
+        episodes: The episodes spent in all.
+        queries: The queries spent in all.
+        iterations: The iterations made in all.
         history: A record for each iteration that logged one.
     """
 
