@@ -19,4 +19,5 @@ default_role = "code"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_default_options = {"members": True, "imported-members": True}
-napoleon_use_ivar = True
+# Listed like arguments, since Sphinx would read the "low," of "low, high:" as a type.
+napoleon_custom_sections = [("Attributes", "params_style")]
