@@ -1,6 +1,8 @@
 import csv
 import dataclasses
 import importlib
+import multiprocessing
+import multiprocessing.forkserver
 import os
 import shutil
 import subprocess
@@ -12,11 +14,12 @@ import pytest
 from typer.testing import CliRunner
 
 from mf_agents.cli import app
-from mf_agents.experiments.sweeps import folder
+from mf_agents.experiments.sweeps import folder, local_pool
 from mf_agents.experiments.sweeps.files import load_sweep
 from mf_agents.experiments.sweeps.runs import RunRecord
 
 MFRL = [sys.executable, "-P", "-c", "from mf_agents.cli import app; app()"]
+LAUNCHER = local_pool._Launcher
 
 
 class Project:
@@ -77,13 +80,33 @@ class Project:
             time.sleep(0.05)
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """Each worker is still a process of its own, but a copy of one that has imported the library."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "warm_worker"])
+    here = Path(__file__).parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", f"{here}{os.pathsep}{here.parents[1]}")
+        for name, value in local_pool.ENVIRONMENT.items():
+            patch.setenv(name, value)
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def real_workers(project, monkeypatch):
+    """Workers that start as a user's do, which takes seconds."""
+    monkeypatch.setattr(local_pool, "_Launcher", LAUNCHER)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, fork_server):
+    monkeypatch.setattr(local_pool, "_Launcher", lambda: fork_server)
     path = tmp_path / "mes expériences"
     path.mkdir()
     shutil.copy(Path(__file__).with_name("scripted.py"), path)
     monkeypatch.chdir(path)
-    monkeypatch.setitem(os.environ, "SCRIPTED_FOLDER", str(path))
     project = Project(path)
     yield project
     for process in project.processes:

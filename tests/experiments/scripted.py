@@ -12,6 +12,8 @@ import numpy as np
 import mf_agents
 import mf_envs
 
+FOLDER = Path(__file__).parent
+
 
 class Drifting(mf_agents.Learner):
     """Its policy depends on its seed and on every sample."""
@@ -49,12 +51,11 @@ class Logged(Drifting):
         self.logged = False
 
     def ask(self):
-        folder = Path(os.environ["SCRIPTED_FOLDER"])
         if not self.logged:
             self.logged = True
-            with (folder / "log").open("a") as log:
+            with (FOLDER / "log").open("a") as log:
                 print(os.getpid(), file=log)
-            while len((folder / "log").read_text().split()) > 2 and (folder / "gate").exists():
+            while len((FOLDER / "log").read_text().split()) > 2 and (FOLDER / "gate").exists():
                 time.sleep(0.05)
         return super().ask()
 
@@ -93,12 +94,12 @@ class Querying(Drifting):
 
 
 def fail_while_gated():
-    if Path(os.environ["SCRIPTED_FOLDER"], "gate").exists():
+    if (FOLDER / "gate").exists():
         raise ZeroDivisionError("a bug of the user's")
 
 
 def die_while_gated():
-    if Path(os.environ["SCRIPTED_FOLDER"], "gate").exists():
+    if (FOLDER / "gate").exists():
         os.kill(os.getpid(), signal.SIGKILL)
 
 

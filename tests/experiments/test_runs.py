@@ -51,7 +51,7 @@ def test_compare_scores_exactly_what_a_direct_run_gives(project, monkeypatch):
     assert make_ndarray(logged[-1].tensor_proto) == pytest.approx(learner.curve[-1]["exploitability"])
 
 
-def test_records_hold_goals_budgets_clocks_and_versions(project, no_figures, monkeypatch):
+def test_records_hold_goals_budgets_clocks_and_versions(project, real_workers, no_figures, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "4")
     monkeypatch.setenv("NUMBA_NUM_THREADS", "4")
     sweep = {
