@@ -7,7 +7,7 @@ from mf_agents.markov_games.decoders import ProductDecoder, StepDecoder
 from mf_agents.markov_games.practical import Gerl
 from mf_agents.markov_games.representation.columns import standardised
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
-from mf_agents.markov_games.representation.method import Effort, Problem
+from mf_agents.markov_games.representation.method import DecodingProblem, Effort
 from mf_agents.markov_games.representation.objectives import Likelihood
 from mf_agents.markov_games.representation.outcomes import standardised_rewards
 from mf_agents.markov_games.representation.regression import samples_of
@@ -40,7 +40,9 @@ class FactoredGerl(Gerl):
                 [*ahead, standardised(then[player])],
             )
             samples = samples_of(local.observations, local.actions, *outcomes, held_out, self.rng)
-            fit = search(Problem(samples, self.decoder_class, self.objective, self.rng, effort), previous)
+            fit = search(
+                DecodingProblem(samples, self.decoder_class, self.objective, self.rng, effort), previous
+            )
             parts[player] = fit.decoder
             fits.append(fit)
             if fit.decoder is not previous:

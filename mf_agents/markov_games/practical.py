@@ -23,7 +23,7 @@ from mf_agents.markov_games.representation import neural, regression
 from mf_agents.markov_games.representation.columns import COARSE_FEATURES
 from mf_agents.markov_games.representation.decoder_class import DecoderClass, joint_class
 from mf_agents.markov_games.representation.linear_algebra import Array
-from mf_agents.markov_games.representation.method import Effort, Problem
+from mf_agents.markov_games.representation.method import DecodingProblem, Effort
 from mf_agents.markov_games.representation.objectives import LeastSquares, ObjectiveType
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.representation.search import Fit, SharedEncoder, search
@@ -115,7 +115,9 @@ class Gerl(Learner):
                 experience.install(h, self._fit(h, effort, shared))
 
     def _fit(self, h: int, effort: Effort, shared: SharedEncoder) -> Fit:
-        problem = Problem(self._samples(h, effort), self.decoder_class, self.objective, self.rng, effort)
+        problem = DecodingProblem(
+            self._samples(h, effort), self.decoder_class, self.objective, self.rng, effort
+        )
         decoders = self.state.experience.decoders
         return search(problem, decoders[h], [*decoders[h + 1 : h + 2], *decoders[:h][-1:]], shared)
 

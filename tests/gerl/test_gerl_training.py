@@ -7,7 +7,7 @@ import torch
 from mf_agents.markov_games.decoders import BlindDecoder
 from mf_agents.markov_games.representation import gradient, neural, printed, regression
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
-from mf_agents.markov_games.representation.method import Problem
+from mf_agents.markov_games.representation.method import DecodingProblem
 from mf_agents.markov_games.representation.objectives import LeastSquares, Likelihood
 from mf_agents.markov_games.representation.partitions import discriminant
 from mf_agents.markov_games.representation.search import search
@@ -48,7 +48,7 @@ def test_each_loss_moves_a_boundary_to_where_the_outcomes_change(objective, rewa
     inputs = rng.uniform(-1, 1, (N, 3)).astype(np.float32)
     states = (inputs[:, 0] > 0.4).astype(int)
     decoders = DecoderClass(GerlSettings(gradient_steps=60), 2, (3,), 0)
-    problem = Problem(samples_with(inputs, states, rng, rewarding), decoders, objective, rng)
+    problem = DecodingProblem(samples_with(inputs, states, rng, rewarding), decoders, objective, rng)
     view, wrong = problem.linear_view, (inputs[:, 0] + 0.4 * inputs[:, 1] > 0).astype(int)
     guide = problem.blocks(view, discriminant(view.points, wrong))
     trained = gradient.propose(problem, view, [guide])[-1]
@@ -59,7 +59,7 @@ def test_the_mlp_learns_a_state_that_no_quadratic_shows(rng):
     inputs = rng.uniform(-1, 1, (N, 6)).astype(np.float32)
     states = (inputs[:, :3].prod(axis=1) > 0).astype(int)
     inputs += 0.3 * np.sign(inputs)
-    problem = Problem(
+    problem = DecodingProblem(
         samples_with(inputs, states, rng), DecoderClass(GerlSettings(), 2, (6,), 0), LeastSquares, rng
     )
     assert agreement(search(problem, BlindDecoder()).decoder.cells(inputs), states) > 0.98

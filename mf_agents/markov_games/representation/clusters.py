@@ -5,11 +5,11 @@ They need no signal in the outcomes, so they find a state as soon as exploration
 
 from collections.abc import Sequence
 
-from mf_agents.markov_games.representation.method import Candidate, Problem, View
+from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView
 from mf_agents.markov_games.representation.partitions import clusterings, distinct, with_outliers
 
 
-def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+def propose(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
     n_latent, points = problem.decoders.n_latent, view.points
     deviations = view.axes.deviations[: n_latent + 4]
     components = points[:, : len(deviations)] * (deviations / deviations[0])

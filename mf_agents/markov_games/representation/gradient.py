@@ -13,7 +13,7 @@ from mf_agents.markov_games.decoders import BlockDecoder, SoftDecoder
 from mf_agents.markov_games.encoders import Network
 from mf_agents.markov_games.representation import training
 from mf_agents.markov_games.representation.linear_algebra import Array, one_hot
-from mf_agents.markov_games.representation.method import Candidate, Problem, View, least_error
+from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView, least_error
 from mf_agents.markov_games.representation.objectives import softmax
 from mf_agents.markov_games.representation.partitions import distinct, refinements
 from mf_envs import simplex
@@ -24,7 +24,7 @@ SMALLEST_BATCH, LARGEST_BATCH = 1024, 8192
 SPEED = 5
 
 
-def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+def propose(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
     guide = least_error([c for c in rivals if c.view is view] or [problem.blind])
     if problem.lacks_samples or not _is_promising(guide, problem.blind, rivals):
         return []
@@ -48,7 +48,7 @@ def _is_promising(guide: Candidate, blind: Candidate, rivals: Sequence[Candidate
     return guide.linear or least_error([rival for rival in blocks if rival.linear]).is_worse_than(guide)
 
 
-def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
+def _softened(problem: DecodingProblem, view: EncodedView, guide: Candidate) -> Network:
     """The guide on the view's points, with logits small enough to pass gradients and `n_latent` outputs."""
     assert isinstance(guide.decoder, (BlockDecoder, SoftDecoder))
     logits = guide.decoder.network(problem.samples.inputs)
@@ -60,7 +60,7 @@ def _softened(problem: Problem, view: View, guide: Candidate) -> Network:
     return Network((), np.hstack([scale * weights, extra]), np.append(scale * bias, np.zeros(spare)))
 
 
-def _train(problem: Problem, points: Array, start: Network, is_near: bool) -> Network:
+def _train(problem: DecodingProblem, points: Array, start: Network, is_near: bool) -> Network:
     settings, samples = problem.decoders.settings, problem.samples
     # Placing a sharp boundary takes many more steps than adjusting soft features.
     needed = len(points) // (1000 if is_near else 250)

@@ -40,7 +40,7 @@ class Effort(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class EncodedView:
     """The samples' observations as an encoder sees them: `features`, which `axes` whiten to `points`.
 
     It is `screened` if the encoder reads only a few of the columns.
@@ -73,7 +73,7 @@ class Candidate:
     decoder: StepDecoder
     features: Array
     errors: Floats
-    view: View | None = None
+    view: EncodedView | None = None
     clear: bool = False
     ambiguous: float = 1.0
 
@@ -110,7 +110,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class DecodingProblem:
     """One step's samples, the decoders to choose from, and the loss that trains them."""
 
     samples: Samples
@@ -118,7 +118,7 @@ class Problem:
     objective: ObjectiveType
     rng: np.random.Generator
     effort: Effort = Effort.EXHAUSTIVE
-    _views: dict[int, View] = field(default_factory=dict)
+    _views: dict[int, EncodedView] = field(default_factory=dict)
 
     @property
     def fewest_samples(self) -> int:
@@ -130,7 +130,7 @@ class Problem:
         return len(self.samples.inputs) < self.fewest_samples
 
     @cached_property
-    def linear_view(self) -> View:
+    def linear_view(self) -> EncodedView:
         return self.view((self.samples.standardised[0],))
 
     @cached_property
@@ -138,13 +138,15 @@ class Problem:
         features = np.ones((len(self.samples.inputs), 1), dtype=np.float32)
         return self.candidate(BlindDecoder(), features, None, clear=True)
 
-    def view(self, encoder: Encoder) -> View:
+    def view(self, encoder: Encoder) -> EncodedView:
         """Steps may share an encoder, so each is applied only once."""
         if (key := id(encoder[-1] if encoder else None)) not in self._views:
             encoded = encode(encoder, self.samples.inputs)
             # With few samples per axis, a discriminant separates any labels at all.
             axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 12, 4, MAX_AXES)))
-            self._views[key] = View(encoder, encoded, axes, axes.whiten(encoded), self.is_screening(encoder))
+            self._views[key] = EncodedView(
+                encoder, encoded, axes, axes.whiten(encoded), self.is_screening(encoder)
+            )
         return self._views[key]
 
     def is_screening(self, encoder: Encoder) -> bool:
@@ -155,7 +157,7 @@ class Problem:
         self,
         decoder: StepDecoder,
         features: Array,
-        view: View | None,
+        view: EncodedView | None,
         clear: bool = False,
         ambiguous: float = 1.0,
     ) -> Candidate:
@@ -163,7 +165,7 @@ class Problem:
             decoder, features, regression.held_out_errors(self.samples, features), view, clear, ambiguous
         )
 
-    def blocks(self, view: View, partition: Partition) -> Candidate:
+    def blocks(self, view: EncodedView, partition: Partition) -> Candidate:
         """The block decoder that makes this partition of the view."""
         decoder = BlockDecoder(view.network(partition.weights, partition.bias))
         features = one_hot(partition.labels, len(partition.bias))
@@ -171,7 +173,9 @@ class Problem:
 
 
 class Method(Protocol):
-    def __call__(self, problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+    def __call__(
+        self, problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]
+    ) -> list[Candidate]:
         """Decoders that are affine in the view. `rivals` are the candidates so far."""
 
 

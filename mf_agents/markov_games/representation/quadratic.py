@@ -6,7 +6,7 @@ Rings, states that show up to their sign, and a sprite that is anywhere in its c
 import numpy as np
 
 from mf_agents.markov_games.encoders import Encoder, Quadratic
-from mf_agents.markov_games.representation.method import View
+from mf_agents.markov_games.representation.method import EncodedView
 
 # Up to this many axes all products are taken; beyond it, those of the leading few.
 ALL_PRODUCTS, LEADING_PRODUCTS = 24, 12
@@ -14,7 +14,7 @@ MOST_SQUARES = 256
 SAMPLES_PER_FEATURE = 8
 
 
-def encoders(linear: View) -> list[Encoder]:
+def encoders(linear: EncodedView) -> list[Encoder]:
     """The encoder on top of a linear view, if the view has samples enough for it."""
     n_samples, n_columns = len(linear.points), len(linear.axes.mean)
     narrow = n_columns <= ALL_PRODUCTS

@@ -10,7 +10,14 @@ from mf_agents.core.torch_modules import is_image
 from mf_agents.markov_games.decoders import BlindDecoder, BlockDecoder, SoftDecoder, StepDecoder
 from mf_agents.markov_games.encoders import Encoder, is_trained
 from mf_agents.markov_games.representation import clusters, gradient, neural, quadratic, regression, spectral
-from mf_agents.markov_games.representation.method import Candidate, Effort, Method, Problem, View, least_error
+from mf_agents.markov_games.representation.method import (
+    Candidate,
+    DecodingProblem,
+    Effort,
+    EncodedView,
+    Method,
+    least_error,
+)
 from mf_agents.markov_games.representation.partitions import discriminant
 from mf_agents.markov_games.representation.regression import Samples
 from mf_envs.storage import Storable
@@ -75,7 +82,7 @@ def _plainness(candidate: Candidate) -> tuple[float, ...]:
 
 
 def search(
-    problem: Problem,
+    problem: DecodingProblem,
     previous: StepDecoder,
     neighbours: Sequence[StepDecoder] = (),
     shared: SharedEncoder | None = None,
@@ -129,7 +136,7 @@ def search(
     return replace(fit, misfit=(0.0, 0.0)) if problem.lacks_samples else fit
 
 
-def _linear_views(problem: Problem) -> Iterator[View]:
+def _linear_views(problem: DecodingProblem) -> Iterator[EncodedView]:
     # One pixel says too little for screening to find all that matter.
     if not is_image(problem.decoders.shape) and len(columns := problem.samples.informative_columns):
         yield problem.view((problem.samples.standardised[0].only(columns),))
@@ -137,8 +144,8 @@ def _linear_views(problem: Problem) -> Iterator[View]:
 
 
 def _views(
-    problem: Problem, leader: Candidate, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
-) -> Iterator[View]:
+    problem: DecodingProblem, leader: Candidate, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
+) -> Iterator[EncodedView]:
     """Views from the cheapest to the dearest. Each is built only when its turn comes.
 
     `leader` is the best of the inherited decoders, and `in_doubt` tests the choice so far.
@@ -167,12 +174,12 @@ def _views(
             yield from _neural_views(problem, shared, in_doubt)
 
 
-def _quadratic_views(problem: Problem) -> Iterator[View]:
+def _quadratic_views(problem: DecodingProblem) -> Iterator[EncodedView]:
     for view in _linear_views(problem):
         yield from map(problem.view, quadratic.encoders(view))
 
 
-def _imitation(problem: Problem) -> Iterator[View]:
+def _imitation(problem: DecodingProblem) -> Iterator[EncodedView]:
     """Where the states are tight clusters, the network that was asked for need only learn those."""
     teacher = choose([problem.blind, *clusters.propose(problem, problem.linear_view, [problem.blind])])
     if teacher.compact:
@@ -180,8 +187,8 @@ def _imitation(problem: Problem) -> Iterator[View]:
 
 
 def _neural_views(
-    problem: Problem, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
-) -> Iterator[View]:
+    problem: DecodingProblem, shared: SharedEncoder | None, in_doubt: Callable[[], bool]
+) -> Iterator[EncodedView]:
     """The network that the steps share, and then one of this step's own if that misses something."""
     if problem.lacks_samples:
         return
@@ -192,7 +199,7 @@ def _neural_views(
         yield problem.view(neural.train(problem.samples, problem.decoders, problem.rng))
 
 
-def _inherited(problem: Problem, decoder: StepDecoder) -> Candidate:
+def _inherited(problem: DecodingProblem, decoder: StepDecoder) -> Candidate:
     """A decoder that was fitted to other samples, as a candidate for these."""
     if not isinstance(decoder, (BlockDecoder, SoftDecoder)):
         return problem.blind

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mf_agents.markov_games.representation import regression
-from mf_agents.markov_games.representation.method import Candidate, Problem, View, least_error
+from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView, least_error
 from mf_agents.markov_games.representation.partitions import (
     clusterings,
     distinct,
@@ -11,7 +11,7 @@ from mf_agents.markov_games.representation.partitions import (
 )
 
 
-def propose(problem: Problem, view: View, rivals: Sequence[Candidate]) -> list[Candidate]:
+def propose(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
     samples, n_latent, points = problem.samples, problem.decoders.n_latent, view.points
     predictions = points @ regression.predictive_directions(samples, points, samples.targets, n_latent - 1)
     partitions = clusterings(points, predictions, n_latent, problem.rng)
