@@ -165,66 +165,57 @@ BENCH_MFG_GAMES = {
     "KineticCongestion": "kinetic_congestion",
     "StationaryGarnet": "mf_garnet",
 }
-# Each of its JAX solvers: the algorithm, the section of its settings, and the variant.
-BENCH_MFG_SOLVERS = [
-    ("omd", "omd", "learning_rate=0.005"),
-    ("omd", "omd", "learning_rate=0.5"),
-    *(
-        ("damped_fixed_point", "dampedfp", f"lambda_schedule={kind}")
-        for kind in ("fictitious_play", "damped", "pure")
-    ),
-    *(("pi", "pi", f"variant={kind}policy_iteration") for kind in ("", "smooth_", "boltzmann_")),
-]
-# Its iterations on a Garnet take half a second, so it gets 15 there in place of its default.
-ITERATIONS, GARNET_ITERATIONS = 150, 15
-# Its environment and first policy for each game, which take long to build.
-environments = {}
+# Its three JAX solvers, each with the attribute that picks a variant, and the variants.
+BENCH_MFG_SOLVERS = {
+    "omd": ("learning_rate", (0.005, 0.5)),
+    "damped_fixed_point": ("lambda_schedule", ("fictitious_play", "damped", "pure")),
+    "pi": ("variant", ("policy_iteration", "smooth_policy_iteration", "boltzmann_policy_iteration")),
+}
+# Its iterations on a Garnet take half a second, so it gets 5 there in place of its default.
+ITERATIONS, GARNET_ITERATIONS = 150, 5
 
 
-def bench_mfg_run(game, algorithm, section, variant, iterations):
-    """The gap after each iteration, and the CPU seconds of one once JAX has compiled it."""
+def bench_mfg_runs(game, iterations):
+    """Its first policy, and for each variant the gaps and the CPU seconds of an iteration, once compiled."""
     import benchmfg
 
-    def solver(iterations):
-        settings = (variant, f"num_iterations={iterations}")
-        overrides = [f"algorithm={algorithm}", "device=cpu", f"environment={game}"]
-        config = benchmfg.load_config(overrides + [f"algorithm.{section}.{setting}" for setting in settings])
-        if game not in environments:
-            environments[game] = benchmfg.api.create_environment(config)
-        environment, policy = environments[game]
-        return benchmfg.make_solver(config, environment=environment, initial_policy=policy.copy())
-
-    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        solver(1).eval()
-        whole, started = solver(iterations), time.process_time()
-        gaps = np.abs(whole.eval()[2])
-    return gaps, (time.process_time() - started) / len(gaps)
+    runs, environment, start = [], None, None
+    for algorithm, (setting, variants) in BENCH_MFG_SOLVERS.items():
+        config = benchmfg.load_config([f"algorithm={algorithm}", "device=cpu", f"environment={game}"])
+        if environment is None:
+            environment, start = benchmfg.api.create_environment(config)
+        # JAX compiles anew for each solver object, so the variants share one.
+        solver = benchmfg.make_solver(config, environment=environment, initial_policy=start.copy())
+        for variant in variants:
+            assert hasattr(solver, setting)
+            setattr(solver, setting, variant)
+            with contextlib.redirect_stderr(io.StringIO()):
+                solver.num_iterations = 1
+                solver.eval()
+                solver.num_iterations, started = iterations, time.process_time()
+                gaps = np.abs(solver.eval()[2])
+            runs.append((gaps, (time.process_time() - started) / len(gaps)))
+    return np.asarray(start), runs
 
 
 def bench_mfg():
     """Both start from one policy. Its time is that of its quickest solver to its best final gap."""
     rows = []
     for name, game in BENCH_MFG_GAMES.items():
-        iterations = GARNET_ITERATIONS if name == "StationaryGarnet" else ITERATIONS
-        runs = [bench_mfg_run(game, *solver, iterations) for solver in BENCH_MFG_SOLVERS]
+        start, runs = bench_mfg_runs(game, GARNET_ITERATIONS if name == "StationaryGarnet" else ITERATIONS)
         # Below this, a gap in float32 is rounding.
         target = max(min(gaps[-1] for gaps, _ in runs), 1e-6 * runs[0][0][0], 1e-7)
         theirs = min(each * (1 + np.argmax(gaps <= target)) for gaps, each in runs if gaps.min() <= target)
-        model, start = our_model(name), np.asarray(environments[game][1])
-        assert mf_agents.solve(model, tolerance=target, start=start).status == "converged"
-        ours = cpu_seconds(partial(mf_agents.solve, model, tolerance=target, start=start))
-        descent = partial(mf_agents.solve, model, "mirror-descent", tolerance=0, start=start, step_size=0.025)
-        taken = descent(iterations=ITERATIONS).iterations
-        iteration = cpu_seconds(partial(descent, iterations=ITERATIONS)) / (1 + taken)
+        solve = partial(mf_agents.solve, our_model(name), start=start)
+        assert solve(tolerance=target).status == "converged"
+        ours = cpu_seconds(partial(solve, tolerance=target))
+        descent = partial(solve, "mirror-descent", tolerance=0, step_size=0.025, iterations=ITERATIONS)
+        iteration, its_iteration = cpu_seconds(descent) / (1 + descent().iterations), runs[0][1]
         rows.append(
-            [name, runs[0][1], iteration, runs[0][1] / iteration, target, theirs, ours, theirs / ours]
+            [name, its_iteration, iteration, its_iteration / iteration, target, theirs, ours, theirs / ours]
         )
     header = ["game", "its iteration", "ours", "ratio", "its best gap", "its time to that", "ours", "ratio"]
-    show(
-        "Seconds beside Bench-MFG (targets: 2 for an iteration, 20 in the mean to its gap)",
-        header,
-        with_mean(rows),
-    )
+    show("Seconds beside Bench-MFG (targets: ratios of 2 and 20)", header, with_mean(rows))
 
 
 def capital_by_bisection(is_sparse):

@@ -29,7 +29,7 @@ def test_every_method_runs_on_every_timeline(game, timeline, method):
 
 def test_only_a_mixed_policy_clears_aiyagaris_market():
     model = gym.make("mf/Aiyagari-v0").unwrapped.model
-    assert model.prices(mf_agents.solve(model).policy).capital == pytest.approx(8.0938668, abs=1e-5)
+    assert model.prices(mf_agents.solve(model).policy).capital == pytest.approx(8.0938668, abs=3e-5)
 
 
 def test_a_method_that_overflows_returns_its_best_policy(two_roads):

@@ -66,21 +66,18 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     high = respond(1.0, response)
     if high is None or high.supply >= 1:
         return
-    latest, repeats = high, 0
+    latest = high
     for _ in range(MOST_TRIALS):
         yield pass_calls
         if (trial := respond(_next_place(low, high), latest.response)) is None:
             return
         latest, is_new = trial, all(abs(trial.supply - end.supply) > 1e-12 for end in (low, high))
         low, high = (trial, high) if trial.supply > trial.place else (low, trial)
-        # The gap is tiny well before the aggregate is exact, so the step's place is refined once more.
-        repeats = 0 if is_new else repeats + 1
-        is_last = high.place - low.place < 1e-14
-        if (repeats > 1 or is_last) and low.supply > high.supply:
+        if not is_new and low.supply > high.supply:
             share = np.clip((low.supply - _indifference(low, high)) / (low.supply - high.supply), 0, 1)
             mixture = (1 - share) * low.occupancy + share * high.occupancy
             yield masks.restricted(mixture + 1e-200 * trial.response, mixture + trial.response > 0)
-        if is_last:
+        if high.place - low.place < 1e-14:
             return
 
 
