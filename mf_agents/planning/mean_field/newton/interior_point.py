@@ -28,7 +28,7 @@ PATIENCE = 12
 SHORT_STEP, LONG_STEP, MOST_DAMPING = 0.15, 0.6, 100
 
 
-class Step(NamedTuple):
+class Iterate(NamedTuple):
     policy: Floats
     slack: Floats
     values: Floats
@@ -60,7 +60,7 @@ def interior_point(search: Search, systems: Systems, start: Point) -> Steps[None
 
 def _step(
     systems: Systems, crowd: Crowd, slack: Floats, values: Floats, damping: float, stake: float
-) -> Calls[Step]:
+) -> Calls[Iterate]:
     line, policy = crowd.timeline, crowd.policy
     ahead = values_ahead(line, values, crowd.terminal)
     disadvantages = values[..., None] - crowd.rewards - expect(crowd.rows, ahead)
@@ -98,7 +98,9 @@ def _step(
     returning = ~played & (disadvantages < stake)
     slack[returning] = np.maximum(disadvantages[returning], 0) + 10 * mean
     policy[returning] = 0.1 * mean / slack[returning]
-    return Step(policy / over_actions(policy)[..., None], slack, values + length * value_move, length, mean)
+    return Iterate(
+        policy / over_actions(policy)[..., None], slack, values + length * value_move, length, mean
+    )
 
 
 def _room(falls: Floats, mass: Floats) -> float:
