@@ -17,15 +17,21 @@ from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.mean_field.crowd import Crowd
 
-# The share of the way to the boundary that a step may go.
-TO_BOUNDARY = 0.95
-# Actions with this share of the population's mass do not shorten a step. They are clipped instead.
-NEGLIGIBLE = 1e-4
-# The method has jammed once this many steps have not quartered the mean product.
-PATIENCE = 12
 # A short step means that the equations are nearly singular, as they may be where the game is not monotone.
 # A proximal term then damps the policy's change, until the steps are long again.
-SHORT_STEP, LONG_STEP, MOST_DAMPING = 0.15, 0.6, 100
+SHORT_STEP, LONG_STEP = 0.15, 0.6
+
+
+class Caution(NamedTuple):
+    to_boundary: float  # the share of the way to the boundary that a step may go
+    negligible: float  # actions with this share of the mass do not shorten a step, and are clipped instead
+    patience: int  # the method has jammed once this many steps have not quartered the mean product,
+    most_damping: float  # or once the damping has reached this
+
+
+BOLD = Caution(0.95, 1e-4, 12, 100.0)
+# An invariant density can hang on tiny probabilities, such as those of crossing between two crowded regions.
+CAREFUL = Caution(0.7, 0.0, 30, 1e4)
 
 
 class Iterate(NamedTuple):
@@ -46,9 +52,11 @@ def interior_point(search: Search, systems: Systems, start: Point) -> Steps[None
     slack = values[..., None] - point.optimal_q + 3 * min(point.gap, 1e3 * scale.gap) / total_weight
     means: list[float] = []
     damping = 0.0
-    while damping < MOST_DAMPING and (len(means) <= PATIENCE or means[-1] < means[-1 - PATIENCE] / 4):
+    caution = CAREFUL if search.model.timeline.stationary and search.model.transitions.fixed else BOLD
+    patience = caution.patience
+    while damping < caution.most_damping and (len(means) <= patience or means[-1] < means[-1 - patience] / 4):
         policy, slack, values, length, mean = yield from _step(
-            systems, point.crowd, slack, values, damping, scale.stake
+            systems, point.crowd, slack, values, damping, scale.stake, caution
         )
         means.append(mean)
         if length < SHORT_STEP:
@@ -59,7 +67,13 @@ def interior_point(search: Search, systems: Systems, start: Point) -> Steps[None
 
 
 def _step(
-    systems: Systems, crowd: Crowd, slack: Floats, values: Floats, damping: float, stake: float
+    systems: Systems,
+    crowd: Crowd,
+    slack: Floats,
+    values: Floats,
+    damping: float,
+    stake: float,
+    caution: Caution,
 ) -> Calls[Iterate]:
     line, policy = crowd.timeline, crowd.policy
     ahead = values_ahead(line, values, crowd.terminal)
@@ -80,7 +94,7 @@ def _step(
         move = change.policy + change.growth * policy
         slack_move = (change.slack + residual + damping * mean * move) * played
         falls = np.minimum(move / (policy + 1e-300), slack_move / slack)
-        return move, slack_move, change.values, _room(falls, mass)
+        return move, slack_move, change.values, _room(falls, mass, caution.negligible)
 
     # The predictor aims at zero. How far it gets sets the target, and its error corrects the real step.
     drive = -sensitivity * (slack + residual)
@@ -91,9 +105,9 @@ def _step(
     drive += (target - length * move * slack_move) * played / stiffness
     move, slack_move, value_move, room = yield from direction(drive)
 
-    length = min(1.0, TO_BOUNDARY * room)
-    slack = np.maximum(slack + length * slack_move, (1 - TO_BOUNDARY) * slack)
-    policy = np.maximum(policy + length * move, (1 - TO_BOUNDARY) * policy) * played
+    length = min(1.0, caution.to_boundary * room)
+    slack = np.maximum(slack + length * slack_move, (1 - caution.to_boundary) * slack)
+    policy = np.maximum(policy + length * move, (1 - caution.to_boundary) * policy) * played
     # An action that was forbidden or penalised at an earlier density may be worth taking now.
     returning = ~played & (disadvantages < stake)
     slack[returning] = np.maximum(disadvantages[returning], 0) + 10 * mean
@@ -103,10 +117,10 @@ def _step(
     )
 
 
-def _room(falls: Floats, mass: Floats) -> float:
+def _room(falls: Floats, mass: Floats, negligible: float) -> float:
     """The step, up to 2, at which more than a negligible mass meets the boundary."""
     steep = falls < -0.5
     falls, mass = falls[steep], mass[steep]
     order = np.argsort(falls)
-    first = np.searchsorted(mass[order].cumsum(), NEGLIGIBLE, side="right")
+    first = np.searchsorted(mass[order].cumsum(), negligible, side="right")
     return -1 / float(falls[order[first]]) if first < len(order) else 2.0
