@@ -123,6 +123,10 @@ class Portfolio:
             is_newtons_turn = search.work > HEAD_START * self._newton_work
             if is_newtons_turn and search.best.gap < finished_at / 4:
                 yield from self._interior_point(search.best)
+                if finished_at == math.inf and search.model.timeline.stationary:
+                    # Ascent may have all but cut the chain in parts, which no Newton step joins again.
+                    with contextlib.suppress(*FAILURES):
+                        yield from self._interior_point((yield self._scale.crowd.policy))
                 yield from self._active_set(search.best)
                 finished_at = search.best.gap
             yield from self._ascent.run(max(patience, self._horizon_patience))
