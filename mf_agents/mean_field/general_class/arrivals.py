@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from mf_agents.mean_field.general_class.features import CURVE, Basis
-from mf_agents.mean_field.general_class.samples import Samples
+from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_envs.checks import Floats, Ints
 
 # The successors must explain this share of how the rewards of one cell differ between them.
@@ -42,27 +42,29 @@ class ArrivalRewards:
         basis, coefficients = self.crowding
         return self.final + basis(densities[..., None], CURVE) @ coefficients
 
-    def at_entries(self, samples: Samples) -> Floats:
+    def at_entries(self, samples: StackedSamples) -> Floats:
         paid = np.where(
             samples.layout.last[samples.context_stages, None], self.terminal(samples.following), self.running
         )
         return paid[samples.contexts[samples.cells], samples.successors]
 
 
-def fit_arrival_rewards(samples: Samples) -> ArrivalRewards:
+def fit_arrival_rewards(samples: StackedSamples) -> ArrivalRewards:
     branching = (np.diff(samples.first_entries) > 1)[samples.cells]
     last = samples.layout.last[samples.stages[samples.cells]]
-    running = _Regression(samples, np.flatnonzero(branching & ~last)).by_state()
+    running = _ArrivalRegression(samples, np.flatnonzero(branching & ~last)).by_state()
     if samples.has_final_state:
         # Nothing is paid there, so the other states' rewards are counted from it.
         running -= running[-1]
-    return ArrivalRewards(running, *_Regression(samples, np.flatnonzero(branching & last)).with_crowding())
+    return ArrivalRewards(
+        running, *_ArrivalRegression(samples, np.flatnonzero(branching & last)).with_crowding()
+    )
 
 
-class _Regression:
+class _ArrivalRegression:
     """Least squares on some entries, with a fixed effect for each of their cells."""
 
-    def __init__(self, samples: Samples, entries: Ints) -> None:
+    def __init__(self, samples: StackedSamples, entries: Ints) -> None:
         self._n_states, self._successors = samples.n_states, samples.successors[entries]
         self._counts, self._scatter = samples.entry_counts[entries], samples.scatters[entries].sum()
         contexts = samples.contexts[samples.cells[entries]]

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from mf_agents.core.specs import MeanFieldSpec
 from mf_agents.mean_field.general_class.rewards import fit_reward
-from mf_agents.mean_field.general_class.samples import PopulationSamples, Samples, Stages
+from mf_agents.mean_field.general_class.samples import PopulationSamples, StackedSamples, Stages
 from mf_agents.mean_field.general_class.templates import smoothed_start
 from mf_agents.mean_field.general_class.transitions import fit_transitions
 from mf_envs.checks import Floats, Ints, Mask
@@ -48,14 +48,14 @@ class FittedModel:
         self.legal = self.widened(legal) > 0
         wide = [batch.with_final_state() if self._has_final_state else batch for batch in batches]
 
-        self.transitions = fit_transitions(Samples(wide, self.stages, self._has_final_state))
+        self.transitions = fit_transitions(StackedSamples(wide, self.stages, self._has_final_state))
         self.batches = [self._refined(batch, widened) for batch, widened in zip(batches, wide, strict=True)]
 
         # The reward is fitted at the model's own densities, so that it makes up for their errors.
         paid = [batch for batch in wide if batch.has_rewards]
         flows = [self.transitions.densities(batch, self._initial, self.stages) for batch in paid]
         own = [replace(batch, densities=present) for batch, (present, _) in zip(paid, flows, strict=True)]
-        samples = Samples(
+        samples = StackedSamples(
             own, self.stages, self._has_final_state, np.concatenate([after for _, after in flows])
         )
         with_terms = spec.reward is None or not spec.reward.terminal_is_constant
@@ -148,7 +148,7 @@ class FittedModel:
         playing = occupancies[:, : spec.n_states]
         return spec.reward.batch(nodes, playing.sum(axis=2) if spec.coupling == "state" else playing)
 
-    def _known_at_cells(self, samples: Samples) -> Floats | float:
+    def _known_at_cells(self, samples: StackedSamples) -> Floats | float:
         if self._spec.reward is None:
             return 0.0
         known = samples.at_cells(self._known(self.stages.nodes[samples.context_stages], samples.occupancies))

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from mf_agents.mean_field.general_class import features
 from mf_agents.mean_field.general_class.features import CURVE, LINEAR, LOGARITHM, SPLINE, Basis, Statistic
 from mf_agents.mean_field.general_class.regression import GroupedRidge, RidgeFit, group_means, one_shape_ridge
-from mf_agents.mean_field.general_class.samples import Samples
+from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_envs.checks import Floats, Ints
 
 RANK = 10
@@ -47,7 +47,7 @@ class Term:
         coefficients = self.coefficients if len(self.coefficients) == 1 else self.coefficients[regimes]
         return self._combined(self.statistic.of(occupancies), coefficients)
 
-    def at_cells(self, samples: Samples) -> Floats:
+    def at_cells(self, samples: StackedSamples) -> Floats:
         """(cells,) at the estimated densities."""
         places = (samples.layout.regimes[samples.stages], samples.states, samples.actions)
         own = tuple(place % size for place, size in zip(places, self.coefficients.shape, strict=False))
@@ -60,34 +60,36 @@ class Term:
         return np.einsum("...k,...k->...", expanded, coefficients)
 
 
-class Candidate(NamedTuple):
+class TermChoice(NamedTuple):
     statistic: Statistic
     columns: slice | None  # of a basis; None takes the statistic's own numbers
     sharing: Sharing
     one_shape: bool = False  # whether all groups have multiples of one curve
 
 
-def candidates(samples: Samples, moves: csr_array) -> list[Candidate]:
+def candidates(samples: StackedSamples, moves: csr_array) -> list[TermChoice]:
     """Local congestion of any shape, prices on a mean, and linear functions of the whole density."""
     found = []
     for mass in (features.OWN_STATE, features.OWN_PAIR, features.OWN_ACTION, *features.destinations(moves)):
-        found += [Candidate(mass, columns, SHARED) for columns in (LINEAR, LOGARITHM, SPLINE)]
-        found += [Candidate(mass, SPLINE, BY_REGIME), Candidate(mass, CURVE, BY_ACTION)]
-        found += [Candidate(mass, SPLINE, sharing, one_shape=True) for sharing in (STATE_ALONE, ACTION_ALONE)]
-        found += [Candidate(mass, LINEAR, STATE_ALONE), Candidate(mass, CURVE, STATE_ALONE)]
+        found += [TermChoice(mass, columns, SHARED) for columns in (LINEAR, LOGARITHM, SPLINE)]
+        found += [TermChoice(mass, SPLINE, BY_REGIME), TermChoice(mass, CURVE, BY_ACTION)]
+        found += [
+            TermChoice(mass, SPLINE, sharing, one_shape=True) for sharing in (STATE_ALONE, ACTION_ALONE)
+        ]
+        found += [TermChoice(mass, LINEAR, STATE_ALONE), TermChoice(mass, CURVE, STATE_ALONE)]
     for mean in (features.MEAN_STATE, features.MEAN_ACTION):
-        found += [Candidate(mean, CURVE, sharing) for sharing in (ACTION_ALONE, BY_STATE, BY_PAIR)]
-        found += [Candidate(mean, SPLINE, ACTION_ALONE, one_shape) for one_shape in (False, True)]
+        found += [TermChoice(mean, CURVE, sharing) for sharing in (ACTION_ALONE, BY_STATE, BY_PAIR)]
+        found += [TermChoice(mean, SPLINE, ACTION_ALONE, one_shape) for one_shape in (False, True)]
     for total in features.totals(samples.observed, 1 / (1 + samples.remoteness), RANK):
-        found += [Candidate(total, None, sharing) for sharing in (ACTION_ALONE, BY_STATE, BY_PAIR)]
-        found += [Candidate(total, None, BY_PAIR, one_shape=True)]
+        found += [TermChoice(total, None, sharing) for sharing in (ACTION_ALONE, BY_STATE, BY_PAIR)]
+        found += [TermChoice(total, None, BY_PAIR, one_shape=True)]
     return found
 
 
-class Panel:
+class CellPanel:
     """Some cells, grouped by row (stage, state, action) and by pair (regime, state, action)."""
 
-    def __init__(self, samples: Samples, cells: Ints) -> None:
+    def __init__(self, samples: StackedSamples, cells: Ints) -> None:
         stages, states, actions = samples.stages[cells], samples.states[cells], samples.actions[cells]
         self._samples, self._cells = samples, cells
         self._shape = (samples.layout.n_regimes, samples.n_states, samples.n_actions)
@@ -105,12 +107,12 @@ class Panel:
 
     def select(
         self,
-        choices: list[Candidate],
+        choices: list[TermChoice],
         rewards: Floats,
         variances: Floats,
         stage_variance: float,
         noise: Floats,
-    ) -> tuple[list[Term], Floats, list[Candidate]]:
+    ) -> tuple[list[Term], Floats, list[TermChoice]]:
         """Add the term with the most evidence, refit all, and go on while the evidence is strong.
 
         Args:
@@ -160,7 +162,7 @@ class Panel:
         return terms, explained, [choices[number] for number in ranking[:SHORTLIST]]
 
     def _ridges(
-        self, choices: list[Candidate], contrasts: "_Contrasts", targets: Floats
+        self, choices: list[TermChoice], contrasts: "_Contrasts", targets: Floats
     ) -> dict[int, GroupedRidge]:
         """A regression for each choice, by its number, but for those with more coefficients than data."""
         whitened: dict[Statistic, Floats] = {}
@@ -176,7 +178,7 @@ class Panel:
                 ridges[number] = GroupedRidge(design, groups, n_groups)
         return ridges
 
-    def _features_of(self, choice: Candidate) -> tuple[Basis | None, Floats]:
+    def _features_of(self, choice: TermChoice) -> tuple[Basis | None, Floats]:
         if choice.statistic not in self._features:
             values = self._samples.at_cells(choice.statistic.of(self._samples.observed), self._cells)
             basis = None if choice.columns is None else Basis(values[:, 0])
@@ -198,7 +200,7 @@ class _Contrasts:
     it compares only those of one row, so a reward that follows the clock is not put down to the crowd.
     """
 
-    def __init__(self, panel: Panel, weights: Floats, stage_variance: float) -> None:
+    def __init__(self, panel: CellPanel, weights: Floats, stage_variance: float) -> None:
         self._panel, self._weights = panel, weights
         self.count = len(weights) - (panel.n_rows if stage_variance == np.inf else panel.n_pairs)
         by_row = np.bincount(panel.rows, weights)

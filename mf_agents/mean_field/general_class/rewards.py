@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from mf_agents.mean_field.general_class.arrivals import ArrivalRewards, fit_arrival_rewards
 from mf_agents.mean_field.general_class.regression import STAGE_CAUTION, group_means
 from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
-from mf_agents.mean_field.general_class.reward_terms import Panel, Term, candidates
-from mf_agents.mean_field.general_class.samples import Samples
+from mf_agents.mean_field.general_class.reward_terms import CellPanel, Term, candidates
+from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_agents.mean_field.visits import group_sums, pooled_moments
 from mf_envs.checks import Floats, Ints
 
@@ -72,7 +72,9 @@ class CellRewards(NamedTuple):
         return noise + np.maximum(misfits, misfits.max() / 100)[last] * remoteness
 
 
-def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_terms: bool) -> FittedReward:
+def fit_reward(
+    samples: StackedSamples, moves: csr_array, known: Floats | float, with_terms: bool
+) -> FittedReward:
     """Fit the terms, and then the table to what they leave.
 
     The densities are estimates, and the terms may have the wrong form. Both errors change little while
@@ -139,7 +141,7 @@ def fit_reward(samples: Samples, moves: csr_array, known: Floats | float, with_t
     )
 
 
-def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> list[Term]:
+def _fit_terms(samples: StackedSamples, moves: csr_array, everything: CellRewards) -> list[Term]:
     """Choose the terms twice: the first choice's residuals show how to weigh the cells for the second.
 
     The first compares cells of one stage only, so it cannot hide what differs between the stages.
@@ -149,7 +151,7 @@ def _fit_terms(samples: Samples, moves: csr_array, everything: CellRewards) -> l
     if not len(kept):
         return []
     means, noise, remoteness, _, last = everything
-    panel, choices = Panel(samples, kept), candidates(samples, moves)
+    panel, choices = CellPanel(samples, kept), candidates(samples, moves)
     cells = CellRewards(means[kept], noise[kept], remoteness[kept], panel.rows, last[kept])
     terms: list[Term] = []
     residuals = cells.means

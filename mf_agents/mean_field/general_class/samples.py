@@ -98,7 +98,7 @@ class Stages:
         return self._keys.searchsorted(steps * self.n_shocks + shocks)
 
 
-class Samples:
+class StackedSamples:
     """All batches side by side.
 
     A *context* is one node of one batch, so it has one density. A *cell* is a context with a state and

@@ -24,7 +24,7 @@ class LinearRows(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """The cells of `Samples`, and their entries."""
+    """The cells of `StackedSamples`, and their entries."""
 
     rows: Ints
     stages: Ints

@@ -19,7 +19,7 @@ from scipy.sparse import coo_array, csr_array
 from mf_agents.mean_field.general_class import regression
 from mf_agents.mean_field.general_class import transition_kernels as kernels
 from mf_agents.mean_field.general_class.features import principal_axes
-from mf_agents.mean_field.general_class.samples import PopulationSamples, Samples, Stages
+from mf_agents.mean_field.general_class.samples import PopulationSamples, StackedSamples, Stages
 from mf_agents.mean_field.general_class.templates import likenesses, smoothed_rows
 from mf_agents.mean_field.general_class.transition_kernels import Cells, LinearRows, Residuals
 from mf_envs.checks import Floats, Ints
@@ -105,11 +105,11 @@ class FittedTransitions:
         return kernels.densities(self.rows, nodes, seen, initial, batch.population)
 
 
-def fit_transitions(samples: Samples) -> FittedTransitions:
+def fit_transitions(samples: StackedSamples) -> FittedTransitions:
     """One table for all shocks, unless the stages then prove to differ."""
-    shared = _Regression(samples, 1).fit()
+    shared = _TransitionRegression(samples, 1).fit()
     if shared.depends_on_stage and samples.layout.n_shocks > 1:
-        return _Regression(samples, samples.layout.n_shocks).fit()
+        return _TransitionRegression(samples, samples.layout.n_shocks).fit()
     return shared
 
 
@@ -120,8 +120,8 @@ class _Fit(NamedTuple):
     residuals: Residuals
 
 
-class _Regression:
-    def __init__(self, samples: Samples, n_tables: int) -> None:
+class _TransitionRegression:
+    def __init__(self, samples: StackedSamples, n_tables: int) -> None:
         n_pairs = samples.n_states * samples.n_actions
         self._samples, self._tables = samples, samples.layout.shocks % n_tables
         self._shape = (n_tables * n_pairs, samples.n_states)
@@ -293,7 +293,7 @@ def _dispersion(rows: LinearRows, products: Floats, couples: Floats) -> Floats:
     return correlations / (1 - correlations)
 
 
-def _principal_components(samples: Samples) -> Floats:
+def _principal_components(samples: StackedSamples) -> Floats:
     occupancies, weights = samples.observed, 1 / (1 + samples.remoteness)
     of_states = principal_axes(occupancies.sum(axis=2), weights, RANK).repeat(samples.n_actions, axis=0)
     of_pairs = principal_axes(occupancies.reshape(len(weights), -1), weights, RANK)
