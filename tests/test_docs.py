@@ -1,5 +1,7 @@
 """The manual's code runs, its links lead somewhere, and the reference explains every public name."""
 
+import doctest
+import inspect
 import re
 import shlex
 import sys
@@ -69,3 +71,17 @@ def test_a_pages_commands_and_sweep_files_parse(page):
 def test_a_pages_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_explains_its_arguments_and_its_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    thing = getattr(*PUBLIC[name])
+    assert thing.__doc__
+    text = " ".join(part.__doc__ or "" for part in getattr(thing, "__mro__", [thing]))
+    if not (inspect.isclass(thing) and issubclass(thing, (Exception, str))):
+        arguments = inspect.signature(thing).parameters
+        assert [argument for argument in arguments if not re.search(rf"\b{argument}\b", text)] == []
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(thing, name, globs=vars(inspect.getmodule(thing)) | USUAL_IMPORTS):
+        assert runner.run(example).failed == 0
