@@ -201,7 +201,7 @@ def count_nodes(horizon: int | None, discount: float, shocks: Shocks | None) -> 
 def _walk(starts: Ints, children: sampling.Successors, branching: Floats, uniforms: Floats) -> Ints:
     paths = np.empty(uniforms.shape, dtype=np.int64)
     for h in range(len(paths)):
-        for i in range(paths.shape[1]):
+        for i in range(len(paths[h])):
             row = paths[h - 1, i] + 1 if h else 0
             paths[h, i] = sampling.draw_successor(starts, children, branching, row, uniforms[h, i])
     return paths
