@@ -83,5 +83,7 @@ def test_a_public_name_explains_its_arguments_and_its_examples_run(name, tmp_pat
         arguments = inspect.signature(thing).parameters
         assert [argument for argument in arguments if not re.search(rf"\b{argument}\b", text)] == []
     runner = doctest.DocTestRunner()
-    for example in doctest.DocTestFinder().find(thing, name, globs=vars(inspect.getmodule(thing)) | USUAL_IMPORTS):
+    for example in doctest.DocTestFinder().find(
+        thing, name, globs=vars(inspect.getmodule(thing)) | USUAL_IMPORTS
+    ):
         assert runner.run(example).failed == 0
