@@ -32,7 +32,7 @@ from mf_agents.markov_games.representation.decoder_class import DecoderClass, jo
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.representation.search import Fit
 from mf_agents.markov_games.settings import MinimaxSettings, PaperSettings
-from mf_agents.markov_games.state import Iterate, State
+from mf_agents.markov_games.state import OptimisticIterate, State
 from mf_agents.planning.games.empirical import StepModel, likelihood_model, ridge_model, zero_prior
 from mf_agents.planning.games.factored import factored_model
 from mf_agents.planning.games.induction import (
@@ -129,7 +129,7 @@ class PaperGerl(Learner):
         features = experience.fits[h].decoder.cell_features
         return ridge_model(experience.counts[h], features, self.settings.ridge, zero_prior)
 
-    def _plan(self) -> Iterate:
+    def _plan(self) -> OptimisticIterate:
         spec, state, horizon = self.spec, self.state, self.spec.horizon
         models, (low, high) = [self._estimate(h) for h in range(horizon)], state.reward_range(spec)
         # Line 9, by Eq. 4.
@@ -149,7 +149,7 @@ class PaperGerl(Learner):
         # Line 15, with ζ = 1/n.
         upper, lower = (state.experience.start @ plan.values for plan in (optimistic, pessimistic))
         delta = float((upper - lower).max()) + self._slack(2 * horizon / state.episodes)
-        return Iterate(state.policy(optimistic.rules, spec), upper, lower, delta)
+        return OptimisticIterate(state.policy(optimistic.rules, spec), upper, lower, delta)
 
     @property
     def _stage_concept(self) -> str:

@@ -28,7 +28,7 @@ from mf_agents.markov_games.representation.objectives import LeastSquares, Objec
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.representation.search import Fit, SharedEncoder, search
 from mf_agents.markov_games.settings import GerlSettings
-from mf_agents.markov_games.state import Iterate, State
+from mf_agents.markov_games.state import OptimisticIterate, State
 from mf_agents.markov_games.targets import with_targets
 from mf_agents.planning.games.empirical import StepModel, ridge_model, step_mean
 from mf_agents.planning.games.induction import (
@@ -156,7 +156,7 @@ class Gerl(Learner):
         features = experience.fits[h].decoder.cell_features
         return ridge_model(self.state.counts(h), features, self.settings.ridge, step_mean)
 
-    def _plan_optimistically(self) -> Iterate:
+    def _plan_optimistically(self) -> OptimisticIterate:
         spec, state, horizon = self.spec, self.state, self.spec.horizon
         models, (low, high) = self._models(), state.reward_range(spec)
 
@@ -171,7 +171,7 @@ class Gerl(Learner):
         pessimistic = backward_induction(partial(q_values, -1), fixed_play(optimistic.rules), horizon, end)
         upper, lower = (state.experience.start @ plan.values for plan in (optimistic, pessimistic))
         delta = float((upper - lower).max()) + (high - low) * self._slack(1 / state.episodes)
-        return Iterate(state.policy(optimistic.rules, spec), upper, lower, delta)
+        return OptimisticIterate(state.policy(optimistic.rules, spec), upper, lower, delta)
 
     def _play(self, concept: str) -> Play:
         counts = self.spec.action_counts

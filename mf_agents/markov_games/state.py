@@ -16,7 +16,7 @@ from mf_envs.storage import Storable
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate(Storable, tag="gerl-iterate"):
+class OptimisticIterate(Storable, tag="gerl-iterate"):
     """An optimistic policy π⁽ⁿ⁾, each player's values v̄ and v̲ of it, and its Δ."""
 
     policy: DecodedPolicy
@@ -55,8 +55,8 @@ class State(Storable, tag="gerl-state"):
     experience: Experience
     episodes: int = 0
     seen_rewards: tuple[float, float] = (math.inf, -math.inf)
-    latest: Iterate | None = None
-    best: Iterate | None = None
+    latest: OptimisticIterate | None = None
+    best: OptimisticIterate | None = None
     tested_episodes: int = 0
     non_markov_step: int | None = None
     evidence: Evidence | None = None

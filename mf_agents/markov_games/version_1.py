@@ -9,7 +9,7 @@ from mf_agents.markov_games import decoders, experience, finite_class
 from mf_agents.markov_games.decoders import LearnedDecoder, StepDecoder
 from mf_agents.markov_games.encoders import Encoder, HiddenLayers, Layer, Network
 from mf_agents.markov_games.representation.search import Fit
-from mf_agents.markov_games.state import Iterate, State
+from mf_agents.markov_games.state import OptimisticIterate, State
 from mf_agents.planning.games.empirical import TransitionCounts
 from mf_agents.planning.games.policies import DecodedPolicy, MixturePolicy
 from mf_envs.checks import Floats
@@ -50,7 +50,7 @@ CLASSES = {
     "Buffer": experience.Buffer,
     "Tally": TransitionCounts,
     "Fit": lambda **fields: Fit(**fields, predictive=fields["decoder"].n_cells > 1),
-    "Iterate": Iterate,
+    "Iterate": OptimisticIterate,
     "Member": finite_class.Member,
     "Evidence": finite_class.Evidence,
 }
