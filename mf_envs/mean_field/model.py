@@ -216,9 +216,9 @@ class MeanFieldModel(Immutable):
             again = self.reward.tables(nodes, crowd.densities)
             require_same("the reward", crowd.reward_tables.tables, again.tables)
             require_same("the reward", crowd.reward_tables.by_state, again.by_state)
-            require_same(
-                "the terminal reward", crowd.terminal, self.reward.terminal(leaves, crowd.flow[leaves + 1])
-            )
+            if not self.reward.terminal_is_constant:
+                last = self.reward.terminal(leaves, crowd.flow[leaves + 1])
+                require_same("the terminal reward", crowd.terminal, last)
             if self.transitions.fixed is None:
                 self._require_same_rows(nodes, crowd.densities, crowd.rows)
 

@@ -31,7 +31,7 @@ class SpotChecks:
 
 def require_same(name: str, first: Floats, again: Floats) -> None:
     """Refuse two results of one call that differ by more than the order of a sum explains."""
-    if np.array_equal(first, again):
+    if first is again or np.array_equal(first, again):
         return
     sizes = np.abs(first[np.isfinite(first) & (first != 0)])
     if not np.allclose(first, again, rtol=1e-9, atol=1e-12 * np.median(sizes) if len(sizes) else 0):

@@ -71,7 +71,7 @@ def test_impossible_data_rejects_the_class(name, literal, coin, env_of):
 
 @both
 def test_a_failing_planner_stalls_with_an_honest_bound(name, env_of):
-    model = gym.make("mf/Separation-v0").unwrapped.model
+    model = gym.make("mf/BeachBar-v0").unwrapped.model
     agent = mf_agents.make(name, env_of(model, FiniteClass([model])), epsilon=1e-9, planner_iterations=2)
     result = agent.learn()
     assert result.status == "stalled"

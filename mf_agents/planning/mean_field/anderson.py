@@ -3,6 +3,7 @@
 import numpy as np
 
 from mf_envs.checks import Floats
+from mf_envs.compiling import compiled
 
 RIDGE = 1e-8
 
@@ -29,6 +30,23 @@ class Anderson:
         self._residual_changes[slot] = (residual - last[1]).ravel()
         changes, gram = self._residual_changes[:used], self._gram[:used, :used]
         gram[slot] = gram[:, slot] = changes @ changes[slot]
-        ridge = RIDGE * (gram.diagonal() + np.vdot(residual, residual)) + np.finfo(float).tiny
-        weights = np.linalg.solve(gram + np.diag(ridge), changes @ residual.ravel())
+        weights = _ridge_solution(gram.copy(), changes @ residual.ravel(), np.vdot(residual, residual))
         return image - (weights @ self._image_changes[:used]).reshape(image.shape)
+
+
+@compiled
+def _ridge_solution(gram: Floats, right: Floats, residual_size: float) -> Floats:
+    """Solve the normal equations in place. On a small game, a call of LAPACK would cost as much as a pass."""
+    n = len(right)
+    for k in range(n):
+        gram[k, k] += RIDGE * (gram[k, k] + residual_size) + 1e-300
+    for k in range(n):
+        for i in range(n):
+            if i != k:
+                factor = gram[i, k] / gram[k, k]
+                right[i] -= factor * right[k]
+                for j in range(k, n):
+                    gram[i, j] -= factor * gram[k, j]
+    for k in range(n):
+        right[k] /= gram[k, k]
+    return right

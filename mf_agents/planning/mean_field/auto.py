@@ -38,6 +38,8 @@ NEWTON_STEPS, HEAD_START = 12, 0.2
 FEW_ENTRIES, MOST_ENTRIES = 300, 2**22
 # The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
+# Above this share of the uniform gap, the active set is tried only once the cheaper methods have failed.
+NEAR_THE_END = 0.01
 # The first turn of a central path, as a multiple of the interior-point method's expected work.
 PATH_WORK = 15
 
@@ -127,7 +129,8 @@ class Portfolio:
                     # Ascent may have all but cut the chain in parts, which no Newton step joins again.
                     with contextlib.suppress(*FAILURES):
                         yield from self._interior_point((yield self._scale.crowd.policy))
-                yield from self._active_set(search.best)
+                if search.best.gap < NEAR_THE_END * self._scale.gap:
+                    yield from self._active_set(search.best)
                 finished_at = search.best.gap
             yield from self._ascent.run(max(patience, self._horizon_patience))
             step = 0.3 * 10 ** rng.uniform(-1.5, 0.5) if fruitless % 2 else 0.15

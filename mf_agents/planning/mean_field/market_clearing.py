@@ -66,7 +66,7 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     high = respond(1.0, response)
     if high is None or high.supply >= 1:
         return
-    latest = high
+    latest, least_gap = high, np.inf
     for _ in range(MOST_TRIALS):
         yield pass_calls
         if (trial := respond(_next_place(low, high), latest.response)) is None:
@@ -76,7 +76,11 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
         if not is_new and low.supply > high.supply:
             share = np.clip((low.supply - _indifference(low, high)) / (low.supply - high.supply), 0, 1)
             mixture = (1 - share) * low.occupancy + share * high.occupancy
-            yield masks.restricted(mixture + 1e-200 * trial.response, mixture + trial.response > 0)
+            point = yield masks.restricted(mixture + 1e-200 * trial.response, mixture + trial.response > 0)
+            # Where the mixed chain falls into parts, the population does not reach the mixture's density.
+            if not point.gap < 0.99 * least_gap:
+                return
+            least_gap = point.gap
         if high.place - low.place < 1e-14:
             return
 

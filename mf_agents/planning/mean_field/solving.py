@@ -14,7 +14,7 @@ from mf_agents.planning.mean_field import classic
 from mf_agents.planning.mean_field.auto import auto
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs import checks
-from mf_envs.mean_field.protocols import MeanField
+from mf_envs.mean_field.protocols import MeanField, is_mean_field
 from mf_envs.policies import PolicyLike
 
 METHODS: dict[str, Callable[..., Steps[None]]] = {
@@ -73,7 +73,7 @@ class PlannerSettings:
 
 def begin(model: MeanField, method: str, settings: PlannerSettings, seed: int) -> Search:
     """A search that has evaluated its first policy."""
-    if not isinstance(model, MeanField):
+    if not is_mean_field(model):
         raise TypeError(
             f"planners take a mean-field model, such as env.unwrapped.model; got a {type(model).__name__}. "
             "For a Markov game use mf_agents.solve_game."
