@@ -38,6 +38,10 @@ def final_scores(results):
         return sorted(row["exploitability"] for row in csv.DictReader(file))
 
 
+def test_the_present_format_has_its_files():
+    assert HERE / f"version-{mf_envs.storage.VERSION}" in FOLDERS
+
+
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("case", SAMPLES)
 def test_an_agent_and_its_policy_open_whole_and_go_on(folder, case, tmp_path):
