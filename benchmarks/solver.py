@@ -7,6 +7,7 @@ import resource
 import time
 
 import gymnasium as gym
+import numba
 import numpy as np
 
 import mf_agents
@@ -146,6 +147,21 @@ def large():
     show("Large games", ["game", "asked for", "passes", "seconds", "gap / uniform", "target, seconds"], rows)
 
 
+def threads():
+    """By the wall clock, so the machine must be idle. NUMBA_NUM_THREADS must allow two."""
+    model = model_of("CrowdModelling2D", size=100, horizon=100)
+    tolerance, rows = 1e-3 * mf_envs.exploitability(model, None), []
+    for count in (1, 2):
+        numba.set_num_threads(count)
+        mf_agents.solve(model, iterations=8)
+        started = time.perf_counter()
+        result = mf_agents.solve(model, tolerance=tolerance)
+        rows.append([count, time.perf_counter() - started, result.iterations, repr(result.certificate)])
+    show(
+        "The 100×100 crowd to 1e-3 (targets: 10 s, ratio 1.6)", ["threads", "seconds", "passes", "gap"], rows
+    )
+
+
 def scaling():
     rows = []
     for size in (12, 25, 50, 100):
@@ -165,4 +181,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_parts(memory, catalogue, unseen, families, strongly_coupled, large, scaling)
+    run_parts(memory, catalogue, unseen, families, strongly_coupled, large, threads, scaling)

@@ -95,7 +95,8 @@ def workers() -> None:
                 [*command, "--workers", count, "--out", f"{name}/{count}"], check=True, capture_output=True
             )
             seconds.append(time.perf_counter() - started)
-            scores.append([record.curve for record in read_results(f"{name}/{count}").records])
+            records = read_results(f"{name}/{count}").records
+            scores.append([point["exploitability"] for record in records for point in record.curve])
     row = (*seconds, seconds[0] / seconds[1], "at least 1.7", scores[0] == scores[1])
     show(
         "Sixteen equal runs, whole command",
