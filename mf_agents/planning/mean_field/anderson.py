@@ -30,7 +30,7 @@ class Anderson:
         self._residual_changes[slot] = (residual - last[1]).ravel()
         changes, gram = self._residual_changes[:used], self._gram[:used, :used]
         gram[slot] = gram[:, slot] = changes @ changes[slot]
-        weights = _ridge_solution(gram.copy(), changes @ residual.ravel(), np.vdot(residual, residual))
+        weights = _ridge_solution(gram.copy(), changes @ residual.ravel(), float(np.vdot(residual, residual)))
         return image - (weights @ self._image_changes[:used]).reshape(image.shape)
 
 
