@@ -127,7 +127,7 @@ def forward(
     actions: Unroll,
     width: Unroll,
 ) -> None:
-    """Fill flow[n + 1], which is zero, with the density after each node n."""
+    """Add to flow[n + 1] what moves there from the density at each node n."""
     for node in range(len(policy)):
         matrix, pattern = matrices[node], matrices[node] % len(starts)
         present, arrivals = flow[parents[node] + 1], flow[node + 1]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mf_envs.mean_field.protocols import MeanField
+from mf_envs.mean_field.protocols import MeanField, is_mean_field
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def user_problem(model: MeanField | None = None, model_class: Any = None) -> Pro
         model: A `MeanFieldModel` or a `GaussianModel`.
         model_class: A class of candidate models to offer to learners, if you have one.
     """
-    if not isinstance(model, MeanField):
+    if not is_mean_field(model):
         raise ValueError(f"mf/MeanField-v0 needs model=, a MeanFieldModel or a GaussianModel; got {model!r}")
     return Problem(model, None if model_class is None else _Constant(model_class))
 

@@ -145,7 +145,10 @@ class MatrixFreeSystem(NewtonSystem):
         if line.stationary:
             flow = self._solve_flow(flow[0])[None]
         else:
-            _sweep_forward(*rows, line.parents, policy, flow)
+            # The start does not change, so its row is zero.
+            with_start = np.vstack([np.zeros(flow.shape[1]), flow])
+            kernels.forward(*rows, line.parents, policy, with_start, (), ())
+            flow = with_start[1:]
         if self.coupling.by_state:
             return Response(flow, values, q, flow.ravel())
         return Response(
@@ -177,29 +180,3 @@ def _sweep_back(
                 values[node, state] += weights[node, state, action] * means[state * n_actions + action]
             if parents[node] >= 0:
                 ahead[parents[node], state] += shares[node] * values[node, state]
-
-
-@compiled
-def _sweep_forward(
-    starts: Ints,
-    successors: Successors,
-    probabilities: Floats,
-    matrices: Ints,
-    parents: Ints,
-    policy: Floats,
-    flow: Floats,
-) -> None:
-    """Add to the `flow` after each node what comes of the flow before it."""
-    for node in range(len(policy)):
-        if parents[node] >= 0:
-            pattern, matrix = matrices[node] % len(starts), probabilities[matrices[node]]
-            kernels.push(
-                starts[pattern],
-                successors[pattern],
-                matrix,
-                policy[node],
-                flow[parents[node]],
-                flow[node],
-                (),
-                (),
-            )
