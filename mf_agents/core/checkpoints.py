@@ -59,6 +59,11 @@ def _new_agent(path: storage.PathLike, saved: storage.Reader, env: Env | Spec) -
     if ":" in name and module not in sys.modules:
         raise CheckpointError(f"{path} holds a {name}; import {module} before loading it")
     given, mean_field = (None, False) if saved.version == 1 else map(saved.part, ("given", "mean_field"))
+    if "device" in settings:
+        # Only agents that take a device need torch.
+        from mf_agents.core.torch_settings import device_or_cpu
+
+        settings = settings | {"device": device_or_cpu(settings["device"])}
     try:
         if isinstance(env, Spec):
             spec, sampler = env, None

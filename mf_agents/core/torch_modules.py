@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mf_agents.core.networks import Reals
-from mf_agents.core.torch_settings import plain_torch
+from mf_agents.core.torch_settings import device_or_cpu, plain_torch
 from mf_envs.storage import Storable
 
 CONVOLUTIONAL_FEATURES = 64
@@ -68,7 +68,7 @@ class TrainedModule(Storable, tag="trained-module"):
         decoder: The user's module, which is never changed, or None for `convolutional(shape)`.
         weights: The copy's state dict, as arrays.
         shape: That of one observation, as the module takes it.
-        device: Where it runs.
+        device: Where it runs, on a machine that has this device. Elsewhere it runs on the CPU.
     """
 
     decoder: nn.Module | None
@@ -88,9 +88,13 @@ class TrainedModule(Storable, tag="trained-module"):
         """A new module with these weights."""
         with torch.random.fork_rng([]):
             module = convolutional(self.shape) if self.decoder is None else copy.deepcopy(self.decoder)
-        module.to(self.device, torch.float32)
+        module.to(self._device, torch.float32)
         module.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         return module
+
+    @cached_property
+    def _device(self) -> str:
+        return device_or_cpu(self.device)
 
     @cached_property
     def _module(self) -> nn.Module:
@@ -100,4 +104,4 @@ class TrainedModule(Storable, tag="trained-module"):
         inputs = torch.from_numpy(observations.astype(np.float32)).reshape(-1, *self.shape)
         with plain_torch(), torch.no_grad():
             parts = inputs.split(max(1, PASS_ENTRIES // int(np.prod(self.shape))))
-            return torch.cat([self._module(part.to(self.device)).cpu() for part in parts]).numpy()
+            return torch.cat([self._module(part.to(self._device)).cpu() for part in parts]).numpy()

@@ -10,13 +10,34 @@ from mf_agents.core.threads import one_thread
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Use float32 and one thread, in NumPy too. The user's settings are put back after."""
+    """Use float32, repeatable convolutions and one thread, in NumPy too. The user's settings return after."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    cudnn = torch.backends.cudnn
+    deterministic, benchmark = cudnn.deterministic, cudnn.benchmark
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         with one_thread():
             yield
     finally:
         torch.set_num_threads(threads)
         torch.set_default_dtype(dtype)
+        cudnn.deterministic, cudnn.benchmark = deterministic, benchmark
+
+
+def usable_device(device: str | torch.device) -> str:
+    """The device's name, once a tensor has been there and back."""
+    try:
+        torch.zeros(1, device=torch.device(device)).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device={device!r} cannot be used: {error}") from None
+    return str(torch.device(device))
+
+
+def device_or_cpu(saved: str) -> str:
+    """Where to run what a file says was trained on `saved`, which this machine may lack."""
+    try:
+        return usable_device(saved)
+    except ValueError:
+        return "cpu"

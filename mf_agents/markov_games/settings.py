@@ -7,6 +7,7 @@ import torch
 from msgspec import Meta
 
 from mf_agents.core.settings import Count, NonNegative, PositiveCount
+from mf_agents.core.torch_settings import usable_device
 from mf_envs import checks
 
 Small = Annotated[float, Meta(ge=1e-9)]
@@ -49,7 +50,7 @@ class GerlSettings:
     def __post_init__(self) -> None:
         if not isinstance(self.decoder, torch.nn.Module):
             checks.one_of("decoder (or pass a torch module)", self.decoder, ["auto", "linear", "mlp", "conv"])
-        object.__setattr__(self, "device", _usable_device(self.device))
+        object.__setattr__(self, "device", usable_device(self.device))
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,3 @@ class MinimaxSettings(PaperSettings):
 
     rounds: Count = 10
     discriminator_width: PositiveCount = 256
-
-
-def _usable_device(device: str | torch.device) -> str:
-    try:
-        torch.zeros(1, device=torch.device(device)).cpu()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device={device!r} cannot be used: {error}") from None
-    return str(torch.device(device))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -125,13 +125,18 @@ def minimise(batch_loss: Callable[[], Tensor], parameters: list[Tensor], rates: 
 
 @contextmanager
 def private_torch_generator(rng: np.random.Generator, device: str) -> Iterator[None]:
-    """Seed what the user's module draws, such as dropout, and leave torch's generators as they were."""
-    where = torch.device(device)
-    on_cpu = where.type == "cpu"
-    with torch.random.fork_rng([] if on_cpu else [where], device_type="cuda" if on_cpu else where.type):
-        seeded = torch.Generator(where).manual_seed(int(rng.integers(2**63))).get_state()
-        if on_cpu:
-            torch.set_rng_state(seeded)
-        else:
+    """Seed what a module draws, such as its dropout, and leave torch's generators as they were."""
+    where, seed = torch.device(device), int(rng.integers(2**63))
+    with ExitStack() as stack:
+        # First weights are drawn on the CPU, whatever the device.
+        stack.enter_context(torch.random.fork_rng([]))
+        torch.default_generator.manual_seed(seed)
+        if where.type != "cpu":
+            stack.enter_context(torch.random.fork_rng([where], device_type=where.type))
+            seeded = torch.Generator(where).manual_seed(seed).get_state()
             torch.get_device_module(where).set_rng_state(seeded, where)
+            # Otherwise a GPU sums gradients in an order of its own, and one seed has many results.
+            mode = torch.get_deterministic_debug_mode()
+            stack.callback(torch.set_deterministic_debug_mode, mode)
+            torch.set_deterministic_debug_mode(max(mode, 1))
         yield
