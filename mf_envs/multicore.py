@@ -1,5 +1,6 @@
 """Kernels that use all cores on large inputs. NUMBA_NUM_THREADS limits them."""
 
+import math
 import os
 import sys
 import threading
@@ -18,7 +19,8 @@ Outcome = TypeVar("Outcome")
 
 # Shorter loops end before other threads have joined in.
 SMALLEST_THREADED_LOOP = 20_000
-TRIAL_PERIOD = 32
+# The calls at which the way that has been slower is tried again. Early calls compile, or touch new memory.
+FIRST_TRIALS, TRIAL_PERIOD = (3, 8, 20), 48
 
 
 class Threaded(Generic[Arguments, Outcome]):
@@ -42,7 +44,7 @@ class Threaded(Generic[Arguments, Outcome]):
         self._serial: Callable[Arguments, Outcome] = compiled(kernel)
         self._parallel: Callable[Arguments, Outcome] = compiled(twin, parallel=True)
         self._entries = self._calls = 0
-        self._seconds = {True: 0.0, False: 0.0}
+        self._seconds: dict[bool, float] = {}
 
     def for_size(self, entries: int) -> Callable[Arguments, Outcome]:
         """The kernel to call, if one of its `prange` loops covers this many array entries."""
@@ -61,23 +63,20 @@ class Threaded(Generic[Arguments, Outcome]):
             self._running.release()
 
     def _timed(self, entries: int, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
-        self._entries, self._calls = entries, self._calls + 1 if entries == self._entries else 0
-        # The first call may compile, so the next two are the first trials.
-        if self._calls < 3:
-            together = self._calls != 1
-        else:
-            together = (self._seconds[True] <= self._seconds[False]) != (self._calls % TRIAL_PERIOD == 0)
+        if entries != self._entries:
+            self._entries, self._calls, self._seconds = entries, 0, {True: math.inf, False: math.inf}
+        self._calls += 1
+        is_trial = self._calls in FIRST_TRIALS or self._calls % TRIAL_PERIOD == 0
+        together = (self._seconds[True] <= self._seconds[False]) != is_trial
         threads, started = numba.get_num_threads(), time.perf_counter()
         numba.set_num_threads(threads if together else 1)
         try:
             return self._parallel(*arguments, **options)
         finally:
             numba.set_num_threads(threads)
-            seconds = time.perf_counter() - started
-            # One slow call is no reason to switch.
-            self._seconds[together] = (
-                seconds if self._calls < 3 else (seconds + 2 * self._seconds[together]) / 3
-            )
+            seconds, before = time.perf_counter() - started, self._seconds[together]
+            # One slow call is no reason to switch, but one quick call shows what can be had.
+            self._seconds[together] = min(seconds, (seconds + 3 * before) / 4)
 
 
 if sys.platform != "win32":

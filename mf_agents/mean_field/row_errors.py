@@ -22,7 +22,7 @@ from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.samples import Batch
 from mf_envs.mean_field.classes.steps import DenseStep, Step
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.rows import Rows
 
 # Smaller tilts, and those that add less to a probability, are not looked for: the cost of excluding an
 # error grows as one over its square.

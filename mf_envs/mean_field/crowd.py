@@ -10,9 +10,10 @@ from mf_envs import masks, sampling
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.compiling import Unroll
 from mf_envs.mean_field import kernels
+from mf_envs.mean_field.large_moves import LargeMoves
 from mf_envs.mean_field.rewards import RewardTables
+from mf_envs.mean_field.rows import EpisodeRows, Rows
 from mf_envs.mean_field.timeline import Timeline
-from mf_envs.mean_field.transitions import EpisodeRows, Rows
 
 # Smaller batches do not repay the table of running sums.
 LARGE_BATCH = 256
@@ -34,6 +35,7 @@ class Crowd:
     reward_tables: RewardTables
     terminal: Floats  # (leaves, S) the terminal rewards, or (1, S) if all leaves share them
     unrolled: tuple[Unroll, Unroll]
+    large: LargeMoves | None = None
 
     @cached_property
     def rewards(self) -> Floats:
@@ -61,14 +63,16 @@ class Crowd:
         tables = RewardTables(np.require(rewards, np.float64, ["C", "W"]), self.timeline.nodes, zeros)
         return replace(self, reward_tables=tables, terminal=zeros)
 
-    def backward(self, policy: Floats, flow: Floats, optimal: bool) -> tuple[Floats, float]:
+    def backward(
+        self, policy: Floats, flow: Floats, optimal: bool, out: Floats | None = None
+    ) -> tuple[Floats, float]:
         """Q-values, optimal or the policy's own, and the regret of those who follow it along `flow`.
 
         The regret is infinite if they reach an action that is not allowed. The policy's own Q-values
         are then those of the policy kept to the allowed actions.
         """
         # NumPy gets large arrays in huge pages, which Numba's allocator does not.
-        q = np.empty(policy.shape)
+        q = np.empty(policy.shape) if out is None else out
         return q, self._backward(policy, flow, optimal, q)
 
     def q_values(self, policy: Floats | None = None) -> Floats:
@@ -159,9 +163,12 @@ class Crowd:
         return arrival, reward + by_state.item(state)
 
     def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
-        line = self.timeline
+        line, rows, noise, (actions, width) = self.timeline, self.rows, None, self.unrolled
+        if self.large is not None and self.large.noise is not None:
+            rows, noise, width = self.large.choices, self.large.noise, (0,)
         return kernels.backward.for_size(policy.size // len(policy))(
-            *self.rows,
+            *rows,
+            noise,
             *self.reward_tables,
             self.terminal,
             line.parents,
@@ -174,7 +181,8 @@ class Crowd:
             flow,
             optimal,
             q,
-            *self.unrolled,
+            actions,
+            width,
         )
 
     def _draw(self, node: int, rows: Ints, rng: np.random.Generator) -> Ints:

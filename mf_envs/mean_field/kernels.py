@@ -17,6 +17,9 @@ from mf_envs.sampling import Successors
 # Threads share out the states in blocks of this many.
 BLOCK = 256
 
+# If there is one, the rows lead to afterstates, and this sparse matrix leads on (see `large_moves`).
+Noise = tuple[Ints, Successors, Floats, Unroll] | None
+
 
 @compiled
 def first_bad_row(starts: Ints, probabilities: Floats, legal: Mask) -> int:
@@ -135,12 +138,38 @@ def forward(
         push(*rows, policy[node], present, arrivals, actions, width)
 
 
+@compiled
+def _row_means(
+    starts: Ints,
+    successors: Successors,
+    probabilities: Floats,
+    width: Unroll,
+    values: Floats,
+    means: Floats,
+    block: int,
+) -> None:
+    """`expect` for one block of sparse rows."""
+    for row in range(np.uint64(block * BLOCK), np.uint64(min((block + 1) * BLOCK, len(means)))):
+        first, length = _span(starts, int(np.int64(row)), width)
+        mean = 0.0
+        for k in range(length):
+            mean += probabilities[first + k] * values[np.uint32(successors[first + k])]
+        means[row] = mean
+
+
+@compiled
+def _count_blocks(length: int) -> int:
+    return (length + BLOCK - 1) // BLOCK
+
+
 @Threaded
 def gather(
     starts: Ints,
     origins: Successors,
     probabilities: Floats,
     matrices: Ints,
+    width: Unroll,
+    noise: Noise,
     parents: Ints,
     policy: Floats,
     flow: Floats,
@@ -150,18 +179,20 @@ def gather(
     No two states then write to one entry, so threads can share them out.
     """
     n_nodes, n_states, n_actions = policy.shape
-    occupancy = np.empty(n_states * n_actions)
+    occupancy, chosen = np.empty(n_states * n_actions), np.empty(starts.shape[1] - 1)
     for node in range(n_nodes):
         matrix, present, arrivals = matrices[node], flow[parents[node] + 1], flow[node + 1]
         rule, first, rows, weights = policy[node], starts[matrix], origins[matrix], probabilities[matrix]
         for state in prange(n_states):
             for action in range(n_actions):
                 occupancy[np.uint64(state * n_actions + action)] = present[state] * rule[state, action]
-        for state in prange(n_states):
-            mass = 0.0
-            for k in range(np.uint64(first[state]), np.uint64(first[state + 1])):
-                mass += weights[k] * occupancy[np.uint32(rows[k])]
-            arrivals[state] = mass
+        reached = arrivals if noise is None else chosen
+        for block in prange(_count_blocks(len(reached))):
+            _row_means(first, rows, weights, width, occupancy, reached, block)
+        if noise is not None:
+            noise_starts, afterstates, shares, noise_width = noise
+            for block in prange(_count_blocks(n_states)):
+                _row_means(noise_starts, afterstates, shares, noise_width, chosen, arrivals, block)
 
 
 @compiled
@@ -246,16 +277,24 @@ def mean_loss(density: Floats, losses: Floats) -> float:
 
 @compiled
 def look_ahead(
-    values: Floats, first: int, stop: int, branching: Floats, terminal: Floats, discount: float, ahead: Floats
+    values: Floats,
+    first: int,
+    stop: int,
+    branching: Floats,
+    terminal: Floats,
+    discount: float,
+    ahead: Floats,
+    first_state: int,
+    stop_state: int,
 ) -> None:
     """Fill `ahead` (2, S) with the discounted mean values of the children first … stop-1, or `terminal`."""
     for kind in range(2):
-        for state in range(len(terminal)):
+        for state in range(np.uint64(first_state), np.uint64(stop_state)):
             ahead[kind, state] = discount * terminal[state] if first == stop else 0.0
         for child in range(first, stop):
-            weight, child_values = discount * branching[child], values[child % len(values), kind]
-            for state in range(len(terminal)):
-                ahead[kind, state] += weight * child_values[state]
+            weight, slot = discount * branching[child], child % len(values)
+            for state in range(np.uint64(first_state), np.uint64(stop_state)):
+                ahead[kind, state] += weight * values[slot, kind, state]
 
 
 @Threaded
@@ -264,6 +303,7 @@ def backward(
     successors: Successors,
     probabilities: Floats,
     matrices: Ints,
+    noise: Noise,
     tables: Floats,
     phases: Ints,
     state_rewards: Floats,
@@ -289,12 +329,25 @@ def backward(
     n_nodes, n_states = policy.shape[:2]
     # Only two steps' nodes are needed at a time, so their values share a ring of slots.
     values, ahead = np.empty((2 * widest, 3, n_states)), np.empty((2, n_states))
-    regret = 0.0
+    chosen = ahead if noise is None else np.empty((2, len(noise[0]) - 1))
+    losses, regret = np.empty(_count_blocks(n_states)), 0.0
+    # New memory is slow at its first touch. In the sweep, the other threads would wait for that.
+    for node in prange(len(q)):
+        q[node, 0, 0] = 0.0
     for node in range(n_nodes - 1, -1, -1):
-        last = terminal[(node - n_nodes) % len(terminal)]
-        look_ahead(values, first_children[node], first_children[node + 1], branching, last, discount, ahead)
+        last, present = terminal[(node - n_nodes) % len(terminal)], flow[parents[node] + 1]
+        first_child, stop_child = first_children[node], first_children[node + 1]
+        for block in prange(len(losses)):
+            first, stop = block * BLOCK, min((block + 1) * BLOCK, n_states)
+            look_ahead(values, first_child, stop_child, branching, last, discount, ahead, first, stop)
+        if noise is not None:
+            noise_starts, arrivals, shares, noise_width = noise
+            for block in prange(_count_blocks(chosen.shape[1])):
+                for kind in range(2):
+                    _row_means(noise_starts, arrivals, shares, noise_width, ahead[kind], chosen[kind], block)
         matrix, pattern, here = matrices[node], matrices[node] % len(starts), values[node % len(values)]
-        for block in prange((n_states + BLOCK - 1) // BLOCK):
+        for block in prange(len(losses)):
+            first, stop = block * BLOCK, min((block + 1) * BLOCK, n_states)
             back_up(
                 starts[pattern],
                 successors[pattern],
@@ -302,17 +355,18 @@ def backward(
                 tables[phases[node]],
                 state_rewards[node % len(state_rewards)],
                 policy[node],
-                ahead,
+                chosen,
                 optimal,
                 q[node % len(q)],
                 here,
-                block * BLOCK,
-                min((block + 1) * BLOCK, n_states),
+                first,
+                stop,
                 actions,
                 width,
             )
-        loss = mean_loss(flow[parents[node] + 1], here[2])
-        regret += loss if loss == np.inf else weights[node] * loss
+            losses[block] = mean_loss(present[first:stop], here[2, first:stop])
+        for loss in losses:
+            regret += loss if loss == np.inf else weights[node] * loss
     return regret
 
 

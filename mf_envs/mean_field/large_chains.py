@@ -8,7 +8,7 @@ from scipy.sparse.linalg import gmres, splu
 
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.mean_field.markov_chains import LARGEST_SMALL_CHAIN, DenseChain, long_run
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.rows import Rows
 
 # Iteration goes on for as long as this many steps halve the distance that is left.
 HALVING_STEPS = 50

@@ -6,7 +6,7 @@ import numpy as np
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.rows import Rows
 from mf_envs.sampling import Successors
 
 LARGEST_SMALL_CHAIN = 600

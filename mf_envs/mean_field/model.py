@@ -14,10 +14,11 @@ from mf_envs.mean_field.crowd import Crowd, present
 from mf_envs.mean_field.markov_chains import chain_of
 from mf_envs.mean_field.repeatability import SpotChecks, require_same
 from mf_envs.mean_field.rewards import Function, Reward, RewardSource
+from mf_envs.mean_field.rows import EpisodeRows, Rows
 from mf_envs.mean_field.settling import invariance_residual, settle, settle_near
 from mf_envs.mean_field.stationary import RESIDUAL, StationaryCrowd
 from mf_envs.mean_field.timeline import Shocks, Timeline, count_nodes
-from mf_envs.mean_field.transitions import ALL_LEGAL, Dynamics, EpisodeRows, Rows, TransitionSource
+from mf_envs.mean_field.transitions import ALL_LEGAL, Dynamics, TransitionSource
 from mf_envs.policies import ActionDistribution, PolicyLike, TabularPolicy, UniformPolicy
 
 COUPLINGS = ("state", "state_action")
@@ -193,7 +194,9 @@ class MeanFieldModel(Immutable):
         rewards = self.reward.tables(timeline.nodes, densities)
         terminal = self.reward.terminal(timeline.leaves, flow[-len(timeline.leaves) :])
         kind = StationaryCrowd if timeline.stationary else Crowd
-        crowd = kind(timeline, table, flow, densities, rows, rewards, terminal, self.transitions.unrolled)
+        moves = self.transitions
+        large = None if timeline.stationary else moves.large
+        crowd = kind(timeline, table, flow, densities, rows, rewards, terminal, moves.unrolled, large)
         if repeats := self._spot_checks.repeats(timeline.n_nodes):
             self.require_repeatable(crowd, repeats)
             self._spot_checks.passed()

@@ -11,7 +11,7 @@ from mf_envs.lockstep import MAX_COPIES, NOT_STARTED, refuse_step
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.gaussian import GaussianModel
 from mf_envs.mean_field.protocols import MeanField, States, require_mean_field
-from mf_envs.mean_field.transitions import EpisodeRows, Rows
+from mf_envs.mean_field.rows import EpisodeRows, Rows
 
 
 class FinitePopulation:

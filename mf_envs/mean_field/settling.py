@@ -15,7 +15,7 @@ from mf_envs.compiling import compiled
 from mf_envs.mean_field import kernels
 from mf_envs.mean_field.extrapolation import Extrapolation
 from mf_envs.mean_field.markov_chains import chain_of
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.rows import Rows
 from mf_envs.sampling import Successors
 
 RowsAt = Callable[[Floats], Rows]

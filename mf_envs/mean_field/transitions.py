@@ -4,18 +4,19 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeGuard, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mf_envs import checks, sampling
+from mf_envs import checks
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.compiling import Unroll, unroll
 from mf_envs.mean_field import kernels
+from mf_envs.mean_field.large_moves import LargeMoves
+from mf_envs.mean_field.rows import EpisodeRows, Rows
 from mf_envs.mean_field.schedules import Scheduled
 from mf_envs.mean_field.timeline import Timeline
-from mf_envs.multicore import SMALLEST_THREADED_LOOP
 from mf_envs.sampling import DENSE, Successors
 
 if TYPE_CHECKING:
@@ -38,86 +39,6 @@ class SparseMatrix(Protocol):
 
 Matrix = ArrayLike | SparseMatrix
 TransitionSource = Matrix | Sequence[SparseMatrix] | Scheduled[Matrix] | Callable[..., Matrix]
-
-
-class Rows(NamedTuple):
-    """One step's transitions, as `kernels` describes them. An illegal action's row is all zeros."""
-
-    starts: Ints
-    successors: Successors
-    probabilities: Floats
-
-    def expect(self, values: Floats) -> Floats:
-        """Each row's mean of `values` (S,), as (S*A,)."""
-        return kernels.expect(*self, values)
-
-    def push(self, rule: Floats, present: Floats, unrolled: tuple[Unroll, Unroll] = ((), ())) -> Floats:
-        """The next density (S,) of agents at `present` (S,) who follow the decision rule (S, A)."""
-        arrivals = np.zeros(len(present))
-        kernels.push(*self, rule, present, arrivals, *unrolled)
-        return arrivals
-
-    def draw(self, rows: Ints, rng: np.random.Generator) -> Ints:
-        """A next state for each entry s*A + a of `rows`, which the caller has checked."""
-        return sampling.draw_successors(*self, rows, rng.random(len(rows)))
-
-    def row(self, row: int, n_states: int) -> Floats:
-        """One row as a distribution (S,)."""
-        span = slice(self.starts[row], self.starts[row + 1])
-        if len(self.successors):
-            return np.bincount(self.successors[span], self.probabilities[span], n_states).astype(np.float64)
-        return self.probabilities[span].copy()
-
-    def dense(self, n_states: int) -> Floats:
-        """All rows as a new (S, A, S) array."""
-        n_rows = len(self.starts) - 1
-        checks.refuse_oversize("a dense transition", n_rows, n_states)
-        size = self.starts[-1]
-        if not len(self.successors):
-            return self.probabilities[:size].reshape(n_states, -1, n_states).copy()
-        cells = np.repeat(np.arange(n_rows) * n_states, np.diff(self.starts)) + self.successors[:size]
-        summed = np.bincount(cells, self.probabilities[:size], n_rows * n_states).astype(np.float64)
-        return summed.reshape(n_states, -1, n_states)
-
-
-class EpisodeRows(NamedTuple):
-    """The transitions of all nodes, as `kernels` describes them."""
-
-    starts: Ints
-    successors: Successors
-    probabilities: Floats
-    matrices: Ints
-
-    def at(self, node: int) -> Rows:
-        matrix = self.matrices[node]
-        pattern = matrix % len(self.starts)
-        return Rows(self.starts[pattern], self.successors[pattern], self.probabilities[matrix])
-
-    def end_to_end(self) -> Rows:
-        """All matrices as one, in which matrix m's rows begin at m*S*A. One call then draws from all."""
-        n, width = self.probabilities.shape
-        starts = np.append(self.starts[:, :-1] + width * np.arange(n)[:, None], n * width)
-        successors = np.tile(self.successors.ravel(), n // len(self.successors))
-        return Rows(starts, successors, self.probabilities.ravel())
-
-    @classmethod
-    def stack(cls, steps: Sequence[Rows]) -> "EpisodeRows":
-        """One matrix for each node."""
-        first, matrices = steps[0], np.arange(len(steps))
-        width = max(len(step.probabilities) for step in steps)
-        checks.refuse_oversize("the transitions", len(steps), width)
-        if all(step.starts is first.starts for step in steps):
-            probabilities = np.array([step.probabilities for step in steps])
-            return cls(first.starts[None], first.successors[None], probabilities, matrices)
-        successors = np.zeros((len(steps), width), dtype=np.int32)
-        probabilities = np.zeros((len(steps), width))
-        for i, step in enumerate(steps):
-            size = len(step.probabilities)
-            successors[i, :size] = (
-                step.successors if len(step.successors) else np.arange(size) % step.starts[1]
-            )
-            probabilities[i, :size] = step.probabilities
-        return cls(np.array([step.starts for step in steps]), successors, probabilities, matrices)
 
 
 class Dynamics:
@@ -159,16 +80,21 @@ class Dynamics:
         if (rows.probabilities == rows.probabilities[0]).all() and len(rows.starts) == 1:
             rows = rows._replace(probabilities=rows.probabilities[:1], matrices=np.zeros_like(rows.matrices))
             if np.count_nonzero(rows.probabilities) < SPARSE_SHARE * rows.probabilities.size:
-                rows = EpisodeRows.stack([_without_zeros(rows.at(0))])._replace(matrices=rows.matrices)
+                rows = EpisodeRows.stack([rows.at(0).without_zeros()])._replace(matrices=rows.matrices)
         frozen._function, frozen.fixed = None, rows
         frozen.unrolled = frozen._unrolling()
+        vars(frozen).pop("large", None)
         return frozen
+
+    @cached_property
+    def large(self) -> LargeMoves | None:
+        """Quicker forms of fixed, sparse transitions, in a game that is large enough to repay them."""
+        return None if self.fixed is None else LargeMoves.of(self.fixed, self._shape[0])
 
     def _unrolling(self) -> tuple[Unroll, Unroll]:
         width = self._shape[2] if len(self._successors) else 0
         if self.fixed is not None:
-            lengths = np.diff(self.fixed.starts)
-            width = int(lengths.max()) if lengths.min() == lengths.max() else 0
+            width = self.fixed.common_width()
         entries = self._timeline.n_nodes * self._shape[0] * self._shape[1]
         return unroll(self._shape[1], entries), unroll(width, entries)
 
@@ -183,10 +109,10 @@ class Dynamics:
 
         This is Eq. 1 of Huang, Yardim and He.
         """
-        parents, n_rows = self._timeline.parents, len(self._starts) - 1
+        parents = self._timeline.parents
         if self.fixed is not None:
-            if n_rows >= SMALLEST_THREADED_LOOP and self.fixed.successors.size:
-                kernels.gather.for_size(n_rows)(*self._transposed, parents, policy, flow)
+            if self.large is not None:
+                self.large.forward(parents, policy, flow)
             else:
                 kernels.forward(*self.fixed, parents, policy, flow, *self.unrolled)
             return self.fixed
@@ -220,7 +146,7 @@ class Dynamics:
                     self._read(matrix, h, copies, self._legal_rows(node)),
                 )
                 if not len(self._successors) and np.count_nonzero(matrix) < SPARSE_SHARE * matrix.size:
-                    read[number] = _without_zeros(read[number])
+                    read[number] = read[number].without_zeros()
             kernels.push(*read[number], policy[node], present, flow[node + 1], *self.unrolled)
         return EpisodeRows.stack([read[number] for number in sorted(read)])._replace(matrices=matrices)
 
@@ -267,21 +193,6 @@ class Dynamics:
         timeline = self._timeline
         return self._read(matrix, timeline.steps.item(node), timeline.n_nodes, self._legal_rows(node))
 
-    @cached_property
-    def _transposed(self) -> EpisodeRows:
-        """The fixed sparse matrices transposed: row s lists the rows that lead to state s."""
-        assert self.fixed is not None
-        n_states, transposes = self._shape[0], []
-        for matrix, probabilities in enumerate(self.fixed.probabilities):
-            pattern = matrix % len(self.fixed.starts)
-            # Zeros sort past the last state, where nothing reads them.
-            successors = np.where(probabilities > 0, self.fixed.successors[pattern], n_states)
-            order = np.argsort(successors, kind="stable")
-            starts = np.searchsorted(successors[order], np.arange(n_states + 1))
-            origins = np.searchsorted(self.fixed.starts[pattern], order, side="right") - 1
-            transposes.append(Rows(starts, origins.astype(np.int32), probabilities[order]))
-        return EpisodeRows.stack(transposes)._replace(matrices=self.fixed.matrices)
-
     def _read_fixed(self, source: Matrix | Sequence[SparseMatrix] | Scheduled[Matrix]) -> EpisodeRows:
         timeline = self._timeline
         schedule = source if isinstance(source, Scheduled) else _schedule_of(source, timeline.n_steps)
@@ -294,7 +205,7 @@ class Dynamics:
             steps.append(self._read(schedule.tables[phase], h if len(used) > 1 else None, len(used), legal))
         non_zeros = max(np.count_nonzero(step.probabilities) for step in steps)
         if non_zeros < SPARSE_SHARE * len(steps[0].probabilities):
-            steps = [_without_zeros(step) for step in steps]
+            steps = [step.without_zeros() for step in steps]
         return EpisodeRows.stack(steps)._replace(matrices=matrices)
 
     def _read(self, matrix: Matrix, h: int | None, copies: int, legal: Mask) -> Rows:
@@ -364,9 +275,3 @@ def _fault(row: Floats) -> str:
     if (row < 0).any():
         return f"has the negative probability {row.min():.6g}"
     return f"must sum to 1, but sums to {math.fsum(row):.9g}"
-
-
-def _without_zeros(rows: Rows) -> Rows:
-    kept = np.flatnonzero(rows.probabilities)
-    successors = rows.successors[kept] if len(rows.successors) else kept % rows.starts[1]
-    return Rows(np.searchsorted(kept, rows.starts), successors.astype(np.int32), rows.probabilities[kept])

@@ -10,6 +10,7 @@ import mf_agents
 import mf_envs
 from benchmarks import solver_games
 from mf_agents.planning.mean_field import solving
+from mf_agents.planning.mean_field.recycling import SMALLEST, Recycler
 from mf_agents.planning.mean_field.solving import METHODS
 
 TAKE_ROAD = np.tile(np.eye(2), (2, 1, 1))
@@ -156,3 +157,13 @@ def test_a_checkpoint_keeps_its_result_when_the_search_is_retuned(tmp_path, monk
     np.testing.assert_array_equal(loaded.policy.table, saved.policy.table)
     assert (loaded.result().certificate, loaded.iterations) == (saved.certificate, 15)
     assert loaded.learn(iterations=5).certificate < saved.certificate
+
+
+def test_recycled_memory_is_never_that_of_an_array_in_use():
+    recycler = Recycler((4, SMALLEST // 4))
+    row = recycler.empty()[0]
+    address = row.ctypes.data
+    other = recycler.empty()
+    assert not np.shares_memory(row, other)
+    del row
+    assert recycler.empty().ctypes.data == address

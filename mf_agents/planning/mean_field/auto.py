@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mf_agents.planning.mean_field import first_order
+from mf_agents.planning.mean_field import ascent, first_order
 from mf_agents.planning.mean_field.attempts import Attempt
 from mf_agents.planning.mean_field.points import Point
 from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
@@ -100,8 +100,8 @@ class Portfolio:
         return Attempt(self._search, steps, start).run(patience)
 
     def ascend_from(self, start: Point) -> None:
-        pace = first_order.steady if self._search.model.transitions.fixed else first_order.agile
-        steps = first_order.mirror_ascent(start, self._scale, self._step_sizes, pace)
+        pace = ascent.steady if self._search.model.transitions.fixed else ascent.agile
+        steps = ascent.mirror_ascent(start, self._scale, self._step_sizes, pace)
         self._ascent = Attempt(self._search, steps, start)
 
     def ascend(self) -> Steps[None]:
@@ -163,7 +163,7 @@ class Portfolio:
     def _restart(self, rng: np.random.Generator, patience: float) -> Steps[Point]:
         uniform = self._scale.crowd.policy
         start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
-        steps = first_order.mirror_ascent(start, self._scale, self._first_step_sizes(), first_order.agile)
+        steps = ascent.mirror_ascent(start, self._scale, self._first_step_sizes(), ascent.agile)
         attempt = Attempt(self._search, steps, start)
         yield from attempt.run(patience)
         return attempt.best

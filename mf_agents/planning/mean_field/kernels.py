@@ -2,92 +2,15 @@
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from mf_envs.checks import Floats
 from mf_envs.compiling import Unroll, compiled, unroll
 from mf_envs.multicore import Threaded
 
-# A state whose moves always prove right would otherwise grow its step until that overflows.
-LARGEST_STEP = 1e100
 # The weight of an action that a policy never takes: low, but not so low that it cannot return.
 UNUSED = 1e-10
 # Weights stay above the exponential of this, and so clear of subnormal numbers, which are slow.
 LOWEST = -300.0
-
-
-@Threaded
-def adaptive_step(
-    logits: Floats,
-    velocity: NDArray[np.float32],
-    step_sizes: Floats,
-    q: Floats,
-    last: Floats,
-    policy: Floats,
-    adaptation: float,
-    momentum: float,
-    momentum_after_overshoot: float,
-    longest_move: float,
-    floor: float,
-    stake: float,
-    actions: Unroll,
-) -> None:
-    """Move centred `logits` along `q`, in place, and write their policy. Arrays have a row for each state.
-
-    While a state's last move still points uphill under its `last` policy, its step grows and the move is
-    carried on. Once it has overshot, the step shrinks and less of it is. No logit falls below
-    `floor`, and an action there that loses more than `stake` is rarer still, in proportion.
-    """
-    n_actions = len(actions) or q.shape[1]
-    growth, shrinkage = 1 + adaptation, 1 - 2 * adaptation
-    for row in numba.prange(len(q)):
-        # Measured against the likeliest action, the moves of rare ones are not lost to rounding.
-        baseline, likeliest = 0.0, -np.inf
-        for a in range(n_actions):
-            if logits[row, a] >= likeliest and q[row, a] > -np.inf:
-                baseline, likeliest = q[row, a], logits[row, a]
-        mean_move = mean_advantage = slope = 0.0
-        for a in range(n_actions):
-            weighted = last[row, a] * max(q[row, a] - baseline, -1e100)
-            mean_move += last[row, a] * velocity[row, a]
-            mean_advantage += weighted
-            slope += weighted * velocity[row, a]
-        slope -= mean_move * mean_advantage
-        step = min(step_sizes[row] * (growth if slope > 0 else shrinkage if slope < 0 else 1.0), LARGEST_STEP)
-        step_sizes[row], top = step, -np.inf
-        carried = momentum if slope > 0 else momentum_after_overshoot
-        for a in range(n_actions):
-            push = carried * velocity[row, a] + step * (q[row, a] - baseline)
-            policy[row, a] = logits[row, a] + min(max(push, -longest_move), longest_move)
-            top = max(top, policy[row, a] if q[row, a] > -np.inf else -np.inf)
-        total = 0.0
-        for a in range(n_actions):
-            loss = baseline - q[row, a]
-            moved = max(policy[row, a] - top, floor) if loss < np.inf else floor
-            velocity[row, a], logits[row, a] = moved - logits[row, a] + top, moved
-            policy[row, a] = _weight(moved) * (stake / loss if loss > stake and moved == floor else 1.0)
-            total += policy[row, a]
-        share = 1 / total
-        for a in range(n_actions):
-            policy[row, a] *= share
-
-
-@compiled
-def _weight(logit: float) -> float:
-    """(1 + x / 256)^256, which serves the ascent as well as the exponential does, and is much quicker."""
-    weight = 1 + logit / 256
-    for _ in range(8):
-        weight *= weight
-    return weight
-
-
-def ascent_logits(policy: Floats) -> Floats:
-    """The centred logits (nodes*S, A) at which `adaptive_step` gives this policy."""
-    logits = logits_of(policy).reshape(-1, policy.shape[2])
-    logits /= 256
-    np.expm1(logits, out=logits)
-    logits *= 256
-    return logits
 
 
 def softmax(exponents: Floats) -> Floats:
@@ -164,9 +87,13 @@ def greedy(q: Floats, policy: Floats) -> Floats:
     return policy
 
 
-@compiled
 def is_finite(table: Floats) -> bool:
-    total = 0.0
-    for entry in table.reshape(table.size):
-        total += entry
+    return _is_finite.for_size(table.size // 50)(table)
+
+
+@Threaded
+def _is_finite(table: Floats) -> bool:
+    total, flat = 0.0, table.reshape(table.size)
+    for k in numba.prange(len(flat)):
+        total += flat[k]
     return abs(total) < np.inf

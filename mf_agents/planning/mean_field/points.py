@@ -22,27 +22,32 @@ class Point:
 
     __slots__ = ("_optimal_q", "_q", "_value", "crowd", "gap", "policy")
 
-    def __init__(self, crowd: Crowd) -> None:
+    def __init__(self, crowd: Crowd, out: Floats | None = None) -> None:
         self.crowd, self.policy = crowd, crowd.policy
         self._q: Floats | None
-        self._q, self.gap = crowd.backward(crowd.policy, crowd.flow, optimal=False)
+        self._q, self.gap = crowd.backward(crowd.policy, crowd.flow, False, out)
         self._optimal_q: Floats | None = None
         self._value: float | None = None
 
     @classmethod
-    def of(cls, model: MeanFieldModel, table: Floats, near: Floats | None = None) -> "Point":
-        """Evaluate `table`, less any actions that pay -inf at the density that it leads to."""
+    def of(
+        cls, model: MeanFieldModel, table: Floats, near: Floats | None = None, out: Floats | None = None
+    ) -> "Point":
+        """Evaluate `table`, less any actions that pay -inf at the density that it leads to.
+
+        `near` is as in `crowd_of_table`, and the Q-values go into `out`.
+        """
         if not kernels.is_finite(table):
             raise FloatingPointError("the method's own arithmetic overflowed")
         crowd = model.crowd_of_table(table, near)
         # A stationary game's values cost far more than a look at its actions does.
-        if not model.timeline.stationary and math.isfinite((point := cls(crowd)).gap):
+        if not model.timeline.stationary and math.isfinite((point := cls(crowd, out)).gap):
             return point
         for _ in range(MOST_REPAIRS):
             if crowd.allowed is None or not crowd.policy.any(where=~crowd.allowed):
                 break
             crowd = model.crowd_of_table(masks.restricted(crowd.policy, crowd.allowed), near)
-        point = cls(crowd)
+        point = cls(crowd, out)
         if math.isnan(point.gap) or (math.isinf(point.gap) and crowd.allowed is None):
             raise FloatingPointError("the values overflowed; scale the rewards down")
         return point
@@ -50,6 +55,11 @@ class Point:
     @property
     def q(self) -> Floats:
         return self.crowd.q_values(self.policy) if self._q is None else self._q
+
+    def take_q(self) -> Floats:
+        """The Q-values, for the caller to overwrite."""
+        q, self._q = self.q, None
+        return q
 
     def release(self) -> None:
         """Let go of the Q-values if they are large. The point may be kept, but they are seldom read again."""

@@ -14,6 +14,7 @@ import numpy as np
 from mf_agents.core.results import Report, Status
 from mf_agents.planning.mean_field.costs import Costs
 from mf_agents.planning.mean_field.points import Point
+from mf_agents.planning.mean_field.recycling import Recycler
 from mf_agents.planning.mean_field.scale import ROUNDING, Scale, scale_of
 from mf_envs.checks import Floats
 from mf_envs.mean_field.model import MeanFieldModel
@@ -70,6 +71,7 @@ class Search:
         self._real_model, self._allows_shortcuts = model, model.transitions.fixed is None
         self._confirmed = first if self._allows_shortcuts else None
         self._reply: Point | Exception | None = None
+        self._memory = Recycler(model.policy_shape)
 
     @cached_property
     def scale(self) -> Scale:
@@ -111,7 +113,7 @@ class Search:
             return False
         self.latest.release()
         try:
-            self.accept(Point.of(self.model, table, self._density_guess(table)))
+            self.accept(Point.of(self.model, table, self._density_guess(table), self._memory.empty()))
         except FAILURES as error:
             self.reject(error)
             return False

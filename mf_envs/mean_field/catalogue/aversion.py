@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba import prange
 from numpy.typing import ArrayLike
 
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.rewards import Batched, Separable
 from mf_envs.mean_field.schedules import Scheduled
+from mf_envs.multicore import Threaded
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,19 @@ class _LogAversion:
 
     def __call__(self, steps: Ints, densities: Floats, shocks: Ints | None = None) -> Floats:
         # The model passes a copy, so the result can take its place.
-        felt = np.maximum(densities, self.floor, out=densities) if self.floor else densities
-        felt += self.offset
-        np.log(felt, out=felt)
-        felt *= -self.strength
-        return felt
+        _felt.for_size(densities.size // 5)(densities, self.strength, self.offset, self.floor)
+        return densities
 
     def gradient(self, h: int, density: Floats, weights: Floats, shock: int | None = None) -> Floats:
         felt = self.strength * weights
         return -np.divide(felt, density + self.offset, out=np.zeros_like(felt), where=density > self.floor)
+
+
+@Threaded
+def _felt(densities: Floats, strength: float, offset: float, floor: float) -> None:
+    for row in prange(len(densities)):
+        for state in range(densities.shape[1]):
+            densities[row, state] = -strength * np.log(max(densities[row, state], floor) + offset)
 
 
 def crowd_aversion(

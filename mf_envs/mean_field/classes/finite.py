@@ -243,7 +243,7 @@ class FiniteClass(Immutable):
         for node in reversed(range(line.n_nodes)):
             last = terminal[:, max(0, node - line.leaves[0])].flatten()
             first, stop = line.first_children[node : node + 2]
-            kernels.look_ahead(values, first, stop, line.branching, last, line.discount, ahead)
+            kernels.look_ahead(values, first, stop, line.branching, last, line.discount, ahead, 0, size)
             means[:] = steps[node].expect(ahead[0].reshape(n, -1)).ravel()
             rules.reshape(n, -1)[:] = table[node].ravel()
             paid = rewards[:, node].flatten().reshape(size, -1)

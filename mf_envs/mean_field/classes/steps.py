@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.transitions import Rows
+from mf_envs.mean_field.rows import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

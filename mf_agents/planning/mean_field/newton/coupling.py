@@ -7,7 +7,7 @@ from mf_agents.planning.mean_field.newton.operators import expect, push
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.crowd import Crowd, present
 from mf_envs.mean_field.model import MeanFieldModel
-from mf_envs.mean_field.transitions import EpisodeRows
+from mf_envs.mean_field.rows import EpisodeRows
 
 
 class Coupling:

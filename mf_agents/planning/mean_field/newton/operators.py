@@ -9,8 +9,8 @@ from scipy.sparse.linalg import splu
 from mf_envs.checks import Floats, Ints
 from mf_envs.compiling import compiled
 from mf_envs.mean_field import kernels
+from mf_envs.mean_field.rows import EpisodeRows, Rows
 from mf_envs.mean_field.timeline import Timeline
-from mf_envs.mean_field.transitions import EpisodeRows, Rows
 from mf_envs.sampling import Successors
 
 
