@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from mfglib import alg
 from mfglib.env import Environment
+from mfglib.scoring import exploitability_score
 from scipy import optimize, sparse
 
 import mf_agents
@@ -32,15 +33,16 @@ SETTINGS = [
 
 def peer_run(solver, env, seconds):
     """The least share of the uniform gap that a solver reaches in about this time, and its time to each."""
-    iterations = 2
+    iterations, uniform = 2, torch.full((env.T + 1, *env.S, *env.A), 1 / math.prod(env.A))
+    first_score = cpu_seconds(lambda: exploitability_score(env, uniform), at_least=0.01)
     for _ in range(2):  # the first, short run shows how many iterations fit
         started = time.process_time()
         _, gaps, clock = solver.solve(env, max_iter=iterations, atol=None, rtol=min(SHARES))
         spent = time.process_time() - started
         iterations = max(iterations, int(1.2 * seconds * len(gaps) / spent))
     shares = np.array(gaps) / gaps[0]
-    # Its own clock is the wall's, which also runs while other processes do.
-    times = np.array(clock) * min(1, spent / clock[-1])
+    # Its own clock is the wall's, and starts after it has scored the start. Our times include that score.
+    times = (np.array(clock) + first_score) * min(1, spent / (clock[-1] + first_score))
     return np.nanmin(shares), [min([GIVE_UP, *times[shares <= share]]) for share in SHARES]
 
 

@@ -15,12 +15,20 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def compiled(kernel: Kernel, parallel: bool = False) -> Kernel:
+def compiled(kernel: Kernel, **options: Any) -> Kernel:
     try:
-        return cast(Kernel, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(kernel))
+        return cast(Kernel, numba.njit(cache=True, **_OPTIONS, **options)(kernel))
     except RuntimeError:
         # Numba found no folder that it may write to, as in a read-only container.
-        return cast(Kernel, numba.njit(parallel=parallel, **_OPTIONS)(kernel))
+        return cast(Kernel, numba.njit(**_OPTIONS, **options)(kernel))
+
+
+def borrowing(kernel: Kernel) -> Kernel:
+    """`compiled`, for a kernel that neither makes nor returns an array.
+
+    It counts no references to its arrays, which in a small game takes longer than the arithmetic.
+    """
+    return compiled(kernel, _nrt=False)
 
 
 # A tuple's length is part of its type, so a kernel that loops over `len(unroll)` is compiled for

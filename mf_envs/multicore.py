@@ -41,7 +41,7 @@ class Threaded(Generic[Arguments, Outcome]):
         # Numba's cache knows a function by its name, and would mix up two compilations of one.
         twin = types.FunctionType(kernel.__code__, kernel.__globals__, argdefs=kernel.__defaults__)
         twin.__qualname__ = f"{kernel.__qualname__}_threaded"
-        self._serial: Callable[Arguments, Outcome] = compiled(kernel)
+        self.serial: Callable[Arguments, Outcome] = compiled(kernel)
         self._parallel: Callable[Arguments, Outcome] = compiled(twin, parallel=True)
         self._entries = self._calls = 0
         self._seconds: dict[bool, float] = {}
@@ -49,14 +49,14 @@ class Threaded(Generic[Arguments, Outcome]):
     def for_size(self, entries: int) -> Callable[Arguments, Outcome]:
         """The kernel to call, if one of its `prange` loops covers this many array entries."""
         if entries < SMALLEST_THREADED_LOOP or Threaded._forked:
-            return self._serial
+            return self.serial
         return partial(self._unless_running, entries)
 
     def _unless_running(
         self, entries: int, /, *arguments: Arguments.args, **options: Arguments.kwargs
     ) -> Outcome:
         if not self._running.acquire(blocking=False):
-            return self._serial(*arguments, **options)
+            return self.serial(*arguments, **options)
         try:
             return self._timed(entries, *arguments, **options)
         finally:

@@ -12,9 +12,8 @@ import math
 import numpy as np
 
 from mf_agents.core.agent import Agent
-from mf_agents.planning.mean_field import classic, kernels
+from mf_agents.planning.mean_field import anderson, classic, kernels
 from mf_agents.planning.mean_field.agents import Planner, PlannerResult
-from mf_agents.planning.mean_field.anderson import Anderson
 from mf_agents.planning.mean_field.points import Point
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_agents.planning.mean_field.solving import begin
@@ -121,12 +120,12 @@ def _ascend(point: Point, step_sizes: Floats) -> Steps[None]:
 
 def _finish(point: Point, step: float, patience: float) -> Steps[Point]:
     def accelerate(point: Point) -> Steps[None]:
-        anderson, position = Anderson(point.policy.size, 10), point.policy - 1 / point.policy.shape[2]
+        history = anderson.starting_at(point.policy - 1 / point.policy.shape[2])
         while True:
             image = point.policy + step * point.q
             image -= image.mean(axis=-1, keepdims=True)
-            position = anderson.next_point(image, image - position)
-            point = yield project(position)
+            anderson.extrapolate(history, image.ravel())
+            point = yield project(history.position.reshape(image.shape))
 
     turns = _Turns(accelerate(point), point)
     if point.policy.size <= 2**21:

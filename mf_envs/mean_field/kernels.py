@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 
 from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints, Mask
-from mf_envs.compiling import Unroll, compiled
+from mf_envs.compiling import Unroll, borrowing, compiled
 from mf_envs.multicore import Threaded
 from mf_envs.sampling import Successors
 
@@ -21,7 +21,7 @@ BLOCK = 256
 Noise = tuple[Ints, Successors, Floats, Unroll] | None
 
 
-@compiled
+@borrowing
 def first_bad_row(starts: Ints, probabilities: Floats, legal: Mask) -> int:
     """The first row that is no distribution, or -1. Rounding is divided out in place.
 
@@ -54,7 +54,7 @@ def all_finite(values: Floats) -> bool:
     return others == 0
 
 
-@compiled
+@borrowing
 def _span(starts: Ints, row: int, width: Unroll) -> tuple[np.uint64, np.uint64]:
     """Where a row begins, and its length."""
     if len(width):
@@ -62,7 +62,7 @@ def _span(starts: Ints, row: int, width: Unroll) -> tuple[np.uint64, np.uint64]:
     return np.uint64(starts[row]), np.uint64(starts[row + 1] - starts[row])
 
 
-@compiled
+@borrowing
 def push(
     starts: Ints,
     successors: Successors,
@@ -89,7 +89,7 @@ def push(
                     arrivals[k] += mass * probabilities[first + k]
 
 
-@compiled
+@borrowing
 def push_if_valid(
     starts: Ints,
     successors: Successors,
@@ -118,7 +118,7 @@ def push_if_valid(
     return True
 
 
-@compiled
+@borrowing
 def forward(
     starts: Ints,
     successors: Successors,
@@ -138,7 +138,7 @@ def forward(
         push(*rows, policy[node], present, arrivals, actions, width)
 
 
-@compiled
+@borrowing
 def _row_means(
     starts: Ints,
     successors: Successors,
@@ -195,7 +195,7 @@ def gather(
                 _row_means(noise_starts, afterstates, shares, noise_width, chosen, arrivals, block)
 
 
-@compiled
+@borrowing
 def back_up(
     starts: Ints,
     successors: Successors,
@@ -219,9 +219,9 @@ def back_up(
     """
     n_actions = len(actions) or rule.shape[1]
     best_ahead, own_ahead = ahead[0], ahead[1]
-    best_row, own_row = np.empty(n_actions), np.empty(n_actions)
     for state in range(np.uint64(first_state), np.uint64(stop_state)):
-        best = -np.inf
+        best = highest_own = -np.inf
+        mass = own = loss = forbidden = 0.0
         for action in range(n_actions):
             first, length = _span(starts, int(np.int64(state)) * n_actions + action, width)
             best_q = own_q = 0.0
@@ -234,39 +234,23 @@ def back_up(
                 for k in range(length):
                     best_q += probabilities[first + k] * best_ahead[k]
                     own_q += probabilities[first + k] * own_ahead[k]
-            reward = rewards[state, action] + state_rewards[state]
+            reward, share = rewards[state, action] + state_rewards[state], rule[state, action]
             best_q, own_q = best_q + reward, own_q + reward
-            best_row[action], own_row[action] = best_q, own_q
             q[state, action] = best_q if optimal else own_q
-            best = max(best, best_q)
-        own = loss = 0.0
-        for action in range(n_actions):
-            own += rule[state, action] * own_row[action]
-            loss += rule[state, action] * (best - best_row[action])
-        if not loss < np.inf:
-            own, loss = _among_allowed(rule[state], own_row, best_row, best)
+            if best_q == -np.inf:
+                forbidden += share
+                continue
+            # A better action adds to the disadvantage of all those before it.
+            top = max(best, best_q)
+            loss += share * (top - best_q) + (mass * (top - best) if mass > 0 else 0.0)
+            best, highest_own, mass, own = top, max(highest_own, own_q), mass + share, own + share * own_q
+        if forbidden > 0:
+            # With the value of the rule kept to the allowed actions, earlier Q-values still rank theirs.
+            own, loss = own / mass if mass > 0 else highest_own, np.inf
         values[0, state], values[1, state], values[2, state] = best, own, loss
 
 
-@compiled
-def _among_allowed(rule: Floats, own_q: Floats, best_q: Floats, best: float) -> tuple[float, float]:
-    """A rule's value and disadvantage in a state where some Q-values are -inf.
-
-    The value is that of the rule kept to the allowed actions, so that earlier Q-values still rank theirs.
-    """
-    mass = own = loss = 0.0
-    highest = -np.inf
-    for action in range(len(rule)):
-        highest = max(highest, own_q[action])
-        if rule[action] > 0:
-            loss += rule[action] * (best - best_q[action])
-            if own_q[action] != -np.inf:
-                mass += rule[action]
-                own += rule[action] * own_q[action]
-    return (own / mass if mass > 0 else highest), loss
-
-
-@compiled
+@borrowing
 def mean_loss(density: Floats, losses: Floats) -> float:
     """The mean of `losses` (S,), in which an infinite one counts only where it is reached."""
     total = 0.0
@@ -275,7 +259,7 @@ def mean_loss(density: Floats, losses: Floats) -> float:
     return total
 
 
-@compiled
+@borrowing
 def look_ahead(
     values: Floats,
     first: int,
@@ -387,7 +371,7 @@ def expect(starts: Ints, successors: Successors, probabilities: Floats, values: 
     return means
 
 
-@compiled
+@borrowing
 def mean_reward(
     tables: Floats,
     phases: Ints,

@@ -70,7 +70,8 @@ def _afterstates(rows: Rows, n_states: int) -> tuple[Rows, Rows] | None:
     if len(keys) + len(noise.probabilities) > MOST_KEPT * len(rows.probabilities):
         return None
     # Rows that differ by less than rounding have one key.
-    if not all(map(np.array_equal, _selected(noise, afterstates), rows)):
+    rebuilt = _selected(noise, afterstates)
+    if not all(np.array_equal(rebuilt[part], rows[part]) for part in (0, 1, 2)):
         return None
     return Rows(np.arange(len(keys) + 1), afterstates.astype(np.int32), np.ones(len(keys))), noise
 

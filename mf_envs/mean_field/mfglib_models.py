@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -105,8 +104,7 @@ class _Functions:
         """Whether the function gives its usual result when it is handed a density with no values."""
         blank = SimpleNamespace(shape=torch.Size(self.joint_shape), dtype=torch.float64, device="cpu")
         try:
-            with _in_float64():
-                result = _array(function(h, blank)).copy()
+            result = self._call(lambda h, joint: function(h, blank), h, self.generic).copy()
             return np.array_equal(result, self._call(function, h, self.generic))
         except Exception:
             return False
@@ -144,31 +142,26 @@ class _Functions:
 
     def _arrivals(self, h: int, density: Floats) -> Floats:
         """The transition in MFGLib's order: (next state, state and action)."""
-        chances = self._call(self.env.prob, h, density)
+        probabilities = self._call(self.env.prob, h, density)
         shape = self.state_shape + self.joint_shape
-        if chances.shape != shape:
-            raise ValueError(f"the env's transition at step {h} must have shape {shape}, got {chances.shape}")
-        return chances.reshape(self.n_states, -1)
+        if probabilities.shape != shape:
+            raise ValueError(
+                f"the env's transition at step {h} must have shape {shape}, got {probabilities.shape}"
+            )
+        return probabilities.reshape(self.n_states, -1)
 
     def _call(self, function: Callable[..., torch.Tensor], h: int, density: Floats) -> Floats:
         joint = density.reshape(self.joint_shape)
-        with _in_float64():
-            try:
+        # The env's functions make their tensors in torch's default dtype.
+        users_dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            return _array(function(h, torch.from_numpy(joint.copy())))
+        except RuntimeError:
+            with _MixedPrecision():
                 return _array(function(h, torch.from_numpy(joint.copy())))
-            except RuntimeError:
-                with _MixedPrecision():
-                    return _array(function(h, torch.from_numpy(joint.copy())))
-
-
-@contextmanager
-def _in_float64() -> Iterator[None]:
-    """The env's functions make their tensors in torch's default dtype."""
-    users_dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(users_dtype)
+        finally:
+            torch.set_default_dtype(users_dtype)
 
 
 class _MixedPrecision(TorchFunctionMode):

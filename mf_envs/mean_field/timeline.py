@@ -95,11 +95,17 @@ class Timeline:
         self.weights: Floats = self.probabilities * self.discount**self.steps
         if self.stationary:
             self.weights /= 1 - self.discount
+        self.total_weight = float(self.weights.sum())
         self.first_children: Ints = np.searchsorted(self.parents, np.arange(self.n_nodes + 1))
         self.first_nodes = np.searchsorted(self.steps, np.arange(self.n_steps + 1))
         self.nodes: Ints = np.arange(self.n_nodes)
         self.leaves = self.nodes[self.first_nodes[-2] :]
         self.widest = int(np.diff(self.first_nodes).max())
+
+    @property
+    def links(self) -> tuple[Ints, Ints, Floats, Floats, float, int]:
+        """What the backward sweep takes of a timeline."""
+        return self.parents, self.first_children, self.branching, self.weights, self.discount, self.widest
 
     @cached_property
     def histories(self) -> list[tuple[int, ...]]:

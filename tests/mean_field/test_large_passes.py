@@ -81,6 +81,6 @@ def test_a_second_python_thread_takes_the_serial_kernel(monkeypatch):
         taken.append("parallel")
 
     monkeypatch.setattr(kernel, "_parallel", parallel)
-    monkeypatch.setattr(kernel, "_serial", lambda: taken.append("serial"))
+    monkeypatch.setattr(kernel, "serial", lambda: taken.append("serial"))
     kernel.for_size(10**6)()
     assert taken == ["serial", "parallel"]

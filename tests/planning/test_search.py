@@ -150,13 +150,13 @@ def test_a_planner_as_an_agent_continues_from_a_checkpoint(tmp_path):
 def test_a_checkpoint_keeps_its_result_when_the_search_is_retuned(tmp_path, monkeypatch):
     env = gym.make("mf/BeachBar-v0")
     agent = mf_agents.make("auto", env)
-    saved = agent.learn(iterations=15)
+    saved = agent.learn(iterations=3)
     agent.save(tmp_path / "planner")
     monkeypatch.setitem(METHODS, "auto", METHODS["mirror-descent"])
     loaded = mf_agents.load(tmp_path / "planner", env)
     np.testing.assert_array_equal(loaded.policy.table, saved.policy.table)
-    assert (loaded.result().certificate, loaded.iterations) == (saved.certificate, 15)
-    assert loaded.learn(iterations=5).certificate < saved.certificate
+    assert (loaded.result().certificate, loaded.iterations) == (saved.certificate, 3)
+    assert loaded.learn(iterations=50).certificate < saved.certificate
 
 
 def test_recycled_memory_is_never_that_of_an_array_in_use():

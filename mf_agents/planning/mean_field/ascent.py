@@ -1,7 +1,5 @@
 """Mirror ascent with momentum, and a step size for each state that adapts to its moves."""
 
-import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numba
@@ -32,46 +30,50 @@ class Pace(NamedTuple):
     longest_move: float  # of a logit; a long one can empty a state, where rewards such as -log μ blow up
 
 
-def agile(iteration: int) -> Pace:
-    """For games in which agents switch back and forth, as where their dynamics depend on the density."""
-    return Pace(0.07, 0.9, 0.0, 4.0)
+class Ascent(NamedTuple):
+    """What an ascent carries from one iteration to the next. Its arrays change in place."""
+
+    velocity: NDArray[np.float32]  # (blocks, A, states in a block)
+    step_sizes: Floats  # (nodes*S,)
+    progress: Floats  # the iterations made, and the floor
+    is_steady: bool
+    most_at_stake: float  # in a whole game
+    stake: float  # the most in one step
+
+    @classmethod
+    def of(cls, scale: Scale, step_sizes: Floats, is_steady: bool) -> "Ascent":
+        n_actions, n_rows = scale.crowd.policy.shape[2], len(step_sizes)
+        velocity = np.zeros((-(-n_rows // BLOCK), n_actions, min(n_rows, BLOCK)), dtype=np.float32)
+        most_at_stake = max(scale.return_range, scale.gap, scale.stake) * n_actions
+        stake = most_at_stake / scale.crowd.timeline.total_weight
+        return cls(velocity, step_sizes, np.array([0, FLOOR_SHARE]), is_steady, most_at_stake, stake)
 
 
-def steady(iteration: int) -> Pace:
-    """For congestion games. One that takes many iterations is ill-conditioned, so the momentum builds up."""
-    return Pace(0.06 / (1 + iteration / 200), 1.0, min(iteration / (iteration + 100), 0.97), 1.5)
-
-
-def mirror_ascent(point: Point, scale: Scale, step_sizes: Floats, pace: Callable[[int], Pace]) -> Steps[None]:
-    """Ascend for ever. The `step_sizes` (nodes*S,) adapt in place."""
-    n_actions = point.policy.shape[2]
-    by_block = -(-len(step_sizes) // BLOCK), n_actions, min(len(step_sizes), BLOCK)
-    velocity = np.zeros(by_block, dtype=np.float32)
-    most_at_stake, floor = max(scale.return_range, scale.gap, scale.stake) * n_actions, FLOOR_SHARE
-    stake = most_at_stake / point.crowd.timeline.weights.sum()
-    step = _step.for_size(point.policy.size // 5)
-    for iteration in itertools.count():
-        # Bad actions keep a probability that costs a small part of the gap, so they can return quickly.
-        floor = min(floor, FLOOR_SHARE * max(point.gap / most_at_stake, 1e-16))
+def mirror_ascent(point: Point, ascent: Ascent) -> Steps[None]:
+    kernel = step.for_size(point.policy.size // 5)
+    while True:
         table = point.take_q()
-        step(table, point.policy, velocity, step_sizes, *pace(iteration), floor, stake)
+        kernel(ascent, point.policy, table, point.gap)
         point = yield table
 
 
+@compiled
+def _pace(is_steady: bool, iteration: float) -> Pace:
+    if is_steady:
+        # For congestion games. One that takes many iterations is ill-conditioned, so the momentum builds up.
+        return Pace(0.06 / (1 + iteration / 200), 1.0, min(iteration / (iteration + 100), 0.97), 1.5)
+    # For games in which agents switch back and forth, as where their dynamics depend on the density.
+    return Pace(0.07, 0.9, 0.0, 4.0)
+
+
 @Threaded
-def _step(
-    q: Floats,
-    last: Floats,
-    velocity: NDArray[np.float32],
-    step_sizes: Floats,
-    adaptation: float,
-    momentum: float,
-    momentum_after_overshoot: float,
-    longest_move: float,
-    floor: float,
-    stake: float,
-) -> None:
+def step(ascent: Ascent, last: Floats, q: Floats, gap: float) -> None:
     """Overwrite the `last` policy's Q-values with the next policy."""
+    velocity, step_sizes, progress, is_steady, most_at_stake, stake = ascent
+    adaptation, momentum, momentum_after_overshoot, longest_move = _pace(is_steady, progress[0])
+    # Bad actions keep a probability that costs a small part of the gap, so they can return quickly.
+    floor = min(progress[1], FLOOR_SHARE * max(gap / most_at_stake, 1e-16))
+    progress[0], progress[1] = progress[0] + 1, floor
     rows = len(step_sizes), q.shape[2]
     q_rows, last_rows = q.reshape(rows), last.reshape(rows)
     for block in numba.prange(len(velocity)):

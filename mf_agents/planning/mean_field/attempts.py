@@ -43,6 +43,10 @@ class Attempt:
         end = self.work + work
         return self.run_while(lambda: self.work < end)
 
+    def run_to_next_point(self) -> Steps[None]:
+        latest = self._search.latest
+        return self.run_while(lambda: self._search.latest is latest)
+
     def run(self, patience: float) -> Steps[None]:
         """Go on until the gap has not halved for `patience` seconds, nor in the last third of the turn."""
         began = improved = self.work

@@ -16,9 +16,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mf_agents.planning.mean_field import ascent, first_order
+from mf_agents.planning.mean_field import anderson
+from mf_agents.planning.mean_field.ascent import Ascent, mirror_ascent
 from mf_agents.planning.mean_field.attempts import Attempt
+from mf_agents.planning.mean_field.linearised.game import correct, linearised
+from mf_agents.planning.mean_field.linearised.solving import CopySolver
 from mf_agents.planning.mean_field.points import Point
+from mf_agents.planning.mean_field.responses import damped_responses
 from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
 from mf_envs import simplex
 from mf_envs.checks import Floats
@@ -33,9 +37,10 @@ FIRST_MOVE = 0.9
 # The steps that the interior-point method is expected to take, and the share of their work that the
 # first-order methods get before it starts.
 NEWTON_STEPS, HEAD_START = 12, 0.2
-# Policy entries. Above the first, Anderson's short history is no match for the game. Above the second,
-# its arrays and Newton's would outweigh all the rest.
-FEW_ENTRIES, MOST_ENTRIES = 300, 2**22
+# Likewise for a linearised copy that is right but hard to solve, and for one that is not right yet.
+STUCK_HEAD_START, LEARNING_HEAD_START = 0.4, 2.0
+# With more policy entries, Anderson's arrays and Newton's would outweigh all the rest.
+MOST_ENTRIES = 2**22
 # The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
 # Above this share of the uniform gap, the active set is tried only once the cheaper methods have failed.
@@ -58,13 +63,16 @@ def auto(search: Search, start: Point) -> Steps[None]:
         # The more the first response has gained, the longer the next ones may stand still.
         patience = math.log2(start.gap / max(response.gap, 1e-3 * start.gap)) * 1.5 * one_pass
         yield from portfolio.respond(response, 1.0, patience, setback=4)
+    copy = portfolio.linearised_copy(response, start)
     del response
-    if search.best.gap > start.gap / 100:
+    is_hard = copy is not None and (yield from portfolio.solve_copy(copy))
+    if not is_hard and search.best.gap > start.gap / 100:
         yield from portfolio.respond(start, 0.5, RESPONSE_PATIENCE * one_pass, setback=0.8)
     portfolio.ascend_from(search.best if search.best.gap < start.gap / 10 else start)
     # A large game has no memory to spare for points that are done with.
-    del start
-    yield from portfolio.ascend()
+    del start, copy
+    if not is_hard:
+        yield from portfolio.ascend()
     yield from portfolio.take_turns()
 
 
@@ -96,13 +104,31 @@ class Portfolio:
             yield from Attempt(self._search, clear_market(self._search, start), start).run(math.inf)
 
     def respond(self, start: Point, share: float, patience: float, setback: float) -> Steps[None]:
-        steps = first_order.damped_responses(start, share, setback)
+        steps = damped_responses(start, share, setback)
         return Attempt(self._search, steps, start).run(patience)
 
+    def linearised_copy(self, *points: Point) -> CopySolver | None:
+        """A solver on a copy that knows these points, or None if the game can have no copy."""
+        search = self._search
+        first, *others = [point for point in points if point is not search.best] or [search.best]
+        game = linearised(search.model, first.crowd)
+        if game is None or not all(correct(game, search.model, point.crowd) for point in others):
+            return None
+        return CopySolver(search, game, lambda: self._new_ascent(self._first_step_sizes()))
+
+    def solve_copy(self, copy: CopySolver) -> Steps[bool]:
+        """Go on until Newton's method looks quicker. True if the copy was right, but too hard for ascent."""
+        attempt = Attempt(self._search, copy.steps(self._search.best), self._search.best)
+        newton_work = min(self._newton_work, 20 * self._patience)
+        while not attempt.ended:
+            yield from attempt.run_to_next_point()
+            head_start = STUCK_HEAD_START if copy.is_stuck else LEARNING_HEAD_START
+            if self._is_slow(attempt) and attempt.work > head_start * newton_work:
+                break
+        return copy.is_stuck
+
     def ascend_from(self, start: Point) -> None:
-        pace = ascent.steady if self._search.model.transitions.fixed else ascent.agile
-        steps = ascent.mirror_ascent(start, self._scale, self._step_sizes, pace)
-        self._ascent = Attempt(self._search, steps, start)
+        self._ascent = Attempt(self._search, mirror_ascent(start, self._new_ascent(self._step_sizes)), start)
 
     def ascend(self) -> Steps[None]:
         """Ascend until Newton's method looks quicker, or the ascent has all but stopped."""
@@ -110,11 +136,11 @@ class Portfolio:
         began, next_try = search.work, 0.0
         while not self._ascent.ended:
             yield from self._ascent.run_for(max(1.5 * one_pass, (search.work - began) / 8))
-            if self._entries <= FEW_ENTRIES and search.work - began >= next_try:
+            if self._entries <= anderson.FEW_ENTRIES and search.work - began >= next_try:
                 yield from self._extrapolate(self._ascent.best, 0.5, EXTRAPOLATION_PATIENCE * one_pass)
                 next_try = 4 * (search.work - began)
-            is_slow = self._ascent.work_left() > min(self._newton_work, 100 * self._patience)
-            if is_slow and search.work - began > min(HEAD_START * self._newton_work, self._patience):
+            head_start = min(HEAD_START * self._newton_work, self._patience)
+            if self._is_slow(self._ascent) and search.work - began > head_start:
                 return
 
     def take_turns(self) -> Steps[None]:
@@ -154,7 +180,7 @@ class Portfolio:
         """Give Anderson acceleration a turn. If it gets far, the ascent goes on from there."""
         if self._entries <= MOST_ENTRIES:
             attempt = Attempt(
-                self._search, first_order.accelerated_projection(start, step / self._scale.stake), start
+                self._search, anderson.accelerated_projection(start, step / self._scale.stake), start
             )
             yield from attempt.run(patience)
             if attempt.best.gap < self._ascent.best.gap / 3:
@@ -163,7 +189,7 @@ class Portfolio:
     def _restart(self, rng: np.random.Generator, patience: float) -> Steps[Point]:
         uniform = self._scale.crowd.policy
         start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
-        steps = ascent.mirror_ascent(start, self._scale, self._first_step_sizes(), ascent.agile)
+        steps = mirror_ascent(start, Ascent.of(self._scale, self._first_step_sizes(), is_steady=False))
         attempt = Attempt(self._search, steps, start)
         yield from attempt.run(patience)
         return attempt.best
@@ -197,6 +223,12 @@ class Portfolio:
 
         self._systems = self._systems or Systems(self._search.model, self._search.costs)
         return self._systems
+
+    def _is_slow(self, attempt: Attempt) -> bool:
+        return attempt.work_left() > min(self._newton_work, 100 * self._patience)
+
+    def _new_ascent(self, step_sizes: Floats) -> Ascent:
+        return Ascent.of(self._scale, step_sizes, is_steady=self._search.model.transitions.fixed is not None)
 
     def _first_step_sizes(self) -> Floats:
         return np.full(math.prod(self._search.model.policy_shape[:2]), FIRST_MOVE / self._scale.stake)

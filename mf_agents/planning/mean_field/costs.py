@@ -41,6 +41,10 @@ class Costs:
             self.evaluation += 10 * CALL + 5 * ENTRY * n_states * min(n_states, 600)
             self.evaluation += 0 if model.transitions.fixed else SETTLING_STEPS * self.call
 
+    def linearised_pass(self, n_slopes: int) -> float:
+        """On a linearised copy, where no pass leaves compiled code."""
+        return self._sweep - 1.75 * CALL + self._model.timeline.n_nodes * CALL / 50 + 3 * FLOP * n_slopes
+
     def dense_elimination(self, by_state: bool) -> float:
         n_nodes, n_states, _ = self._model.policy_shape
         flops = 12 * n_states**3 + 4 * self._pairs * n_states**2 + (0 if by_state else 4 * self._pairs**3)
@@ -70,7 +74,7 @@ class Costs:
     def newton_step(self) -> float:
         """What a step is expected to cost, before anything is known of the coupling."""
         direct = min(
-            self.dense_step(by_state=True),
+            self.dense_step(self._model.by_state or self._model.transitions.fixed is not None),
             self.sparse_elimination() if self._model.transitions.fixed else math.inf,
         )
         free = self.matrix_free_step() * (10 if self._model.transitions.fixed else 1)

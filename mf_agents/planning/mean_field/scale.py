@@ -79,7 +79,7 @@ def scale_of(model: MeanFieldModel, uniform: Point | None = None) -> Scale:
         # Its values come from a linear solve with this condition number.
         rounding /= 1 - model.discount
     # Near a mixed equilibrium the Q-values tie, and only the rewards still show the scale.
-    stake = max(spread, 0.02 * return_range, 100 * rounding, 1e-200) / weights.sum()
+    stake = max(spread, 0.02 * return_range, 100 * rounding, 1e-200) / model.timeline.total_weight
     return Scale(
         crowd, point.gap if math.isfinite(point.gap) else regret, return_range, rounding, float(stake)
     )

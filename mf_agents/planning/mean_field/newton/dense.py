@@ -111,10 +111,10 @@ class _Tree:
             solved[step] = np.linalg.solve(self.pivots[step], solved[step])
             if h:
                 own = value_blocks[step, :, :n] + self._mixing[step] @ (gains[step] @ solved[step, :, :n])
-                own *= timeline.discount
+                own *= timeline.discount * timeline.branching[step, None, None]
                 if timeline.widest > 1:
                     siblings = timeline.first_children[first_nodes[h - 1] : first_nodes[h]] - first_nodes[h]
-                    own = np.add.reduceat(timeline.branching[step, None, None] * own, siblings)
+                    own = np.add.reduceat(own, siblings)
                 gains[first_nodes[h - 1] : first_nodes[h]] = own
         self._solved, self._value_slopes = solved, value_blocks[..., :n]
 

@@ -44,7 +44,7 @@ class Iterate(NamedTuple):
 
 def interior_point(search: Search, systems: Systems, start: Point) -> Steps[None]:
     """Go from `start` to an equilibrium, or until the steps jam."""
-    scale, total_weight = search.scale, search.model.timeline.weights.sum()
+    scale, total_weight = search.scale, search.model.timeline.total_weight
     # No probability or slack may begin at the boundary.
     share = min(0.1, start.gap / total_weight / scale.stake)
     point = yield (1 - share) * start.policy + share * scale.crowd.policy

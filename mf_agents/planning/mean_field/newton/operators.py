@@ -58,7 +58,7 @@ def values_ahead(timeline: Timeline, values: Floats, terminal: Floats | float = 
     ahead, first_leaf = np.empty_like(values), timeline.leaves[0]
     ahead[first_leaf:] = terminal
     if timeline.widest == 1:
-        ahead[:-1] = values[1:]
+        ahead[:-1] = timeline.branching[1:, None] * values[1:]
     elif first_leaf:
         weighted = timeline.branching[:, None] * values
         ahead[:first_leaf] = np.add.reduceat(weighted, timeline.first_children[:first_leaf])
