@@ -74,7 +74,7 @@ def _released_auto(search: Search, start: Point) -> Steps[None]:
     yield start.best_response()
     horizon, n_states, _ = start.policy.shape
     spread = float(np.vdot(start.crowd.present, np.ptp(start.q, axis=-1)))
-    first_step = 0.3 * horizon / max(spread, 0.02 * start.crowd.return_range())
+    first_step = 0.3 * horizon / max(spread, 0.02 * _return_range(start))
     step_sizes = np.full((horizon, n_states, 1), 3 * first_step)
     main = _Turns(_ascend(start, step_sizes), start)
     damped = _Turns(classic.fixed_point(search, start), start)
@@ -101,10 +101,14 @@ def _released_auto(search: Search, start: Point) -> Steps[None]:
         )
 
 
+def _return_range(point: Point) -> float:
+    return float(np.ptp(point.crowd.rewards, axis=(1, 2)).sum())
+
+
 def _ascend(point: Point, step_sizes: Floats) -> Steps[None]:
     logits, previous = kernels.logits_of(point.policy), point.policy
     velocity, floor = np.zeros_like(logits), 0.0
-    most_at_stake = max(point.crowd.return_range(), point.gap) * logits.shape[2]
+    most_at_stake = max(_return_range(point), point.gap) * logits.shape[2]
     while True:
         floor = min(floor, math.log(max(point.gap / most_at_stake, 1e-16)) - 2.5)
         likeliest = logits.shape[2] - 1 - logits[..., ::-1].argmax(axis=-1, keepdims=True)

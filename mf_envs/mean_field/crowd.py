@@ -90,14 +90,6 @@ class Crowd:
         """(nodes, S, A) how often that agent takes each action in each state, given the node."""
         return present(self.timeline, self.deviator_flow(policy))[:, :, None] * policy
 
-    def return_range(self) -> float:
-        """The spread of the returns that are possible in this crowd, over the allowed actions."""
-        tables, phases, by_state = self.reward_tables
-        highest = tables.max(axis=2)[phases] + by_state
-        lowest = tables.min(axis=2, where=tables > -np.inf, initial=np.inf)[phases] + by_state
-        running = self.timeline.weights @ (highest.max(axis=1) - lowest.min(axis=1))
-        return float(running + (self._leaf_weights * np.ptp(self.terminal, axis=1)).sum())
-
     def value(self, policy: Floats | None = None) -> float:
         """The mean return of one agent who plays `policy`, or the population's own if that is None."""
         flow, table = (self.flow, self.policy) if policy is None else (self.deviator_flow(policy), policy)
@@ -171,7 +163,7 @@ class Crowd:
             noise,
             *self.reward_tables,
             self.terminal,
-            *line.links,
+            line.links,
             policy,
             flow,
             optimal,

@@ -11,6 +11,7 @@ from numba import prange
 
 from mf_envs.checks import EXACT_SUM, SUM_TOLERANCE, Floats, Ints, Mask
 from mf_envs.compiling import Unroll, borrowing, compiled
+from mf_envs.mean_field.timeline import Links
 from mf_envs.multicore import Threaded
 from mf_envs.sampling import Successors
 
@@ -292,12 +293,7 @@ def backward(
     phases: Ints,
     state_rewards: Floats,
     terminal: Floats,
-    parents: Ints,
-    first_children: Ints,
-    branching: Floats,
-    weights: Floats,
-    discount: float,
-    widest: int,
+    links: Links,
     policy: Floats,
     flow: Floats,
     optimal: bool,
@@ -311,6 +307,7 @@ def backward(
     negative. `q` gets the optimal Q-values or the policy's own; if it has one row, those of node 0.
     """
     n_nodes, n_states = policy.shape[:2]
+    parents, first_children, branching, weights, discount, widest = links
     # Only two steps' nodes are needed at a time, so their values share a ring of slots.
     values, ahead = np.empty((2 * widest, 3, n_states)), np.empty((2, n_states))
     chosen = ahead if noise is None else np.empty((2, len(noise[0]) - 1))

@@ -17,6 +17,9 @@ MAX_TREE_NODES = 2**20
 # A stationary game's episodes are truncated once a reward counts for less than this.
 TRUNCATED_WEIGHT = 1e-3
 
+# What the backward sweep takes of a timeline.
+Links = tuple[Ints, Ints, Floats, Floats, float, int]
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class Shocks:
@@ -103,8 +106,7 @@ class Timeline:
         self.widest = int(np.diff(self.first_nodes).max())
 
     @property
-    def links(self) -> tuple[Ints, Ints, Floats, Floats, float, int]:
-        """What the backward sweep takes of a timeline."""
+    def links(self) -> Links:
         return self.parents, self.first_children, self.branching, self.weights, self.discount, self.widest
 
     @cached_property

@@ -104,6 +104,18 @@ class Dynamics:
             return self.fixed.at(node)
         return self._read_at(node, self._call(node, density))
 
+    def at_each(self, nodes: Ints, densities: Floats) -> EpisodeRows:
+        """`at` for n nodes and densities, where the transitions are not fixed."""
+        written, others = self._room_for(len(nodes)), {}
+        for i, (node, density) in enumerate(zip(nodes.tolist(), densities.copy(), strict=True)):
+            matrix = self._call(node, density)
+            if len(written) and self._fits(matrix):
+                written[i] = matrix.ravel()
+                if kernels.first_bad_row(self._starts, written[i], self._legal_rows(node)) < 0:
+                    continue
+            others[i] = self._read_at(node, matrix)
+        return self._collected(written, others, len(nodes))
+
     def forward(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
         """Fill the zeros flow[1:] with the density after each node, and return the transitions met.
 
@@ -151,16 +163,14 @@ class Dynamics:
         return EpisodeRows.stack([read[number] for number in sorted(read)])._replace(matrices=matrices)
 
     def _forward_by_node(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
-        # Arrays, which most functions return, are copied to their place and then checked and used in one
-        # compiled call. Past the limit, only sparse results will do.
-        parents, size, shape = self._timeline.parents, self._starts.item(-1), self._shape
-        written = np.empty((len(policy) if len(policy) * size <= checks.MAX_ENTRIES else 0, size))
-        places, pattern = written.reshape(-1, *shape), (self._starts, self._successors)
+        # Arrays, which most functions return, are checked and used in one compiled call.
+        parents, written = self._timeline.parents, self._room_for(len(policy))
+        places, pattern = written.reshape(-1, *self._shape), (self._starts, self._successors)
         others: dict[int, Rows] = {}
         for node, parent in enumerate(parents.tolist()):
             present = flow[parent + 1]
             matrix = self._call(node, present.copy() if by_state else present[:, None] * policy[node])
-            if type(matrix) is np.ndarray and matrix.shape == shape and len(written):
+            if len(written) and self._fits(matrix):
                 places[node] = matrix
                 legal = self._legal_rows(node)
                 if kernels.push_if_valid(
@@ -169,11 +179,21 @@ class Dynamics:
                     continue
             others[node] = self._read_at(node, matrix)
             kernels.push(*others[node], policy[node], present, flow[node + 1], *self.unrolled)
+        return self._collected(written, others, len(policy))
+
+    def _fits(self, matrix: Matrix) -> TypeGuard[Floats]:
+        return type(matrix) is np.ndarray and matrix.shape == self._shape
+
+    def _room_for(self, n: int) -> Floats:
+        """Where n results are copied if they are arrays. Past the limit, only sparse results will do."""
+        size = self._starts.item(-1)
+        return np.empty((n if n * size <= checks.MAX_ENTRIES else 0, size))
+
+    def _collected(self, written: Floats, others: dict[int, Rows], n: int) -> EpisodeRows:
+        pattern = self._starts, self._successors
         if not others:
-            return EpisodeRows(self._starts[None], self._successors[None], written, self._timeline.nodes)
-        return EpisodeRows.stack(
-            [others.get(node) or Rows(*pattern, written[node]) for node in range(len(policy))]
-        )
+            return EpisodeRows(self._starts[None], self._successors[None], written, np.arange(n))
+        return EpisodeRows.stack([others.get(i) or Rows(*pattern, written[i]) for i in range(n)])
 
     def _call(self, node: int, density: Floats) -> Matrix:
         assert self._function is not None

@@ -14,9 +14,11 @@ from mf_agents.planning.mean_field.newton.derivatives import Effect, LowRank, Sp
 from mf_agents.planning.mean_field.newton.interior_point import interior_point
 from mf_agents.planning.mean_field.newton.matrix_free import MatrixFreeSystem
 from mf_agents.planning.mean_field.newton.operators import values_ahead
+from mf_agents.planning.mean_field.newton.schedules import annealing, growing_horizon
 from mf_agents.planning.mean_field.newton.sparse import SparseSystem
 from mf_agents.planning.mean_field.newton.systems import Systems
 from mf_agents.planning.mean_field.search import Search
+from mf_envs.mean_field.timeline import Timeline
 
 SIZE = 30
 RNG = np.random.default_rng(0)
@@ -120,7 +122,15 @@ def alone(method, model, iterations):
     return mf_envs.exploitability(model, search.best.policy) / mf_envs.exploitability(model, None)
 
 
-@pytest.mark.parametrize("method", [interior_point, active_set_newton, central_path])
+def annealed(search, systems, start):
+    return central_path(search, systems, start, annealing(search.model.timeline))
+
+
+def grown(search, systems, start):
+    return central_path(search, systems, start, growing_horizon(search.model.timeline))
+
+
+@pytest.mark.parametrize("method", [interior_point, active_set_newton, annealed])
 @pytest.mark.parametrize("coupling", ["state", "state_action"])
 def test_each_method_solves_a_smooth_game_in_few_steps(game, timeline, coupling, method):
     assert alone(method, game(timeline, coupling), iterations=25) <= 1e-6
@@ -136,7 +146,28 @@ def test_the_interior_point_method_solves_long_monotone_games(family):
 def test_the_central_path_solves_a_game_that_jams_the_interior_point_method():
     model = solver_games.build(solver_games.state_action, 10, 6, 0)
     assert alone(interior_point, model, iterations=60) > 1e-3
-    assert alone(central_path, model, iterations=200) <= 1e-6
+    assert alone(annealed, model, iterations=200) <= 1e-6
+
+
+@pytest.mark.parametrize("timeline", ["chain", "tree"])
+@pytest.mark.parametrize("coupling", ["state", "state_action"])
+def test_a_growing_horizon_ends_at_an_equilibrium(game, timeline, coupling):
+    assert alone(grown, game(timeline, coupling), iterations=80) <= 1e-6
+
+
+@pytest.mark.parametrize("schedule", [annealing, growing_horizon])
+@pytest.mark.parametrize("progress", [0.3, 2.5, 7.0, 12.0])
+def test_a_schedules_rates_are_its_derivatives(schedule, progress):
+    before, at, after = (schedule(Timeline(6))(progress + step) for step in (-1e-6, 0, 1e-6))
+    cooling = np.log(before.temperatures / after.temperatures) / 2e-6
+    np.testing.assert_allclose(at.cooling_rates, cooling, atol=1e-6)
+    np.testing.assert_allclose(at.link_rates, (after.links - before.links) / 2e-6, atol=1e-6)
+
+
+def test_a_growing_horizon_solves_a_chaotic_game_that_annealing_does_not():
+    model = solver_games.build(solver_games.sharp_dynamics, 8, 14, 10)
+    assert alone(annealed, model, iterations=150) > 1e-3
+    assert alone(grown, model, iterations=150) <= 1e-6
 
 
 def test_auto_turns_to_newtons_method_where_ascent_circles():

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from mf_agents.planning.mean_field.points import Point
 from mf_agents.planning.mean_field.scale import Scale
 from mf_agents.planning.mean_field.search import Steps
-from mf_envs.checks import Floats
+from mf_envs.checks import Floats, Mask
 from mf_envs.compiling import compiled
 from mf_envs.multicore import Threaded
 
+# A logit's first move, for an action that is one stake better than another.
+FIRST_MOVE = 0.9
 # The rarest actions together cost about this share of the gap.
 FLOOR_SHARE = 0.08
 # A state whose moves always prove right would otherwise grow its step until that overflows.
@@ -41,7 +43,10 @@ class Ascent(NamedTuple):
     stake: float  # the most in one step
 
     @classmethod
-    def of(cls, scale: Scale, step_sizes: Floats, is_steady: bool) -> "Ascent":
+    def of(cls, scale: Scale, is_steady: bool, step_sizes: Floats | None = None) -> "Ascent":
+        """A new ascent, which may take over the `step_sizes` of an earlier one."""
+        if step_sizes is None:
+            step_sizes = np.full(scale.crowd.policy[..., 0].size, FIRST_MOVE / scale.stake)
         n_actions, n_rows = scale.crowd.policy.shape[2], len(step_sizes)
         velocity = np.zeros((-(-n_rows // BLOCK), n_actions, min(n_rows, BLOCK)), dtype=np.float32)
         most_at_stake = max(scale.return_range, scale.gap, scale.stake) * n_actions
@@ -49,10 +54,13 @@ class Ascent(NamedTuple):
         return cls(velocity, step_sizes, np.array([0, FLOOR_SHARE]), is_steady, most_at_stake, stake)
 
 
-def mirror_ascent(point: Point, ascent: Ascent) -> Steps[None]:
+def mirror_ascent(point: Point, ascent: Ascent, tied_to: Mask | None = None) -> Steps[None]:
+    """Ascend for ever. If some nodes are `tied_to`, all follow the mean of those nodes' Q-values."""
     kernel = step.for_size(point.policy.size // 5)
     while True:
         table = point.take_q()
+        if tied_to is not None:
+            table[:] = table[tied_to].mean(axis=0)
         kernel(ascent, point.policy, table, point.gap)
         point = yield table
 

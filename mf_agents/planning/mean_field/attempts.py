@@ -18,7 +18,7 @@ class Attempt:
 
     def __init__(self, search: Search, steps: Steps[None], start: Point) -> None:
         self.best, self.work, self.ended = start, 0.0, False
-        self._search, self._steps = search, steps
+        self._search, self._steps, self._points = search, steps, 0
         self._reply: Point | Exception | None = None
         self._progress = deque([(0.0, start.gap)])
 
@@ -33,8 +33,8 @@ class Attempt:
                 return
             try:
                 self._reply = point = yield proposal
-                if point.gap < self.best.gap and not isinstance(proposal, int):
-                    self.best = point
+                if not isinstance(proposal, int):
+                    self.best, self._points = search.better(self.best, point), self._points + 1
             except FAILURES as error:
                 self._reply = error
             self.work += search.work - before
@@ -43,9 +43,10 @@ class Attempt:
         end = self.work + work
         return self.run_while(lambda: self.work < end)
 
-    def run_to_next_point(self) -> Steps[None]:
-        latest = self._search.latest
-        return self.run_while(lambda: self._search.latest is latest)
+    def run_to_points(self, count: int) -> Steps[None]:
+        """Go on until this many more of its policies have been evaluated."""
+        end = self._points + count
+        return self.run_while(lambda: self._points < end)
 
     def run(self, patience: float) -> Steps[None]:
         """Go on until the gap has not halved for `patience` seconds, nor in the last third of the turn."""

@@ -12,6 +12,7 @@ The second-order methods are imported only when their turn comes, since they loa
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 # In the early race, a method keeps its turn while the gap halves within this many passes.
 RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE = 2.5, 3.5
-# A logit's first move, for an action that is one stake better than another.
-FIRST_MOVE = 0.9
 # The steps that the interior-point method is expected to take, and the share of their work that the
 # first-order methods get before it starts.
 NEWTON_STEPS, HEAD_START = 12, 0.2
@@ -45,8 +44,9 @@ MOST_ENTRIES = 2**22
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
 # Above this share of the uniform gap, the active set is tried only once the cheaper methods have failed.
 NEAR_THE_END = 0.01
-# The first turn of a central path, as a multiple of the interior-point method's expected work.
-PATH_WORK = 15
+# The first turn of the central paths, as a multiple of the interior-point method's expected work, and the
+# most paths in one turn.
+PATH_WORK, PATHS_PER_ROUND = 50, 3
 
 
 def auto(search: Search, start: Point) -> Steps[None]:
@@ -81,7 +81,10 @@ class Portfolio:
 
     def __init__(self, search: Search) -> None:
         self._search, self._scale, self._entries = search, search.scale, search.best.policy.size
-        self._step_sizes = self._first_step_sizes()
+        self._step_sizes: Floats | None = None
+        self._paths: Iterator[Attempt] | None = None
+        self._path: Attempt | None = None
+        self._polished: set[float] = set()
         self._systems: Systems | None = None
         self._newton_work = (
             NEWTON_STEPS * search.costs.newton_step() if self._entries <= MOST_ENTRIES else math.inf
@@ -114,21 +117,25 @@ class Portfolio:
         game = linearised(search.model, first.crowd)
         if game is None or not all(correct(game, search.model, point.crowd) for point in others):
             return None
-        return CopySolver(search, game, lambda: self._new_ascent(self._first_step_sizes()))
+        return CopySolver(search, game, self._new_ascent)
 
     def solve_copy(self, copy: CopySolver) -> Steps[bool]:
         """Go on until Newton's method looks quicker. True if the copy was right, but too hard for ascent."""
         attempt = Attempt(self._search, copy.steps(self._search.best), self._search.best)
         newton_work = min(self._newton_work, 20 * self._patience)
         while not attempt.ended:
-            yield from attempt.run_to_next_point()
+            yield from attempt.run_to_points(1)
             head_start = STUCK_HEAD_START if copy.is_stuck else LEARNING_HEAD_START
             if self._is_slow(attempt) and attempt.work > head_start * newton_work:
                 break
         return copy.is_stuck
 
     def ascend_from(self, start: Point) -> None:
-        self._ascent = Attempt(self._search, mirror_ascent(start, self._new_ascent(self._step_sizes)), start)
+        climb = self._new_ascent(self._step_sizes)
+        self._ascent, self._step_sizes = (
+            Attempt(self._search, mirror_ascent(start, climb), start),
+            climb.step_sizes,
+        )
 
     def ascend(self) -> Steps[None]:
         """Ascend until Newton's method looks quicker, or the ascent has all but stopped."""
@@ -145,9 +152,10 @@ class Portfolio:
 
     def take_turns(self) -> Steps[None]:
         search, rng = self._search, self._search.rng()
-        fruitless, record, finished_at, paths = 0, search.best.gap, math.inf, 0
+        fruitless, record, finished_at = 0, search.best.gap, math.inf
         while fruitless < FRUITLESS_ROUNDS:
-            patience = self._patience * ROUND_GROWTH**fruitless
+            length = ROUND_GROWTH**fruitless
+            patience = self._patience * length
             is_newtons_turn = search.work > HEAD_START * self._newton_work
             if is_newtons_turn and search.best.gap < finished_at / 4:
                 yield from self._interior_point(search.best)
@@ -163,15 +171,13 @@ class Portfolio:
             yield from self._extrapolate(search.best, step, patience)
             if search.best.gap > record / 2:
                 with contextlib.suppress(*FAILURES):
-                    yield from self.respond(
-                        search.best, rng.choice([0.1, 0.3, 1.0]), patience / 4, setback=10
-                    )
+                    share = rng.choice([0.1, 0.3, 1.0])
+                    yield from self.respond(search.best, share, patience / 4, setback=10)
                     restarted = yield from self._restart(rng, patience)
                     if is_newtons_turn:
                         yield from self._active_set(search.best)
                         yield from self._active_set(restarted)
-                        paths += 1
-                        yield from self._central_path(paths)
+                        yield from self._follow_paths(rng, PATH_WORK * self._newton_work * length)
             fruitless, record = (
                 (0, search.best.gap) if search.best.gap < record / 2 else (fruitless + 1, record)
             )
@@ -189,7 +195,7 @@ class Portfolio:
     def _restart(self, rng: np.random.Generator, patience: float) -> Steps[Point]:
         uniform = self._scale.crowd.policy
         start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
-        steps = mirror_ascent(start, Ascent.of(self._scale, self._first_step_sizes(), is_steady=False))
+        steps = mirror_ascent(start, Ascent.of(self._scale, is_steady=False))
         attempt = Attempt(self._search, steps, start)
         yield from attempt.run(patience)
         return attempt.best
@@ -201,22 +207,28 @@ class Portfolio:
         yield from Attempt(self._search, steps, start).run(math.inf)
 
     def _active_set(self, start: Point) -> Steps[None]:
+        """Once from each start, since a second time would end as the first did."""
         from mf_agents.planning.mean_field.newton.active_set import active_set_newton
 
-        attempt = Attempt(self._search, active_set_newton(self._search, self._newton_systems(), start), start)
-        yield from attempt.run(2 * self._newton_work)
+        if start.gap not in self._polished:
+            self._polished.add(start.gap)
+            steps = active_set_newton(self._search, self._newton_systems(), start)
+            yield from Attempt(self._search, steps, start).run(2 * self._newton_work)
 
-    def _central_path(self, number: int) -> Steps[None]:
-        """Paths differ wildly in length, so each new one has another prior, and a longer turn."""
-        from mf_agents.planning.mean_field.newton.central_path import central_path
+    def _follow_paths(self, rng: np.random.Generator, work: float) -> Steps[None]:
+        """Go on with the path of the last round, and then with new ones."""
+        from mf_agents.planning.mean_field.paths import Paths
 
-        nearby = 1 - min(0.01, self._search.best.gap / self._scale.gap)
-        share = (0.0, nearby, 0.9)[number % 3]
-        prior = yield share * self._search.best.policy + (1 - share) * self._scale.crowd.policy
-        path = Attempt(self._search, central_path(self._search, self._newton_systems(), prior), prior)
-        yield from path.run(PATH_WORK * self._newton_work * ROUND_GROWTH ** min(number - 1, FRUITLESS_ROUNDS))
-        if path.best.gap < prior.gap / 10:
-            yield from self._active_set(path.best)
+        search = self._search
+        self._paths = self._paths or iter(Paths(search, self._newton_systems(), rng))
+        end = search.work + work
+        for _ in range(PATHS_PER_ROUND):
+            if self._path is None or self._path.ended:
+                self._path = next(self._paths)
+            before = search.best.gap
+            yield from self._path.run_while(lambda: search.work < end)
+            if search.best.gap < before / 3:
+                yield from self._active_set(search.best)
 
     def _newton_systems(self) -> "Systems":
         from mf_agents.planning.mean_field.newton.systems import Systems
@@ -227,8 +239,5 @@ class Portfolio:
     def _is_slow(self, attempt: Attempt) -> bool:
         return attempt.work_left() > min(self._newton_work, 100 * self._patience)
 
-    def _new_ascent(self, step_sizes: Floats) -> Ascent:
-        return Ascent.of(self._scale, step_sizes, is_steady=self._search.model.transitions.fixed is not None)
-
-    def _first_step_sizes(self) -> Floats:
-        return np.full(math.prod(self._search.model.policy_shape[:2]), FIRST_MOVE / self._scale.stake)
+    def _new_ascent(self, step_sizes: Floats | None = None) -> Ascent:
+        return Ascent.of(self._scale, self._search.model.transitions.fixed is not None, step_sizes)

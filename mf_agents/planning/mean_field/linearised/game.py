@@ -13,6 +13,7 @@ from mf_envs.mean_field.crowd import Crowd
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import RewardTables
 from mf_envs.mean_field.rows import EpisodeRows
+from mf_envs.mean_field.timeline import Links
 
 # In a game with more policy entries, the sweeps outweigh the calls that a copy would spare.
 MOST_ENTRIES = 2**16
@@ -29,7 +30,7 @@ class LinearisedGame(NamedTuple):
     rows: EpisodeRows
     reward_tables: RewardTables
     terminal: Floats
-    links: tuple[Ints, Ints, Floats, Floats, float, int]  # the timeline, as the backward sweep takes it
+    links: Links
     flow: Floats
     rewards: Floats  # (nodes, outputs): the tables or the terms by state, whichever feel the density
     of_reward: Secants
@@ -116,10 +117,24 @@ def evaluate(game: LinearisedGame, policy: Floats, q: Floats) -> float:
         kernels.push(starts[pattern], successors[pattern], matrix, rule, present, arrivals, (), ())
     for leaf in range(len(of_terminal.results)):
         predict(of_terminal, best_form(of_terminal), leaf, flow[leaf - len(terminal)], terminal[leaf])
-    moves = starts, successors, probabilities, matrices, None
-    # Numba unpacks only one tuple in a call.
-    crowd = moves + (tables, phases, by_state, terminal) + links  # noqa: RUF005
-    return _backward(*(crowd + (policy, flow, False, q, (), ())))  # noqa: RUF005
+    return _backward(
+        starts,
+        successors,
+        probabilities,
+        matrices,
+        None,
+        tables,
+        phases,
+        by_state,
+        terminal,
+        links,
+        policy,
+        flow,
+        False,
+        q,
+        (),
+        (),
+    )
 
 
 @compiled

@@ -59,11 +59,15 @@ class Coupling:
             return np.hstack([expect(rows, values).reshape(len(values), -1), push(rows, weights)])
 
         def transition(nodes: Ints, flat: Floats) -> Floats:
-            return contracted(rows_at(model, nodes, as_seen(nodes, flat)), ahead[nodes], occupancy[nodes])
+            return contracted(
+                model.transitions.at_each(nodes, as_seen(nodes, flat)), ahead[nodes], occupancy[nodes]
+            )
 
         def typical_transition(nodes: Ints, flat: Floats) -> Floats:
             weights = np.random.default_rng(0).random((1, *occupancy.shape[1:])).repeat(len(nodes), axis=0)
-            return contracted(rows_at(model, nodes, as_seen(nodes, flat)), weights[..., 0], weights)
+            return contracted(
+                model.transitions.at_each(nodes, as_seen(nodes, flat)), weights[..., 0], weights
+            )
 
         def terminal(rows: Ints, flat: Floats) -> Floats:
             return model.reward.terminal(leaves[rows], flat)
@@ -73,17 +77,25 @@ class Coupling:
             self.effects["reward"] = Effect(reward, densities, crowd.rewards.reshape(n_nodes, -1), owners)
         if model.transitions.fixed is None:
             results = contracted(crowd.rows, ahead, occupancy)
-            self.effects["transition"] = Effect(transition, densities, results, typical=typical_transition)
+            relative = ahead - ahead.mean(axis=1, keepdims=True)
+            relative /= np.abs(relative).sum(axis=1).max() + 1e-300
+            setting = np.hstack([occupancy.reshape(n_nodes, -1), relative])
+            self.effects["transition"] = Effect(
+                transition, densities, results, None, typical_transition, setting
+            )
         if not model.reward.terminal_is_constant:
             self.effects["terminal"] = Effect(
                 terminal, crowd.flow[leaves + 1], crowd.terminal, np.arange(model.n_states)
             )
 
-    def measure(self, largest: float = np.inf) -> Calls[bool]:
-        """Bring the Jacobians up to date. False if one would hold over `largest` numbers."""
+    def measure(self, largest: float = np.inf, stale: float = 0.0) -> Calls[bool]:
+        """Bring the Jacobians up to date. False if one would hold over `largest` numbers.
+
+        A transition's is kept at a node whose occupancy and values ahead have moved by less than `stale`.
+        """
         for name, effect in self.effects.items():
             if name in self.derivatives:
-                yield from self.derivatives[name].move_to(effect, self._accuracy)
+                yield from self.derivatives[name].move_to(effect, self._accuracy, stale)
             elif (derivative := (yield from discover(effect, self._accuracy, largest))) is not None:
                 self.derivatives[name] = derivative
             else:
@@ -92,17 +104,11 @@ class Coupling:
         return True
 
 
-def rows_at(model: MeanFieldModel, nodes: Ints, densities: Floats) -> EpisodeRows:
-    """The transitions at n nodes and densities, of a model in which they depend on the density."""
-    pairs = zip(nodes.tolist(), densities.copy(), strict=True)
-    return EpisodeRows.stack([model.transitions.at(node, density) for node, density in pairs])
-
-
 def crowd_at(model: MeanFieldModel, table: Floats, flow: Floats) -> Crowd:
     """The model's functions along any `flow`, which need not be the one that `table` leads to."""
     timeline = model.timeline
     densities = model.coupled(present(timeline, flow), table)
-    rows = model.transitions.fixed or rows_at(model, timeline.nodes, densities)
+    rows = model.transitions.fixed or model.transitions.at_each(timeline.nodes, densities)
     rewards = model.reward.tables(timeline.nodes, densities)
     terminal = model.reward.terminal(timeline.leaves, flow[timeline.leaves + 1])
     return Crowd(timeline, table, flow, densities, rows, rewards, terminal, model.transitions.unrolled)

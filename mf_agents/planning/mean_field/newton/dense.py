@@ -102,14 +102,16 @@ class _Tree:
         self._gains = gains = np.zeros((n_nodes, n, n))
         if terminal is not None:
             gains[first_nodes[-2] :] = timeline.discount * terminal
-        self.pivots = np.empty_like(gains)
+        self.pivots = np.tile(identity, (n_nodes, 1, 1))
         # (I - M G')⁻¹ [F M I]. M is huge near the end, so multiplying by the inverse would lose all digits.
         solved = np.concatenate([flow_blocks, np.broadcast_to(identity, gains.shape)], axis=2)
         for h in reversed(range(timeline.n_steps)):
             step = slice(first_nodes[h], first_nodes[h + 1])
-            self.pivots[step] = identity - flow_blocks[step, :, n:] @ gains[step]
-            solved[step] = np.linalg.solve(self.pivots[step], solved[step])
-            if h:
+            if gains[step].any():
+                self.pivots[step] -= flow_blocks[step, :, n:] @ gains[step]
+                solved[step] = np.linalg.solve(self.pivots[step], solved[step])
+            # A horizon that is still growing has steps that nobody sees.
+            if h and timeline.branching[step].any():
                 own = value_blocks[step, :, :n] + self._mixing[step] @ (gains[step] @ solved[step, :, :n])
                 own *= timeline.discount * timeline.branching[step, None, None]
                 if timeline.widest > 1:

@@ -132,6 +132,7 @@ class Effect:
         owners: (outputs,) the entry of the density that each output is likeliest to read alone.
         typical: Given where `function` is a different one in each crowd: one with the same structure,
             in which nothing happens to vanish.
+        setting: Then also (n, k) what the slopes at each row depend on, in parts whose sizes sum to about 1.
     """
 
     function: Function
@@ -139,6 +140,7 @@ class Effect:
     results: Floats
     owners: Ints | None = None
     typical: Function | None = None
+    setting: Floats | None = None
 
     def along(self, directions: Floats) -> Floats:
         """The derivatives (n, outputs) along directions (n, D) that sum to zero, by one call for each."""
@@ -172,6 +174,7 @@ class Derivative:
     effect: Effect
     pattern: Pattern
     slopes: Floats
+    measured_in: Floats | None = None  # each row's setting, when it was last measured
 
     @classmethod
     def measure(cls, effect: Effect, pattern: Pattern) -> Calls["Derivative"]:
@@ -180,9 +183,18 @@ class Derivative:
         )
         return cls(effect, pattern, slopes)
 
-    def move_to(self, effect: Effect, accuracy: float) -> Calls[None]:
-        """Measure again only where the slopes have not predicted the change, as a linear function's do."""
-        stale = self.mispredicts(effect, accuracy) | (effect.typical is not None)
+    def move_to(self, effect: Effect, accuracy: float, drift: float = 0.0) -> Calls[None]:
+        """Measure again only where the slopes have not predicted the change, as a linear function's do.
+
+        An effect with a setting is measured again where that has moved by `drift`.
+        """
+        if effect.setting is None:
+            stale = self.mispredicts(effect, accuracy)
+        elif self.measured_in is None:
+            stale, self.measured_in = np.ones(len(effect.setting), dtype=bool), effect.setting.copy()
+        else:
+            stale = np.abs(effect.setting - self.measured_in).sum(axis=1) >= drift
+            self.measured_in[stale] = effect.setting[stale]
         self.effect = effect
         yield from self.refresh(stale)
 

@@ -1,5 +1,7 @@
 """The choice among the three ways to solve the Newton equations."""
 
+import math
+
 from mf_agents.planning.mean_field.costs import Costs
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.newton.dense import DenseSystem
@@ -24,9 +26,9 @@ class Systems:
         self.kind: type[NewtonSystem] | None = None
 
     def at(
-        self, crowd: Crowd, ahead: Floats, sensitivity: Floats, in_occupancy: bool, remeasure: bool = True
+        self, crowd: Crowd, ahead: Floats, sensitivity: Floats, in_occupancy: bool, stale: float = 1e-3
     ) -> Calls[NewtonSystem]:
-        """The system in `crowd`. Without `remeasure`, the Jacobians of the last one stand in for its own."""
+        """The system in `crowd`. Jacobians are `stale` as in `Coupling.measure`; with infinity, none are."""
         coupling, costs = self.coupling, self._costs
         if self.kind is None:
             yield from coupling.look_for_state_coupling(crowd)
@@ -34,9 +36,9 @@ class Systems:
             self.kind = yield from self._choose()
         elif self.kind is MatrixFreeSystem:
             coupling.move_to(crowd, ahead)
-        elif remeasure:
+        elif stale < math.inf:
             coupling.move_to(crowd, ahead)
-            yield from coupling.measure()
+            yield from coupling.measure(stale=stale)
         if self.kind is MatrixFreeSystem:
             yield costs.in_calls(costs.newton_arrays)
             return MatrixFreeSystem(
