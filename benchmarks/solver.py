@@ -27,6 +27,7 @@ SMALL = [
     "RandomLinear",
     "SIS",
 ]
+TUNED = games.congestion, games.log_congestion, games.cyclic, games.mixed_scales, games.non_monotone
 # Steps on Q-values are in units of the game's stake, the spread of a typical state's Q-values.
 FIXED_METHODS = [
     *itertools.product(["fixed-point"], (1.0, 0.5, 0.2)),
@@ -52,7 +53,11 @@ def solved(model, share=1e-6, seconds=math.inf, method="auto", **settings):
         **settings,
     )
     spent = time.process_time() - started
-    return result.iterations, spent, mf_envs.exploitability(model, result.policy) / max(scale.gap, 1e-9)
+    return (
+        result.iterations,
+        spent,
+        mf_envs.exploitability(model, result.policy) / max(scale.gap, 1e6 * scale.rounding, 1e-9),
+    )
 
 
 def warm_up():
@@ -67,23 +72,44 @@ def built_in_games():
     return models | {"four rooms": model_of("CrowdModelling2D", preset="four_rooms")}
 
 
-def catalogue():
-    """Each game by `auto`, and by the best of the fixed methods, which get half as long as `auto` took."""
+def beside_fixed_methods(title, models):
+    """Each game by `auto`, and by the best of the fixed methods. Each gets as long as `auto` took."""
     warm_up()
     rows = []
-    for name, model in built_in_games().items():
-        solved(model, 1e-2)
-        passes, seconds, share = solved(model, seconds=30)
-        best, best_seconds = "none twice as quick", seconds
+    for name, model in models.items():
+        passes, seconds, share = quickest(model, 30)
+        best, best_seconds = "", seconds
         for method, step in FIXED_METHODS:
             scaled = step if method in ("fixed-point", "fictitious-play") else step / scale_of(model).stake
-            _, spent, reached = solved(model, 1e-6, best_seconds / 2, method, step_size=scaled)
+            _, spent, reached = quickest(model, best_seconds, method, step_size=scaled)
             if reached <= 1e-6 and spent < best_seconds:
                 best, best_seconds = f"{method} {step}", spent
-        strictly = solved(model, 1e-9)[2] if name in SMALL else ""
-        rows.append([name, passes, seconds, share, strictly, best, seconds / best_seconds])
-    header = ["game", "passes", "seconds", "gap / uniform", "asked for 1e-9", "best fixed method", "ratio"]
-    show("Every game, asked for 1e-6 (target: a ratio of at most 3)", header, rows)
+        rows.append([name, passes, seconds, share, best, seconds / best_seconds if best else ""])
+    header = ["game", "passes", "seconds", "gap / uniform", "a quicker fixed method", "ratio"]
+    show(f"{title}, asked for 1e-6 (target: a ratio of at most 3)", header, rows)
+
+
+def quickest(model, seconds, method="auto", **settings):
+    """`solved`, three times over if it succeeds within a moment. A first call may have to load a kernel."""
+    first = solved(model, 1e-6, seconds, method, **settings)
+    repeats = 2 if first[1] < 0.5 and first[2] <= 1e-6 else 0
+    runs = [first, *(solved(model, 1e-6, seconds, method, **settings) for _ in range(repeats))]
+    return min(runs, key=lambda run: (run[2] > 1e-6, run[1]))
+
+
+def catalogue():
+    beside_fixed_methods("Every built-in game", built_in_games())
+    rows = [[name, solved(model_of(name), 1e-9)[2]] for name in SMALL]
+    show("MFGLib's small games, asked for 1e-9", ["game", "gap / uniform"], rows)
+
+
+def fixed_methods():
+    models = {
+        f"{family.__name__} {size}": games.build(family, *size, instance=0)
+        for family in (*TUNED, *games.HELD_OUT)
+        for size in ((5, 5), (20, 10), (80, 10))
+    }
+    beside_fixed_methods("Games as users write them", models)
 
 
 def unseen():
@@ -100,24 +126,23 @@ def unseen():
     show("To 1e-6", ["game", "instances", "solved", "target", "median passes", "median seconds"], rows)
 
 
-def show_families(families, sizes, limit):
+def show_families(families, sizes, limit, instances=5):
     warm_up()
     rows = []
     for family, size in itertools.product(families, sizes):
-        runs = [solved(games.build(family, *size, instance), seconds=limit) for instance in range(5)]
+        runs = [solved(games.build(family, *size, instance), seconds=limit) for instance in range(instances)]
         times = [f"{seconds:.2g}" if share <= 1e-6 else f"({share:.0e})" for _, seconds, share in runs]
         rows.append([family.__name__, size, sum(share <= 1e-6 for *_, share in runs), ", ".join(times)])
-    header = ["family", "S, H", "solved of 5", "seconds, or (gap / uniform)"]
-    show(f"Instances 0 to 4, to 1e-6 within {limit} s", header, rows)
+    header = ["family", "S, H", f"solved of {instances}", "seconds, or (gap / uniform)"]
+    show(f"Instances 0 to {instances - 1}, to 1e-6 within {limit} s", header, rows)
 
 
 def families():
-    tuned = games.congestion, games.log_congestion, games.cyclic, games.mixed_scales, games.non_monotone
-    show_families((*tuned, *games.HELD_OUT), [(50, 20), (10, 200)], limit=10)
+    show_families((*TUNED, *games.HELD_OUT), [(50, 20), (10, 200)], limit=10)
 
 
 def strongly_coupled():
-    show_families((games.state_action, games.sharp_dynamics), [(20, 20)], limit=30)
+    show_families((games.state_action, games.sharp_dynamics), [(20, 20)], limit=30, instances=10)
 
 
 def maze():
@@ -181,4 +206,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_parts(memory, catalogue, unseen, families, strongly_coupled, large, threads, scaling)
+    run_parts(memory, catalogue, fixed_methods, unseen, families, strongly_coupled, large, threads, scaling)

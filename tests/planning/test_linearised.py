@@ -43,7 +43,7 @@ def game_with(parts, **settings):
     [
         {},
         {"coupling": "state_action", "discount": 0.9},
-        {"shocks": Shocks([0.3, 0.7], np.full((2, 2), 0.5)), "legal": TASTES > TASTES.min(axis=1)[:, None]},
+        {"shocks": Shocks([0.3, 0.7], np.full((2, 2), 0.5)), "legal": TASTES.min(axis=1)[:, None] < TASTES},
     ],
     ids=["chain", "pairs", "masked tree"],
 )

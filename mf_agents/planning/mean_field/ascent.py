@@ -69,9 +69,9 @@ def mirror_ascent(point: Point, ascent: Ascent, tied_to: Mask | None = None) -> 
 def _pace(is_steady: bool, iteration: float) -> Pace:
     if is_steady:
         # For congestion games. One that takes many iterations is ill-conditioned, so the momentum builds up.
-        return Pace(0.06 / (1 + iteration / 200), 1.0, min(iteration / (iteration + 100), 0.97), 1.5)
+        return Pace(0.06 / (1 + iteration / 200), 0.965, min(iteration / (iteration + 55), 0.96), 1.5)
     # For games in which agents switch back and forth, as where their dynamics depend on the density.
-    return Pace(0.07, 0.9, 0.0, 4.0)
+    return Pace(0.07, 0.8, 0.0, 4.0)
 
 
 @Threaded

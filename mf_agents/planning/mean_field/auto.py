@@ -21,10 +21,10 @@ from mf_agents.planning.mean_field import anderson
 from mf_agents.planning.mean_field.ascent import Ascent, mirror_ascent
 from mf_agents.planning.mean_field.attempts import Attempt
 from mf_agents.planning.mean_field.linearised.game import correct, linearised
-from mf_agents.planning.mean_field.linearised.solving import CopySolver
+from mf_agents.planning.mean_field.linearised.solving import MOST_LEARNING, CopySolver
 from mf_agents.planning.mean_field.points import Point
-from mf_agents.planning.mean_field.responses import damped_responses
 from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
+from mf_agents.planning.mean_field.simple_steps import adaptive_projection, damped_responses
 from mf_envs import simplex
 from mf_envs.checks import Floats
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from mf_agents.planning.mean_field.newton.systems import Systems
 
 # In the early race, a method keeps its turn while the gap halves within this many passes.
-RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE = 2.5, 3.5
+RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE, PROJECTION_PATIENCE = 2.5, 3.5, 25
 # The steps that the interior-point method is expected to take, and the share of their work that the
 # first-order methods get before it starts.
 NEWTON_STEPS, HEAD_START = 12, 0.2
@@ -63,6 +63,9 @@ def auto(search: Search, start: Point) -> Steps[None]:
         # The more the first response has gained, the longer the next ones may stand still.
         patience = math.log2(start.gap / max(response.gap, 1e-3 * start.gap)) * 1.5 * one_pass
         yield from portfolio.respond(response, 1.0, patience, setback=4)
+        if search.model.n_states > MOST_LEARNING and search.model.transitions.fixed:
+            # Such a game is seldom one of local crowding, and a copy would be slow to learn it.
+            yield from portfolio.project()
     copy = portfolio.linearised_copy(response, start)
     del response
     is_hard = copy is not None and (yield from portfolio.solve_copy(copy))
@@ -73,6 +76,7 @@ def auto(search: Search, start: Point) -> Steps[None]:
     del start, copy
     if not is_hard:
         yield from portfolio.ascend()
+    yield from portfolio.project()
     yield from portfolio.take_turns()
 
 
@@ -149,6 +153,13 @@ class Portfolio:
             head_start = min(HEAD_START * self._newton_work, self._patience)
             if self._is_slow(self._ascent) and search.work - began > head_start:
                 return
+
+    def project(self) -> Steps[None]:
+        """Give projected ascent a turn, where that costs little beside Newton's method."""
+        search, least = self._search, PROJECTION_PATIENCE * self._search.costs.evaluation
+        if least < HEAD_START * self._newton_work < math.inf:
+            steps = adaptive_projection(search.best, 3 / self._scale.stake)
+            yield from Attempt(search, steps, search.best).run(min(4 * least, HEAD_START * self._newton_work))
 
     def take_turns(self) -> Steps[None]:
         search, rng = self._search, self._search.rng()
@@ -237,7 +248,7 @@ class Portfolio:
         return self._systems
 
     def _is_slow(self, attempt: Attempt) -> bool:
-        return attempt.work_left() > min(self._newton_work, 100 * self._patience)
+        return attempt.work + attempt.work_left() > min(self._newton_work, 100 * self._patience)
 
     def _new_ascent(self, step_sizes: Floats | None = None) -> Ascent:
         return Ascent.of(self._scale, self._search.model.transitions.fixed is not None, step_sizes)
