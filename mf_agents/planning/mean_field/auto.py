@@ -1,18 +1,17 @@
 """The default planner: a race among methods with different strengths, the cheapest first.
 
-1. Damped best responses settle weakly coupled games in a few passes.
-2. Mirror ascent settles congestion games, however large. In small games, Anderson acceleration tries now
-   and then to finish its work.
+1. Best responses settle weakly coupled games in a few passes.
+2. Mirror ascent settles congestion games, however large. In a small game it works on a linearised copy, and
+   Anderson acceleration tries now and then to finish its work.
 3. Once ascent promises to take longer than the interior-point method would, that takes over.
-4. Where all of those fail, the game is not monotone. Then they take turns with random restarts and the
-   central path, each for as long as it makes progress.
+4. Where all of those fail, the game is not monotone. Then they take turns with random restarts and central
+   paths, each for as long as it makes progress.
 
 The second-order methods are imported only when their turn comes, since they load SciPy.
 """
 
 import contextlib
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,7 +28,7 @@ from mf_envs import simplex
 from mf_envs.checks import Floats
 
 if TYPE_CHECKING:
-    from mf_agents.planning.mean_field.newton.systems import Systems
+    from mf_agents.planning.mean_field.second_order import SecondOrder
 
 # In the early race, a method keeps its turn while the gap halves within this many passes.
 RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE, PROJECTION_PATIENCE = 2.5, 3.5, 25
@@ -42,11 +41,6 @@ STUCK_HEAD_START, LEARNING_HEAD_START = 0.4, 2.0
 MOST_ENTRIES = 2**22
 # The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
-# Above this share of the uniform gap, the active set is tried only once the cheaper methods have failed.
-NEAR_THE_END = 0.01
-# The first turn of the central paths, as a multiple of the interior-point method's expected work, and the
-# most paths in one turn.
-PATH_WORK, PATHS_PER_ROUND = 50, 3
 
 
 def auto(search: Search, start: Point) -> Steps[None]:
@@ -86,10 +80,6 @@ class Portfolio:
     def __init__(self, search: Search) -> None:
         self._search, self._scale, self._entries = search, search.scale, search.best.policy.size
         self._step_sizes: Floats | None = None
-        self._paths: Iterator[Attempt] | None = None
-        self._path: Attempt | None = None
-        self._polished: set[float] = set()
-        self._systems: Systems | None = None
         self._newton_work = (
             NEWTON_STEPS * search.costs.newton_step() if self._entries <= MOST_ENTRIES else math.inf
         )
@@ -136,10 +126,8 @@ class Portfolio:
 
     def ascend_from(self, start: Point) -> None:
         climb = self._new_ascent(self._step_sizes)
-        self._ascent, self._step_sizes = (
-            Attempt(self._search, mirror_ascent(start, climb), start),
-            climb.step_sizes,
-        )
+        self._step_sizes = climb.step_sizes
+        self._ascent = Attempt(self._search, mirror_ascent(start, climb), start)
 
     def ascend(self) -> Steps[None]:
         """Ascend until Newton's method looks quicker, or the ascent has all but stopped."""
@@ -162,21 +150,22 @@ class Portfolio:
             yield from Attempt(search, steps, search.best).run(min(4 * least, HEAD_START * self._newton_work))
 
     def take_turns(self) -> Steps[None]:
+        """Rounds of all methods, until several in a row have not halved the gap."""
         search, rng = self._search, self._search.rng()
+        newton: SecondOrder | None = None
         fruitless, record, finished_at = 0, search.best.gap, math.inf
         while fruitless < FRUITLESS_ROUNDS:
             length = ROUND_GROWTH**fruitless
             patience = self._patience * length
-            is_newtons_turn = search.work > HEAD_START * self._newton_work
-            if is_newtons_turn and search.best.gap < finished_at / 4:
-                yield from self._interior_point(search.best)
-                if finished_at == math.inf and search.model.timeline.stationary:
-                    # Ascent may have all but cut the chain in parts, which no Newton step joins again.
-                    with contextlib.suppress(*FAILURES):
-                        yield from self._interior_point((yield self._scale.crowd.policy))
-                if search.best.gap < NEAR_THE_END * self._scale.gap:
-                    yield from self._active_set(search.best)
-                finished_at = search.best.gap
+            if newton is None and search.work > HEAD_START * self._newton_work:
+                from mf_agents.planning.mean_field import second_order
+
+                newton = second_order.SecondOrder(search, rng, self._newton_work)
+            if newton is not None:
+                if search.best.gap < finished_at / 4:
+                    yield from newton.finish()
+                    finished_at = search.best.gap
+                yield from newton.solve_excerpts(auto, length)
             yield from self._ascent.run(max(patience, self._horizon_patience))
             step = 0.3 * 10 ** rng.uniform(-1.5, 0.5) if fruitless % 2 else 0.15
             yield from self._extrapolate(search.best, step, patience)
@@ -185,13 +174,12 @@ class Portfolio:
                     share = rng.choice([0.1, 0.3, 1.0])
                     yield from self.respond(search.best, share, patience / 4, setback=10)
                     restarted = yield from self._restart(rng, patience)
-                    if is_newtons_turn:
-                        yield from self._active_set(search.best)
-                        yield from self._active_set(restarted)
-                        yield from self._follow_paths(rng, PATH_WORK * self._newton_work * length)
-            fruitless, record = (
-                (0, search.best.gap) if search.best.gap < record / 2 else (fruitless + 1, record)
-            )
+                    if newton is not None:
+                        yield from newton.polish(search.best)
+                        yield from newton.polish(restarted)
+                        yield from newton.follow_paths(length)
+            has_halved = search.best.gap < record / 2
+            fruitless, record = (0, search.best.gap) if has_halved else (fruitless + 1, record)
 
     def _extrapolate(self, start: Point, step: float, patience: float) -> Steps[None]:
         """Give Anderson acceleration a turn. If it gets far, the ascent goes on from there."""
@@ -210,42 +198,6 @@ class Portfolio:
         attempt = Attempt(self._search, steps, start)
         yield from attempt.run(patience)
         return attempt.best
-
-    def _interior_point(self, start: Point) -> Steps[None]:
-        from mf_agents.planning.mean_field.newton.interior_point import interior_point
-
-        steps = interior_point(self._search, self._newton_systems(), start)
-        yield from Attempt(self._search, steps, start).run(math.inf)
-
-    def _active_set(self, start: Point) -> Steps[None]:
-        """Once from each start, since a second time would end as the first did."""
-        from mf_agents.planning.mean_field.newton.active_set import active_set_newton
-
-        if start.gap not in self._polished:
-            self._polished.add(start.gap)
-            steps = active_set_newton(self._search, self._newton_systems(), start)
-            yield from Attempt(self._search, steps, start).run(2 * self._newton_work)
-
-    def _follow_paths(self, rng: np.random.Generator, work: float) -> Steps[None]:
-        """Go on with the path of the last round, and then with new ones."""
-        from mf_agents.planning.mean_field.paths import Paths
-
-        search = self._search
-        self._paths = self._paths or iter(Paths(search, self._newton_systems(), rng))
-        end = search.work + work
-        for _ in range(PATHS_PER_ROUND):
-            if self._path is None or self._path.ended:
-                self._path = next(self._paths)
-            before = search.best.gap
-            yield from self._path.run_while(lambda: search.work < end)
-            if search.best.gap < before / 3:
-                yield from self._active_set(search.best)
-
-    def _newton_systems(self) -> "Systems":
-        from mf_agents.planning.mean_field.newton.systems import Systems
-
-        self._systems = self._systems or Systems(self._search.model, self._search.costs)
-        return self._systems
 
     def _is_slow(self, attempt: Attempt) -> bool:
         return attempt.work + attempt.work_left() > min(self._newton_work, 100 * self._patience)

@@ -5,7 +5,6 @@ that differ.
 """
 
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,10 +32,10 @@ class Paths:
     def __init__(self, search: Search, systems: Systems, rng: np.random.Generator) -> None:
         self._search, self._systems, self._rng = search, systems, rng
         self._uniform, self._line = search.scale.crowd.policy, search.model.timeline
+        self._numbers = itertools.count()
 
-    def __iter__(self) -> Iterator[Attempt]:
-        for number in itertools.count():
-            yield Attempt(self._search, self._path(number), self._search.best)
+    def __next__(self) -> Attempt:
+        return Attempt(self._search, self._path(next(self._numbers)), self._search.best)
 
     def _path(self, number: int) -> Steps[None]:
         line = self._line
