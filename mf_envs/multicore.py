@@ -19,7 +19,7 @@ Outcome = TypeVar("Outcome")
 
 # Shorter loops end before other threads have joined in.
 SMALLEST_THREADED_LOOP = 20_000
-# The calls at which the way that has been slower is tried again. Early calls compile, or touch new memory.
+# The calls at which the way that is not in use gets a trial. Early calls compile, or touch new memory.
 FIRST_TRIALS, TRIAL_PERIOD = (3, 8, 20), 48
 
 

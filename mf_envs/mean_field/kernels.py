@@ -215,7 +215,7 @@ def back_up(
 ) -> None:
     """One Bellman backup of the optimal values and of the rule's own, for a range of states.
 
-    `ahead` (2, S) holds the two discounted values of the next state. This fills `q` (S, A) with one kind
+    `ahead` holds the two discounted values of each successor. This fills `q` (S, A) with one kind
     of Q-values, and `values` (3, S) with the two values and the rule's mean disadvantage V* - Q*.
     """
     n_actions = len(actions) or rule.shape[1]

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import mf_agents
 import mf_envs
+from benchmarks import solver_games
 from mf_agents.planning.mean_field.auto import auto
 from mf_agents.planning.mean_field.excerpts import Excerpts
 from mf_agents.planning.mean_field.search import Search
@@ -42,3 +44,15 @@ def test_faults_far_apart_are_mended_in_turn():
     table[[3, 40]] = [1, 0]
     assert mf_envs.exploitability(model, table) > 2.9
     assert mf_envs.exploitability(model, outcome(model, table, Excerpts.mended)) < 1e-3
+
+
+def test_a_limit_on_iterations_bounds_the_work_on_excerpts():
+    calls, parts = [], solver_games.non_monotone(np.random.default_rng(1), 6, np.zeros((6, 3)))
+
+    def reward(h, mu):
+        calls.append(h)
+        return parts["reward"](h, mu)
+
+    model = mf_envs.MeanFieldModel(60, np.full(6, 1 / 6), 3, parts["transition"], reward)
+    assert mf_agents.solve(model, tolerance=0, iterations=900).iterations == 900
+    assert len(calls) < 1.5 * 900 * 60

@@ -107,3 +107,15 @@ def test_a_penalty_that_depends_on_the_density_sets_no_scale(unaffordable):
     assert nash.details["tolerance"] < 1e-5
     social = mf_agents.solve(savings(5, unaffordable), objective="social", restarts=1)
     assert social.details["value"] >= nash.details["value"]
+
+
+def test_the_lowest_float_serves_as_a_penalty():
+    def roads(penalty):
+        def reward(h, mu):
+            return np.add.outer(-mu * [1, 2, 0], [0, 0, penalty])
+
+        return mf_envs.MeanFieldModel(12, [1, 0, 0], 3, np.tile(np.eye(3), (3, 1, 1)), reward)
+
+    lowest, forbidden = (mf_agents.solve(roads(each)) for each in (np.finfo(float).min, -np.inf))
+    assert lowest.status == "converged"
+    assert lowest.details == pytest.approx(forbidden.details, rel=1e-3, abs=1e-5)

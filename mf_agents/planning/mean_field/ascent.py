@@ -40,7 +40,7 @@ class Ascent(NamedTuple):
     progress: Floats  # the iterations made, and the floor
     is_steady: bool
     most_at_stake: float  # in a whole game
-    stake: float  # the most in one step
+    most_in_a_step: float
 
     @classmethod
     def of(cls, scale: Scale, is_steady: bool, step_sizes: Floats | None = None) -> "Ascent":
@@ -50,8 +50,8 @@ class Ascent(NamedTuple):
         n_actions, n_rows = scale.crowd.policy.shape[2], len(step_sizes)
         velocity = np.zeros((-(-n_rows // BLOCK), n_actions, min(n_rows, BLOCK)), dtype=np.float32)
         most_at_stake = max(scale.return_range, scale.gap, scale.stake) * n_actions
-        stake = most_at_stake / scale.crowd.timeline.total_weight
-        return cls(velocity, step_sizes, np.array([0, FLOOR_SHARE]), is_steady, most_at_stake, stake)
+        most_in_a_step = most_at_stake / scale.crowd.timeline.total_weight
+        return cls(velocity, step_sizes, np.array([0, FLOOR_SHARE]), is_steady, most_at_stake, most_in_a_step)
 
 
 def mirror_ascent(point: Point, ascent: Ascent, tied_to: Mask | None = None) -> Steps[None]:
@@ -76,8 +76,8 @@ def _pace(is_steady: bool, iteration: float) -> Pace:
 
 @Threaded
 def step(ascent: Ascent, last: Floats, q: Floats, gap: float) -> None:
-    """Overwrite the `last` policy's Q-values with the next policy."""
-    velocity, step_sizes, progress, is_steady, most_at_stake, stake = ascent
+    """Overwrite `q`, which holds the Q-values of the `last` policy, with the next policy."""
+    velocity, step_sizes, progress, is_steady, most_at_stake, most_in_a_step = ascent
     adaptation, momentum, momentum_after_overshoot, longest_move = _pace(is_steady, progress[0])
     # Bad actions keep a probability that costs a small part of the gap, so they can return quickly.
     floor = min(progress[1], FLOOR_SHARE * max(gap / most_at_stake, 1e-16))
@@ -93,7 +93,7 @@ def step(ascent: Ascent, last: Floats, q: Floats, gap: float) -> None:
             step_sizes[first:stop],
             Pace(adaptation, momentum, momentum_after_overshoot, longest_move),
             floor,
-            stake,
+            most_in_a_step,
         )
 
 
@@ -105,13 +105,13 @@ def _move_block(
     step_sizes: Floats,
     pace: Pace,
     floor: float,
-    stake: float,
+    most_in_a_step: float,
 ) -> None:
     """Move n states' logits along `q` (n, A), and leave their policy there. Their `velocity` is (A, n).
 
     While a state's last move still points uphill, its step grows and the move is carried on. Once it has
     overshot, the step shrinks and less of it is. No action falls below `floor` times the likeliest, unless
-    it loses more than `stake`: then it is rarer in proportion.
+    it loses more than `most_in_a_step`: then it is rarer in proportion.
     """
     n_states, n_actions = q.shape
     gains, weights = np.empty((2, n_actions, n_states))
@@ -142,7 +142,10 @@ def _move_block(
             gain, lowest = gains[a, s], floor * max(likeliest[s], 1e-100)
             move = carried[s] * velocity[a, s] + step_sizes[s] * gain
             move = min(max(move, -pace.longest_move), pace.longest_move)
-            weight, rarest = max(weights[a, s], lowest) * _exp(move), lowest * stake / max(stake, -gain)
+            weight, rarest = (
+                max(weights[a, s], lowest) * _exp(move),
+                lowest * most_in_a_step / max(most_in_a_step, -gain),
+            )
             is_free = (weight > lowest) & (gain > -np.inf)
             velocity[a, s], weights[a, s] = move if is_free else 0.0, weight if is_free else rarest
             total[s] += weight if is_free else rarest

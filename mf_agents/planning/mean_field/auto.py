@@ -20,7 +20,7 @@ from mf_agents.planning.mean_field import anderson
 from mf_agents.planning.mean_field.ascent import Ascent, mirror_ascent
 from mf_agents.planning.mean_field.attempts import Attempt
 from mf_agents.planning.mean_field.linearised.game import correct, linearised
-from mf_agents.planning.mean_field.linearised.solving import MOST_LEARNING, CopySolver
+from mf_agents.planning.mean_field.linearised.solving import CopySolver
 from mf_agents.planning.mean_field.points import Point
 from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
 from mf_agents.planning.mean_field.simple_steps import adaptive_projection, damped_responses
@@ -37,6 +37,8 @@ RESPONSE_PATIENCE, EXTRAPOLATION_PATIENCE, PROJECTION_PATIENCE = 2.5, 3.5, 25
 NEWTON_STEPS, HEAD_START = 12, 0.2
 # Likewise for a linearised copy that is right but hard to solve, and for one that is not right yet.
 STUCK_HEAD_START, LEARNING_HEAD_START = 0.4, 2.0
+# A copy learns how this many states act on one another before its patience ends.
+FEW_STATES = 16
 # With more policy entries, Anderson's arrays and Newton's would outweigh all the rest.
 MOST_ENTRIES = 2**22
 # The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
@@ -57,7 +59,7 @@ def auto(search: Search, start: Point) -> Steps[None]:
         # The more the first response has gained, the longer the next ones may stand still.
         patience = math.log2(start.gap / max(response.gap, 1e-3 * start.gap)) * 1.5 * one_pass
         yield from portfolio.respond(response, 1.0, patience, setback=4)
-        if search.model.n_states > MOST_LEARNING and search.model.transitions.fixed:
+        if search.model.n_states > FEW_STATES and search.model.transitions.fixed:
             # Such a game is seldom one of local crowding, and a copy would be slow to learn it.
             yield from portfolio.project()
     copy = portfolio.linearised_copy(response, start)
@@ -161,12 +163,13 @@ class Portfolio:
                 from mf_agents.planning.mean_field import second_order
 
                 newton = second_order.SecondOrder(search, rng, self._newton_work)
-            if newton is not None:
-                if search.best.gap < finished_at / 4:
-                    yield from newton.finish()
-                    finished_at = search.best.gap
-                yield from newton.solve_excerpts(auto, length)
+            if newton is not None and search.best.gap < finished_at / 4:
+                yield from newton.finish()
+                finished_at = search.best.gap
+            before_ascent = self._ascent.best.gap
             yield from self._ascent.run(max(patience, self._horizon_patience))
+            if newton is not None and self._ascent.best.gap > before_ascent / 30:
+                yield from newton.solve_excerpts(auto, length)
             step = 0.3 * 10 ** rng.uniform(-1.5, 0.5) if fruitless % 2 else 0.15
             yield from self._extrapolate(search.best, step, patience)
             if search.best.gap > record / 2:

@@ -17,7 +17,7 @@ from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import Batched
 
-# The fewest steps of an excerpt. It may have up to twice as many.
+# The fewest steps of an excerpt. It has less than twice as many.
 LENGTH = 20
 # An excerpt's transitions are dense, and one step's may have this many probabilities.
 LARGEST_TRANSITION = 2**17
@@ -82,8 +82,11 @@ class Excerpts:
         inner = Search(excerpt, self._method, start, tolerance, int(self._rng.integers(2**32)))
         while not inner.finished and inner.work < self._work:
             before = inner.work
-            inner.advance()
+            is_iteration = inner.advance()
             yield search.costs.in_calls(inner.work - before)
+            if is_iteration and inner.iterations % (search.model.timeline.n_steps // LENGTH) == 0:
+                # A whole pass's worth counts as an iteration, or a limit on those would not bound the time.
+                yield search.latest.policy
         return inner.best
 
 

@@ -13,6 +13,8 @@ from mf_envs.mean_field.model import MeanFieldModel
 
 # Giving up forbidden actions moves the density, at which others may be forbidden in turn.
 MOST_REPAIRS = 5
+# A few such penalties add up to infinity, so they are given up like forbidden actions.
+RUINOUS = -1e304
 # Larger arrays of Q-values are computed again when asked for, to spare memory.
 LARGEST_KEPT = 2**24
 
@@ -48,8 +50,13 @@ class Point:
                 break
             crowd = model.crowd_of_table(masks.restricted(crowd.policy, crowd.allowed), near)
         point = cls(crowd, out)
+        if not math.isfinite(point.gap) and crowd.policy.any(where=(ruinous := crowd.rewards < RUINOUS)):
+            is_kept = ~ruinous | ruinous.all(axis=-1, keepdims=True)
+            point = cls(crowd := model.crowd_of_table(masks.restricted(crowd.policy, is_kept), near), out)
         if math.isnan(point.gap) or (math.isinf(point.gap) and crowd.allowed is None):
-            raise FloatingPointError("the values overflowed; scale the rewards down")
+            raise FloatingPointError(
+                "the values overflowed; scale the rewards down, or forbid actions by -inf"
+            )
         return point
 
     @property

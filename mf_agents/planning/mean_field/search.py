@@ -111,6 +111,9 @@ class Search:
         table = self.propose()
         if not isinstance(table, np.ndarray):
             return False
+        if table is self.latest.policy:
+            self.accept(self.latest)
+            return True
         self.latest.release()
         try:
             self.accept(Point.of(self.model, table, self._density_guess(table), self._memory.empty()))

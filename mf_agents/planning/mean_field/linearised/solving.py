@@ -23,7 +23,7 @@ AGREEMENT = 3.0
 # The wrong copies in a row to put up with, and the most that dense slopes add to that while they are learnt.
 PATIENCE, MOST_LEARNING = 4, 16
 # Anderson acceleration goes on while the gap halves within this many passes. Its step sizes take turns.
-EXTRAPOLATION_PATIENCE, STEP_SIZES = 8, (0.5, 0.17, 1.5)
+HALVING_PASSES, STEP_SIZES = 8, (0.5, 0.17, 1.5)
 
 _ascent_step = ascent.step.serial
 
@@ -107,7 +107,7 @@ def _extrapolate(game: LinearisedGame, best: Floats, step_size: float, target: f
     history, policy, q = anderson.starting_at(best), best, np.empty_like(best)
     least_gap = mark = evaluate(game, policy, q)
     passes = waited = 0
-    while waited < EXTRAPOLATION_PATIENCE and least_gap > target:
+    while waited < HALVING_PASSES and least_gap > target:
         policy = anderson.projection_step(history, policy, q, step_size)
         gap, passes = evaluate(game, policy, q), passes + 1
         mark, waited = (gap, 0) if gap < mark / 2 else (mark, waited + 1)

@@ -41,7 +41,7 @@ CROSSING, SHORT, SHORTEST = 0.05, 0.03, 1e-3
 # After a step back, this many steps are this much more accurate. No more steps than that can be undone.
 CAREFUL_STEPS, CARE = 5, 0.1
 # A transition's Jacobian at a node serves until what it was measured at has changed by this share.
-STALE = 2e-3
+DRIFT = 2e-3
 # A forbidden action counts as losing this many stakes.
 FORBIDDEN = 1e6
 
@@ -128,7 +128,7 @@ def _correct(
     """Newton's method back to the path, across it. None if that strays."""
     allowed = math.inf
     for corrections in range(len(GROWTH) + (care < 1)):
-        there = yield from path.linearise(position, math.inf if corrections and care == 1 else STALE)
+        there = yield from path.linearise(position, math.inf if corrections and care == 1 else DRIFT)
         correction, tangent = there.correction, there.tangent
         correction = correction.plus(-there.dot(correction, tangent) / there.dot(tangent, tangent), tangent)
         size, position = math.sqrt(there.dot(correction, correction)), there.position.plus(1, correction)
@@ -157,7 +157,7 @@ class _Equations:
         policy, flow = policy / over_actions(policy)[..., None], flow / over_actions(flow)[..., None]
         return Position(policy, slack, flow, position.values, position.progress)
 
-    def linearise(self, position: Position, stale: float = 0.0) -> Calls[Linearised]:
+    def linearise(self, position: Position, drift: float = 0.0) -> Calls[Linearised]:
         policy, slack, flow, values, progress = position = self.smoothed(position)
         if not math.isfinite(policy.sum() + flow.sum()):
             raise FloatingPointError("the central path was lost")
@@ -178,7 +178,7 @@ class _Equations:
             coming = values_ahead(_with_links(model.timeline, stage.link_rates), values)
             pull -= t / self._stake * expect(crowd.rows, coming) * played
         sensitivity = t / self._stake * policy / slack
-        system = yield from self._systems.at(crowd, ahead, sensitivity, False, stale)
+        system = yield from self._systems.at(crowd, ahead, sensitivity, False, drift)
         is_reached = stage.reach[:, None] > -1
 
         def change(direction: Direction, slack_change: Floats, progress_change: float) -> Position:

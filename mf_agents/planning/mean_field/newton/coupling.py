@@ -88,14 +88,14 @@ class Coupling:
                 terminal, crowd.flow[leaves + 1], crowd.terminal, np.arange(model.n_states)
             )
 
-    def measure(self, largest: float = np.inf, stale: float = 0.0) -> Calls[bool]:
+    def measure(self, largest: float = np.inf, drift: float = 0.0) -> Calls[bool]:
         """Bring the Jacobians up to date. False if one would hold over `largest` numbers.
 
-        A transition's is kept at a node whose occupancy and values ahead have moved by less than `stale`.
+        A transition's is kept at a node whose occupancy and values ahead have moved by less than `drift`.
         """
         for name, effect in self.effects.items():
             if name in self.derivatives:
-                yield from self.derivatives[name].move_to(effect, self._accuracy, stale)
+                yield from self.derivatives[name].move_to(effect, self._accuracy, drift)
             elif (derivative := (yield from discover(effect, self._accuracy, largest))) is not None:
                 self.derivatives[name] = derivative
             else:

@@ -26,9 +26,9 @@ class Systems:
         self.kind: type[NewtonSystem] | None = None
 
     def at(
-        self, crowd: Crowd, ahead: Floats, sensitivity: Floats, in_occupancy: bool, stale: float = 1e-3
+        self, crowd: Crowd, ahead: Floats, sensitivity: Floats, in_occupancy: bool, drift: float = 1e-3
     ) -> Calls[NewtonSystem]:
-        """The system in `crowd`. Jacobians are `stale` as in `Coupling.measure`; with infinity, none are."""
+        """The system in `crowd`. `drift` is as in `Coupling.measure`; with infinity, nothing is measured."""
         coupling, costs = self.coupling, self._costs
         if self.kind is None:
             yield from coupling.look_for_state_coupling(crowd)
@@ -36,9 +36,9 @@ class Systems:
             self.kind = yield from self._choose()
         elif self.kind is MatrixFreeSystem:
             coupling.move_to(crowd, ahead)
-        elif stale < math.inf:
+        elif drift < math.inf:
             coupling.move_to(crowd, ahead)
-            yield from coupling.measure(stale=stale)
+            yield from coupling.measure(drift=drift)
         if self.kind is MatrixFreeSystem:
             yield costs.in_calls(costs.newton_arrays)
             return MatrixFreeSystem(
