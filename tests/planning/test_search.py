@@ -3,6 +3,7 @@
 import time
 
 import gymnasium as gym
+import numba.core.event
 import numpy as np
 import pytest
 
@@ -167,3 +168,18 @@ def test_recycled_memory_is_never_that_of_an_array_in_use():
     assert not np.shares_memory(row, other)
     del row
     assert recycler.empty().ctypes.data == address
+
+
+def test_compiling_does_not_use_up_the_seconds(monkeypatch):
+    clock, reward = [0.0], solver_games.congestion(None, 4, np.eye(4, 3))["reward"]
+
+    def slow_to_compile(h, mu):
+        if not clock[0]:
+            with numba.core.event.trigger_event("numba:compile"):
+                clock[0] = 100.0
+        return reward(h, mu)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(numba.core.event, "timer", lambda: clock[0])
+    model = mf_envs.MeanFieldModel(3, np.eye(4)[0], 3, solver_games.ring(4), slow_to_compile)
+    assert mf_agents.solve(model, seconds=10).status == "converged"

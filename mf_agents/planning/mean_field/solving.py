@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from numba.core import event
+
 from mf_agents.core.progress import progress_of
 from mf_agents.core.results import Result
 from mf_agents.planning.mean_field import classic
@@ -123,7 +125,7 @@ def solve(
         start: A policy to start from, in place of the uniform one.
         iterations: The most policies to evaluate. With no limit of either kind, "auto" ends by itself
             and the other methods after 10,000.
-        seconds: The most time to take, to within about one pass of the model.
+        seconds: The most time to take, to within about one pass of the model. Compiling does not count.
         step_size: The one parameter of a method other than "auto".
         restarts: The random starts of the social objective; None is 8.
         seed: For the random restarts.
@@ -144,16 +146,18 @@ def solve(
     began = time.monotonic()
     duration = math.inf if seconds is None else checks.real_number("seconds", seconds, 0)
     settings = PlannerSettings(objective, tolerance, start, iterations, step_size, restarts)
-    search = begin(model, method, settings, checks.whole_number("seed", seed, 0))
     last_iteration = (
         math.inf if seconds is not None and iterations is None else settings.last_iteration(method)
     )
     history: list[dict[str, float]] = []
-    first_gap, show = search.best.gap, None
     show_after = LONG_SOLVE if progress_bar is None else 0.0 if progress_bar else math.inf
     with ExitStack() as stack:
+        # The first solve after an installation would otherwise spend its time on compiling alone.
+        compiling = stack.enter_context(event.install_listener("numba:compile", event.TimingListener()))
+        search = begin(model, method, settings, checks.whole_number("seed", seed, 0))
+        first_gap, show = search.best.gap, None
         while not search.finished and search.iterations < last_iteration:
-            elapsed = time.monotonic() - began
+            elapsed = time.monotonic() - began - (compiling.duration if compiling.done else 0)
             if elapsed + search.next_work >= duration:
                 break
             if search.advance():
