@@ -170,7 +170,11 @@ def known_models():
         ("exploitability", SIS, whole(lambda model: mf_envs.exploitability(model, None))),
         ("best_response", GARNET, whole(lambda model: mf_envs.best_response(model, None))),
         ("exploitability", BLOCK, whole(score_game)),
-        *((f"{method}, an iteration", GARNET, per_iteration(method)) for method in METHODS),
+        *(
+            (f"{method}, an iteration", GARNET, per_iteration(method))
+            for method in METHODS
+            if method != "auto"
+        ),
         ("solve", GARNET, whole(mf_agents.solve)),
         ("solve, social", GARNET, whole(lambda model: mf_agents.solve(model, objective="social"))),
         ("solve_game", BLOCK, whole(mf_agents.solve_game)),

@@ -12,6 +12,7 @@ The second-order methods are imported only when their turn comes, since they loa
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,6 +44,9 @@ FEW_STATES = 16
 MOST_ENTRIES = 2**22
 # The search ends after this many rounds in a row that have not halved the gap. Each is longer than the last.
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
+# Where local methods come within this share of the uniform gap, one of many starts often ends at zero.
+# They get this multiple of the interior-point method's expected work, and so many starts, in a round.
+WITHIN_REACH, RESTART_WORK, MOST_RESTARTS = 1.5e-3, 40, 120
 
 
 def auto(search: Search, start: Point) -> Steps[None]:
@@ -148,7 +152,7 @@ class Portfolio:
         """Give projected ascent a turn, where that costs little beside Newton's method."""
         search, least = self._search, PROJECTION_PATIENCE * self._search.costs.evaluation
         if least < HEAD_START * self._newton_work < math.inf:
-            steps = adaptive_projection(search.best, 3 / self._scale.stake)
+            steps = self._projection(search.best)
             yield from Attempt(search, steps, search.best).run(min(4 * least, HEAD_START * self._newton_work))
 
     def take_turns(self) -> Steps[None]:
@@ -176,7 +180,7 @@ class Portfolio:
                 with contextlib.suppress(*FAILURES):
                     share = rng.choice([0.1, 0.3, 1.0])
                     yield from self.respond(search.best, share, patience / 4, setback=10)
-                    restarted = yield from self._restart(rng, patience)
+                    restarted = yield from self._restart(rng, length)
                     if newton is not None:
                         yield from newton.polish(search.best)
                         yield from newton.polish(restarted)
@@ -194,13 +198,30 @@ class Portfolio:
             if attempt.best.gap < self._ascent.best.gap / 3:
                 self.ascend_from(attempt.best)
 
-    def _restart(self, rng: np.random.Generator, patience: float) -> Steps[Point]:
-        uniform = self._scale.crowd.policy
-        start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
-        steps = mirror_ascent(start, Ascent.of(self._scale, is_steady=False))
-        attempt = Attempt(self._search, steps, start)
-        yield from attempt.run(patience)
-        return attempt.best
+    def _restart(self, rng: np.random.Generator, length: float) -> Steps[Point]:
+        """The best end of an ascent from a random policy, and of more restarts if the best gap is small."""
+        search, scale = self._search, self._scale
+
+        def run(method: Callable[[Point], Steps[None]], patience: float) -> Steps[Point]:
+            uniform = scale.crowd.policy
+            start = yield simplex.normalise(uniform * rng.exponential(size=uniform.shape))
+            attempt = Attempt(search, method(start), start)
+            yield from attempt.run(patience)
+            return attempt.best
+
+        best = yield from run(
+            lambda start: mirror_ascent(start, Ascent.of(scale, False)), self._patience * length
+        )
+        if search.best.gap < WITHIN_REACH * scale.gap and self._entries <= MOST_ENTRIES:
+            end = search.work + RESTART_WORK * self._newton_work * length
+            patience = 2 * PROJECTION_PATIENCE * search.costs.evaluation
+            for _ in range(MOST_RESTARTS):
+                if search.work < end:
+                    best = search.better(best, (yield from run(self._projection, patience)))
+        return best
+
+    def _projection(self, start: Point) -> Steps[None]:
+        return adaptive_projection(start, 3 / self._scale.stake)
 
     def _is_slow(self, attempt: Attempt) -> bool:
         return attempt.work + attempt.work_left() > min(self._newton_work, 100 * self._patience)
