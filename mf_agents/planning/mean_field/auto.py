@@ -46,7 +46,7 @@ MOST_ENTRIES = 2**22
 FRUITLESS_ROUNDS, ROUND_GROWTH = 9, 1.4
 # Where local methods come within this share of the uniform gap, one of many starts often ends at zero.
 # They get this multiple of the interior-point method's expected work, and so many starts, in a round.
-WITHIN_REACH, RESTART_WORK, MOST_RESTARTS = 1.5e-3, 40, 120
+WITHIN_REACH, RESTART_WORK, MOST_RESTARTS = 2.5e-3, 12, 120
 
 
 def auto(search: Search, start: Point) -> Steps[None]:
@@ -182,9 +182,12 @@ class Portfolio:
                     yield from self.respond(search.best, share, patience / 4, setback=10)
                     restarted = yield from self._restart(rng, length)
                     if newton is not None:
-                        yield from newton.polish(search.best)
                         yield from newton.polish(restarted)
-                        yield from newton.follow_paths(length)
+                        if self._is_within_reach():
+                            yield from newton.patch(auto, length)
+                        yield from newton.polish(search.best)
+                        if search.best.gap > record / 2 or not self._is_within_reach():
+                            yield from newton.follow_paths(length)
             has_halved = search.best.gap < record / 2
             fruitless, record = (0, search.best.gap) if has_halved else (fruitless + 1, record)
 
@@ -212,7 +215,7 @@ class Portfolio:
         best = yield from run(
             lambda start: mirror_ascent(start, Ascent.of(scale, False)), self._patience * length
         )
-        if search.best.gap < WITHIN_REACH * scale.gap and self._entries <= MOST_ENTRIES:
+        if self._is_within_reach() and self._entries <= MOST_ENTRIES:
             end = search.work + RESTART_WORK * self._newton_work * length
             patience = 2 * PROJECTION_PATIENCE * search.costs.evaluation
             for _ in range(MOST_RESTARTS):
@@ -222,6 +225,9 @@ class Portfolio:
 
     def _projection(self, start: Point) -> Steps[None]:
         return adaptive_projection(start, 3 / self._scale.stake)
+
+    def _is_within_reach(self) -> bool:
+        return self._search.best.gap < WITHIN_REACH * self._scale.gap
 
     def _is_slow(self, attempt: Attempt) -> bool:
         return attempt.work + attempt.work_left() > min(self._newton_work, 100 * self._patience)

@@ -1,4 +1,4 @@
-"""A long game that is not monotone, by way of short excerpts of it, which are far easier.
+"""A game that is not monotone, by way of short excerpts of it, which are far easier.
 
 Over a long horizon, an equilibrium mostly keeps to one rule or one short cycle, and leaves it only near the
 two ends. So a short game's equilibrium can be stretched. What faults remain are local, and each is mended in
@@ -17,8 +17,8 @@ from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.model import MeanFieldModel
 from mf_envs.mean_field.rewards import Batched
 
-# The fewest steps of an excerpt. It has less than twice as many.
-LENGTH = 20
+# The steps of a long window, and the fewest of a shortened game; and the steps that a short window may have.
+LENGTH, PATCH_LENGTHS = 20, (5, 6, 7, 8)
 # An excerpt's transitions are dense, and one step's may have this many probabilities.
 LARGEST_TRANSITION = 2**17
 # A window is mended if it holds this share of the gap, and mending goes on while it leaves at most that one.
@@ -29,7 +29,11 @@ Method = Callable[[Search, Point], Steps[None]]
 
 def has_excerpts(model: MeanFieldModel) -> bool:
     is_small = model.n_states**2 * model.n_actions <= LARGEST_TRANSITION
-    return is_small and model.shocks is None and model.timeline.n_steps > 2 * LENGTH
+    return is_small and model.shocks is None and model.timeline.n_steps > max(PATCH_LENGTHS)
+
+
+def is_long(model: MeanFieldModel) -> bool:
+    return model.timeline.n_steps > 2 * LENGTH
 
 
 class Excerpts:
@@ -57,24 +61,29 @@ class Excerpts:
         return (yield table if model.legal is None else masks.restricted(table, model.legal))
 
     def mended(self, point: Point) -> Steps[Point]:
-        """Solve the window with the most regret anew, for as long as that helps."""
-        model, line = self._search.model, self._search.model.timeline
+        """Solve the long window with the most regret anew, for as long as that helps."""
         while True:
-            values = point.optimal_q.max(axis=-1)
-            losses = point.policy * np.where(point.policy > 0, values[..., None] - point.optimal_q, 0)
-            regrets = line.weights * (point.crowd.present * losses.sum(axis=-1)).sum(axis=-1)
-            first = int(np.clip(regrets.argmax() - LENGTH // 2, 0, line.n_steps - LENGTH))
-            stop = first + LENGTH
-            if not regrets[first:stop].sum() > CONCENTRATED * point.gap:
+            regrets = _regrets(point)
+            window = _window(int(regrets.argmax()), LENGTH, len(regrets))
+            if not regrets[window].sum() > CONCENTRATED * point.gap:
                 return point
-            ahead = values[stop] if stop < line.n_steps else None
-            window = _excerpt(model, np.arange(first, stop), point.crowd.flow[first], ahead)
-            table = point.policy.copy()
-            table[first:stop] = (yield from self._solved(window, table[first:stop])).policy
-            trial = yield table
+            trial = yield from self._with_window_solved(point, window)
             if not trial.gap < MOST_LEFT * point.gap:
                 return self._search.better(point, trial)
             point = trial
+
+    def patched(self, point: Point) -> Steps[Point]:
+        """Solve one short window anew, drawn by its regret. The steps beside it may get worse."""
+        regrets = _regrets(point) + 1e-300
+        middle = self._rng.choice(len(regrets), p=regrets / regrets.sum())
+        return self._with_window_solved(point, _window(middle, self._rng.choice(PATCH_LENGTHS), len(regrets)))
+
+    def _with_window_solved(self, point: Point, steps: Ints) -> Steps[Point]:
+        model, stop, table = self._search.model, steps[-1] + 1, point.policy.copy()
+        ahead = point.optimal_q[stop].max(axis=-1) if stop < len(table) else None
+        window = _excerpt(model, steps, point.crowd.flow[steps[0]], ahead)
+        table[steps] = (yield from self._solved(window, table[steps])).policy
+        return (yield table)
 
     def _solved(self, excerpt: MeanFieldModel, start: Floats) -> Steps[Point]:
         search = self._search
@@ -84,10 +93,24 @@ class Excerpts:
             before = inner.work
             is_iteration = inner.advance()
             yield search.costs.in_calls(inner.work - before)
-            if is_iteration and inner.iterations % (search.model.timeline.n_steps // LENGTH) == 0:
+            if (
+                is_iteration
+                and inner.iterations % (search.model.timeline.n_steps // excerpt.timeline.n_steps) == 0
+            ):
                 # A whole pass's worth counts as an iteration, or a limit on those would not bound the time.
                 yield search.latest.policy
         return inner.best
+
+
+def _regrets(point: Point) -> Floats:
+    """Each step's part of the gap."""
+    q, occupancy = point.optimal_q, point.crowd.present[..., None] * point.policy
+    losses = occupancy * np.where(occupancy > 0, q.max(axis=-1, keepdims=True) - q, 0)
+    return point.crowd.timeline.weights * losses.sum(axis=(1, 2))
+
+
+def _window(middle: int, length: int, horizon: int) -> Ints:
+    return np.clip(middle - length // 2, 0, horizon - length) + np.arange(length)
 
 
 def _excerpt(model: MeanFieldModel, steps: Ints, initial: Floats, ahead: Floats | None) -> MeanFieldModel:

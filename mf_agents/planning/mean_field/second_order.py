@@ -17,7 +17,7 @@ from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
 # Above this share of the uniform gap, the active set is tried only once the cheaper methods have failed.
 NEAR_THE_END = 0.01
 # Turns, as multiples of the interior-point method's expected work.
-ACTIVE_SET_WORK, EXCERPT_WORK, PATH_WORK = 2, 5, 50
+ACTIVE_SET_WORK, EXCERPT_WORK, WINDOW_WORK, PATCH_WORK, PATH_WORK = 2, 5, 3, 70, 50
 # The most of each in one turn.
 STRETCHES, PATHS = 4, 3
 
@@ -55,7 +55,7 @@ class SecondOrder:
 
     def solve_excerpts(self, method: excerpts.Method, length: float) -> Steps[None]:
         """In a long game, mend the best policy, and then a few stretched ones."""
-        if not excerpts.has_excerpts(self._search.model):
+        if not (excerpts.has_excerpts(self._search.model) and excerpts.is_long(self._search.model)):
             return
         solver = excerpts.Excerpts(self._search, method, self._rng, EXCERPT_WORK * self._work * length)
         with contextlib.suppress(*FAILURES):
@@ -63,6 +63,21 @@ class SecondOrder:
             for _ in range(STRETCHES):
                 stretched = yield from solver.stretched()
                 yield from self._polish_if_near((yield from solver.mended(stretched)))
+
+    def patch(self, method: excerpts.Method, length: float) -> Steps[None]:
+        """Solve short windows of a nearly solved game anew, and smooth their edges by Newton's method."""
+        search, point = self._search, self._search.best
+        # Where the transitions feel the density, a window's change may grow along the horizon.
+        if not (excerpts.has_excerpts(search.model) and search.model.transitions.fixed):
+            return
+        solver = excerpts.Excerpts(search, method, self._rng, WINDOW_WORK * self._work)
+        end = search.work + PATCH_WORK * self._work * length
+        while search.work < end:
+            patched = yield from solver.patched(point)
+            smoothed = Attempt(search, active_set_newton(search, self._systems, patched), patched)
+            yield from smoothed.run(self._work / 2)
+            # A fault often moves on before it vanishes, so a small setback is kept.
+            point = smoothed.best if smoothed.best.gap < min(2 * point.gap, 10 * search.best.gap) else point
 
     def follow_paths(self, length: float) -> Steps[None]:
         """Go on with the central path of the last turn, and then with new ones."""
