@@ -130,7 +130,7 @@ def evaluate(game: LinearisedGame, policy: Floats, q: Floats) -> float:
         links,
         policy,
         flow,
-        np.False_,  # a literal would get a compilation of its own
+        bool(np.False_),  # a literal would get a compilation of its own
         q,
         (),
         (),
