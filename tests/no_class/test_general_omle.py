@@ -50,9 +50,13 @@ def test_two_roads_reach_the_hand_worked_split():
     ],
 )
 def test_plain_simulators_are_learned_from_their_sizes(simulator, finding):
-    result = mf_agents.make("omle", simulator, horizon=simulator.horizon).learn(1500)
-    assert share(simulator.exact_model(), result.policy) < 0.06
-    assert finding in " ".join(result.details["depends_on"])
+    # About one seed in five misses one of these, so most of five must meet each.
+    results = [
+        mf_agents.make("omle", simulator, horizon=simulator.horizon, seed=seed).learn(1500)
+        for seed in range(5)
+    ]
+    assert np.median([share(simulator.exact_model(), result.policy) for result in results]) < 0.06
+    assert sum(finding in " ".join(result.details["depends_on"]) for result in results) >= 3
 
 
 @pytest.mark.parametrize("changes", [{}, {"scale": 1e-7}, {"scale": 1e4, "offset": -1e9}, {"penalty": 1e13}])

@@ -27,7 +27,7 @@ EXACT = {
     "separable": ({"reward": Separable(TASTES, lambda h, mu, *z: -2 * states(mu))}, 2),
     "own pair": ({"reward": lambda h, mu, *z: TASTES - 3 * mu, "coupling": "state_action"}, 2),
     "all states": ({"reward": lambda h, mu, *z: PAYOFFS[..., :N_STATES] @ states(mu)}, 30),
-    "all pairs": ({"reward": lambda h, mu, *z: PAYOFFS @ mu.ravel(), "coupling": "state_action"}, 150),
+    "all pairs": ({"reward": lambda h, mu, *z: PAYOFFS @ mu.ravel(), "coupling": "state_action"}, 400),
     "moves": ({"transition": lambda h, mu, *z: 0.7 * MOVES + 0.3 * states(mu)}, 30),
     "terminal": ({"terminal_reward": lambda mu, *z: -5 * mu}, 2),
 }
