@@ -141,6 +141,15 @@ def families():
     show_families((*TUNED, *games.HELD_OUT), [(50, 20), (10, 200)], limit=10)
 
 
+def non_monotone():
+    warm_up()
+    rows = []
+    for size, count in (((50, 20), 40), ((10, 200), 20)):
+        models = (games.build(games.non_monotone, *size, instance) for instance in range(5, 5 + count))
+        rows.append([size, count, sum(solved(model, seconds=10)[2] <= 1e-6 for model in models)])
+    show("Instances from 5 on, to 1e-6 within 10 s", ["S, H", "instances", "solved"], rows)
+
+
 def strongly_coupled():
     show_families((games.state_action, games.sharp_dynamics), [(20, 20)], limit=30, instances=10)
 
@@ -206,4 +215,15 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_parts(memory, catalogue, fixed_methods, unseen, families, strongly_coupled, large, threads, scaling)
+    run_parts(
+        memory,
+        catalogue,
+        fixed_methods,
+        unseen,
+        families,
+        non_monotone,
+        strongly_coupled,
+        large,
+        threads,
+        scaling,
+    )
