@@ -227,7 +227,9 @@ class Portfolio:
         return adaptive_projection(start, 3 / self._scale.stake)
 
     def _is_within_reach(self) -> bool:
-        return self._search.best.gap < WITHIN_REACH * self._scale.gap
+        """Where the transitions feel the density, a small fault may grow along the horizon, so none is."""
+        search = self._search
+        return search.model.transitions.fixed is not None and search.best.gap < WITHIN_REACH * self._scale.gap
 
     def _is_slow(self, attempt: Attempt) -> bool:
         return attempt.work + attempt.work_left() > min(self._newton_work, 100 * self._patience)

@@ -67,8 +67,7 @@ class SecondOrder:
     def patch(self, method: excerpts.Method, length: float) -> Steps[None]:
         """Solve short windows of a nearly solved game anew, and smooth their edges by Newton's method."""
         search, point = self._search, self._search.best
-        # Where the transitions feel the density, a window's change may grow along the horizon.
-        if not (excerpts.has_excerpts(search.model) and search.model.transitions.fixed):
+        if not excerpts.has_excerpts(search.model):
             return
         solver = excerpts.Excerpts(search, method, self._rng, WINDOW_WORK * self._work)
         end = search.work + PATCH_WORK * self._work * length
@@ -88,6 +87,9 @@ class SecondOrder:
             yield from self._path.run_while(lambda: search.work < end)
             if search.best.gap < before / 3:
                 yield from self.polish(search.best)
+            if search.best.gap < before / 100:
+                # The cheaper methods may well finish from here.
+                end = search.work
             if self._path.ended:
                 self._path = next(self._paths)
 
