@@ -227,7 +227,7 @@ class Portfolio:
         return adaptive_projection(start, 3 / self._scale.stake)
 
     def _is_within_reach(self) -> bool:
-        """Where the transitions feel the density, a small fault may grow along the horizon, so none is."""
+        """Never where the transitions feel the density, since a small fault may grow along the horizon."""
         search = self._search
         return search.model.transitions.fixed is not None and search.best.gap < WITHIN_REACH * self._scale.gap
 

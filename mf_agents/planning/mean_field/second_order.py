@@ -87,11 +87,11 @@ class SecondOrder:
             yield from self._path.run_while(lambda: search.work < end)
             if search.best.gap < before / 3:
                 yield from self.polish(search.best)
-            if search.best.gap < before / 100:
-                # The cheaper methods may well finish from here.
-                end = search.work
             if self._path.ended:
                 self._path = next(self._paths)
+            if search.best.gap < before / 100:
+                # The cheaper methods may well finish from here.
+                return
 
     def _polish_if_near(self, start: Point) -> Steps[None]:
         if start.gap < NEAR_THE_END * self._search.scale.gap:
