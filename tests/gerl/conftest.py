@@ -1,5 +1,6 @@
 import pettingzoo
 import pytest
+import torch
 
 import mf_agents
 import mf_envs
@@ -23,3 +24,11 @@ def learned():
         return result, mf_envs.exploitability(env.unwrapped.model, result.policy, concept, samples=300)
 
     return run
+
+
+@pytest.fixture
+def users_module():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(8, 16), torch.nn.BatchNorm1d(16), torch.nn.Tanh(), torch.nn.Dropout(0.1)]
+        return torch.nn.Sequential(*layers, torch.nn.Linear(16, 3))

@@ -17,22 +17,15 @@ PURSUIT = {"horizon": 2, "rows": 1, "columns": 2, "jitter": 2, "light": 1.0}
 LITERAL = {"literal": True, "gradient_steps": 2}
 
 
-def module_with_dropout():
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
-        layers = [torch.nn.Linear(8, 16), torch.nn.BatchNorm1d(16), torch.nn.Tanh(), torch.nn.Dropout(0.1)]
-        return torch.nn.Sequential(*layers, torch.nn.Linear(16, 3))
-
-
 def weights(policy):
     modules = [step.network.encoder[-1] for step in policy.decoder.steps]
     return np.concatenate([array.ravel() for module in modules for array in module.weights.values()])
 
 
 @pytest.mark.parametrize("decoder", ["auto", "linear", "mlp", "own", "own on the GPU"])
-def test_each_decoder_learns_as_on_the_cpu(decoder, game_env, learned):
+def test_each_decoder_learns_as_on_the_cpu(decoder, game_env, learned, users_module):
     if decoder.startswith("own"):
-        decoder = module_with_dropout().to("cpu" if decoder == "own" else "cuda")
+        decoder = users_module.to("cpu" if decoder == "own" else "cuda")
     generators = torch.get_rng_state(), torch.cuda.get_rng_state()
     _, gap = learned("gerl", game_env(horizon=1), 4000, decoder=decoder, device="cuda")
     assert gap == pytest.approx(learned("gerl", game_env(horizon=1), 4000)[1], abs=0.01)

@@ -19,15 +19,8 @@ def decodes_every_state(env, policy):
     return len(set(cells)) == len(set(zip(cells, states, strict=True))) == 3
 
 
-def users_module():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        layers = [torch.nn.Linear(8, 16), torch.nn.BatchNorm1d(16), torch.nn.Tanh(), torch.nn.Dropout(0.1)]
-        return torch.nn.Sequential(*layers, torch.nn.Linear(16, 3))
-
-
-def test_the_users_module_is_trained_as_a_copy_and_saved_as_arrays(game_env, tmp_path):
-    env, module = game_env(horizon=1), users_module()
+def test_the_users_module_is_trained_as_a_copy_and_saved_as_arrays(game_env, users_module, tmp_path):
+    env, module = game_env(horizon=1), users_module
     before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
     agent = mf_agents.make("gerl", env, decoder=module)
     policy = agent.learn(3000).policy

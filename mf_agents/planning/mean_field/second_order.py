@@ -50,8 +50,7 @@ class SecondOrder:
         """The active set, once from each start: a second time would end as the first did."""
         if start.gap not in self._polished_gaps:
             self._polished_gaps.add(start.gap)
-            steps = active_set_newton(self._search, self._systems, start)
-            yield from Attempt(self._search, steps, start).run(ACTIVE_SET_WORK * self._work)
+            yield from self._active_set(start, ACTIVE_SET_WORK * self._work)
 
     def solve_excerpts(self, method: excerpts.Method, length: float) -> Steps[None]:
         """In a long game, mend the best policy, and then a few stretched ones."""
@@ -73,10 +72,9 @@ class SecondOrder:
         end = search.work + PATCH_WORK * self._work * length
         while search.work < end:
             patched = yield from solver.patched(point)
-            smoothed = Attempt(search, active_set_newton(search, self._systems, patched), patched)
-            yield from smoothed.run(self._work / 2)
+            smoothed = yield from self._active_set(patched, self._work / 2)
             # A fault often moves on before it vanishes, so a small setback is kept.
-            point = smoothed.best if smoothed.best.gap < min(2 * point.gap, 10 * search.best.gap) else point
+            point = smoothed if smoothed.gap < min(2 * point.gap, 10 * search.best.gap) else point
 
     def follow_paths(self, length: float) -> Steps[None]:
         """Go on with the central path of the last turn, and then with new ones."""
@@ -96,6 +94,11 @@ class SecondOrder:
     def _polish_if_near(self, start: Point) -> Steps[None]:
         if start.gap < NEAR_THE_END * self._search.scale.gap:
             yield from self.polish(start)
+
+    def _active_set(self, start: Point, patience: float) -> Steps[Point]:
+        attempt = Attempt(self._search, active_set_newton(self._search, self._systems, start), start)
+        yield from attempt.run(patience)
+        return attempt.best
 
     def _interior_point(self, start: Point) -> Steps[None]:
         steps = interior_point(self._search, self._systems, start)
