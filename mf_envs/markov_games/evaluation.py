@@ -132,7 +132,8 @@ def evaluate(
     gains, earned, largest = _score(game, policy, concept, samples, rng)
     if game.emission.exact:
         return Evaluation(gains, np.zeros_like(gains), earned, np.zeros_like(earned), largest, 0.0)
-    fewer = 2 * max(1, samples // REPLICATES // 2)
+    # Together they take a quarter of the samples, since the error need not be as precise as the score.
+    fewer = 2 * max(1, samples // 4 // REPLICATES // 2)
     replicates = zip(*(_score(game, policy, concept, fewer, rng) for _ in range(REPLICATES)), strict=True)
     errors = [np.std(figures, axis=0, ddof=1) * np.sqrt(fewer / samples) for figures in replicates]
     return Evaluation(gains, errors[0], earned, errors[1], largest, float(errors[2]))
