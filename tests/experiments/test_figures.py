@@ -44,6 +44,13 @@ def test_an_exact_solver_does_not_flatten_the_others(exact):
     assert [text.get_text() for text in axes.texts] == [f"below the axis: {exact.means[-1]:.2g}"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_curve_of_one_point_lies_inside_its_axis():
+    for x in (1, 300, 10**7):
+        (axes,) = draw_plots([Plot("", "", "", [curve("once", 0.1, x=[x])])]).axes
+        assert axes.get_xlim()[0] < x < axes.get_xlim()[1]
+
+
 def test_a_better_learner_stays_on_the_axis_and_an_infinite_gap_is_named():
     curves = [curve("slow", 1, 0.5, 0.3), curve("fast", 0.1, 1e-3, 1e-5), curve("bad", np.inf, x=None)]
     (axes,) = draw_plots([Plot("", "", "", curves)]).axes

@@ -92,7 +92,7 @@ def test_compiling_is_off_the_clock():
 def test_only_the_last_policy_must_let_the_population_settle(monkeypatch):
     failures = iter([True, False, False, True])
 
-    def scores(self, policy):
+    def scores(self, policy, last):
         if next(failures):
             raise UnsettledError("it cycles")
         return {"exploitability": 1.0, "value": 0.0}
@@ -116,6 +116,17 @@ def test_markov_games_are_scored_on_the_right_concept(project, no_figures):
         game = gym.make("mf/BlockGame-v0", instance=4, **record.run.env_settings).unwrapped.model
         gap = mf_envs.exploitability(game, mf_envs.UniformPolicy(game.action_counts), record.goal)
         assert record.curve[-1]["exploitability"] == gap
+
+
+def test_earlier_points_of_a_markov_game_agree_with_full_scores_and_the_last_is_one():
+    sweep = {"envs": ["BlockGame"], "agents": ["dqn"], "episodes": 600, "seeds": 1, "points": [300]}
+    early, last = execution._execute(load_sweep(sweep).jobs[0], {}, lambda progress: None).curve
+    env = gym.make("mf/BlockGame-v0")
+    agent = mf_agents.make("dqn", env, 0, budget=600)
+    full = [mf_envs.evaluate(env.unwrapped.model, agent.learn(300).policy) for _ in range(2)]
+    assert full[0].standard_error < early["standard_error"] <= 0.02 * early["exploitability"]
+    assert early["exploitability"] == pytest.approx(full[0].exploitability, abs=4 * early["standard_error"])
+    assert last["exploitability"] == full[1].exploitability
 
 
 def test_every_series_is_built_before_anything_runs(project):

@@ -136,6 +136,9 @@ def _draw(axes: Axes, plot: Plot, curves: list[Curve], pens: dict[str, tuple[Any
             text, (0, 0), place_in_points, "axes fraction", "offset points", color=colour, size="small"
         )
     if plot.log_x:
+        first, final = axes.dataLim.intervalx
+        if math.isclose(first, final):  # Matplotlib warns as it widens a single point's axis
+            axes.set_xlim(first / 2, 2 * final)
         axes.set_xscale("log")
         if math.prod(axes.get_xlim()) and axes.get_xlim()[1] > 10 * axes.get_xlim()[0]:
             axes.xaxis.set_minor_formatter(NullFormatter())

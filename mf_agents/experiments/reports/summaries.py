@@ -136,7 +136,7 @@ class Panel:
 
     @functools.cached_property
     def scoring(self) -> str:
-        """How its scores were had: "exact", "estimate" or "lower bound"."""
+        """How its scores were had: "exact", "estimate", "lower bound" or "upper bound"."""
         return next((one.finished[0].scoring for one in self.series if one.finished), EXACT)
 
     @property

@@ -198,7 +198,7 @@ class _Training:
         if budget < self._run.budget:
             return self._interim_point()
         self._agent.result()  # only the last answer is one that the learner would have had to give anyway
-        return self._point()
+        return self._point(last=True)
 
     def start_of_trace(self, length: int) -> list[Point]:
         """Run a planner only until it has been scored so many times."""
@@ -213,16 +213,18 @@ class _Training:
     def _interim_point(self) -> Point:
         """An early policy of a stationary game may have no score, and the run is not lost for that."""
         try:
-            return self._point()
+            return self._point(last=False)
         except UnsettledError:
             return self._spent() | {"exploitability": math.nan, "value": math.nan}
 
-    def _point(self) -> Point:
+    def _point(self, last: bool) -> Point:
         spent = self._spent()
         with self.clock.paused():
             result = self._agent.result()
-            if self._scored is None or self._scored[0] is not result:
-                self._scored = result, self._scorer.scores(result.policy)
+            # A Markov game's earlier points may be less precise than its last must be.
+            rough = last and isinstance(self._agent.spec, GameSpec)
+            if self._scored is None or self._scored[0] is not result or rough:
+                self._scored = result, self._scorer.scores(result.policy, last)
                 self._report(score_scalars(self._scored[1]))
         point = spent | {"iterations": result.iterations} | self._scored[1]
         latest = result.history[-1].get(score_name(self._scorer.goal)) if result.history else None

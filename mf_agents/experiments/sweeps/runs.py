@@ -107,7 +107,7 @@ class RunRecord:
             standard_error and value. A figure that cannot be had is left out.
         trace: The same for a planner, which spends no episodes, at iterations spread on a log scale.
             Its answer is its best policy so far, so each point also has the score of its latest "iterate".
-        scoring: How the scores were had: "exact", "estimate" or "lower bound".
+        scoring: How the scores were had: "exact", "estimate", "lower bound" or "upper bound".
         model_class: The class that a learner's certificate rests on.
         learner_seconds: CPU time of learning, sampling and the final answer.
         scoring_seconds: CPU time of the curve's earlier answers, all scores, the measures and compiling.

@@ -14,6 +14,7 @@ from mf_agents.core.samplers.choosing import Sampler
 from mf_agents.core.samplers.wrappers import Env
 from mf_agents.experiments.sweeps.runs import ESTIMATE, EXACT, LOWER_BOUND, UPPER_BOUND, Point, Run
 from mf_agents.planning.mean_field.master.settings import MasterSettings
+from mf_envs.markov_games.evaluation import LEAST_SAMPLES_PER_STATE, SAMPLES_PER_STEP, Evaluation
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.mean_field.protocols import MeanField, is_mean_field
 from mf_envs.policies import Policy
@@ -23,6 +24,8 @@ DEFAULT_EPISODES = (1_000, 20_000)
 FEWEST_GAMES = 20
 # Without it, bounds take this many batches of paths, which are fewer in a large game.
 BOUNDING_BATCHES = 40
+# A point before the last takes this share of a Markov game's observations, if its error is then this small.
+INTERIM_SHARE, INTERIM_ERROR = 1 / 8, 0.02
 # Added to the run's seed, so that no policy is scored on the samples that it learned from.
 SCORING_SEED = 1_000_003
 
@@ -43,11 +46,11 @@ class Scorer:
             return EXACT
         return LOWER_BOUND if isinstance(self.sampler.spec, GameSpec) else ESTIMATE
 
-    def scores(self, policy: Policy) -> Point:
+    def scores(self, policy: Policy, last: bool) -> Point:
         """A policy that takes a forbidden action has an infinite gap, but no score is NaN."""
         model = self.sampler.model
         if isinstance(model, MarkovGame):
-            found = mf_envs.evaluate(model, policy, self.goal)
+            found = self._evaluation(model, policy, last)
             # A CCE gain can be negative, and must not make up for another run's gap in a mean.
             gap = max(found.exploitability, 0) if self.goal == "cce" else found.exploitability
             scores = {
@@ -66,6 +69,16 @@ class Scorer:
             if math.isnan(score):
                 raise FloatingPointError(f"the policy's {name} is not a number")
         return {name: float(score) for name, score in scores.items()}
+
+    def _evaluation(self, game: MarkovGame, policy: Policy, last: bool) -> Evaluation:
+        """An average of hundreds of networks would otherwise take longer to score than to learn."""
+        if not last and not game.emission.exact:
+            samples = max(LEAST_SAMPLES_PER_STATE, int(INTERIM_SHARE * SAMPLES_PER_STEP / game.n_states))
+            found = mf_envs.evaluate(game, policy, self.goal, samples=samples)
+            # An error of 0 may only mean that so few observations missed a rare mistake.
+            if 0 < found.standard_error <= INTERIM_ERROR * found.exploitability:
+                return found
+        return mf_envs.evaluate(game, policy, self.goal)
 
     @property
     def _episodes(self) -> int:
