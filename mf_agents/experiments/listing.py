@@ -75,7 +75,8 @@ def _forms(name: str) -> Iterator[str]:
             names = ["literal", *(setting.name for setting in own)]
             lacking = [setting.name for setting in usual if setting.name not in names]
             section = _section(f"With {when}, new or changed", [one for one in own if one not in usual])
-            yield section + (f"\n  It does not take {', '.join(lacking)}." if lacking else "")
+            remark = ["  It does not take", *_wrapped(", ".join(lacking))] if lacking else []
+            yield "\n".join([section, *remark])
 
 
 def _fields(settings: type) -> list[Setting]:
@@ -121,7 +122,9 @@ def _section(title: str, settings: list[Setting]) -> str:
     lines = [f"{title}:" if settings else f"{title}: none"]
     for name, default, meaning in settings:
         lines.append(f"  {name} = {textwrap.shorten(default, 70)}" if default else f"  {name} (required)")
-        lines += textwrap.wrap(
-            " ".join(meaning.split()), WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6
-        )
+        lines += _wrapped(meaning)
     return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(" ".join(text.split()), WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)

@@ -172,3 +172,13 @@ def test_a_model_may_draw_its_own_solution():
     model = Drawn(1, [1.0], 2, np.ones((1, 2, 1)), [[0, 1]])
     figure = experiments.plot_solution(model, {"a": None, "b": [[[0, 1]]]})
     assert [list(axes.lines[0].get_ydata()) for axes in figure.axes] == [[0.5, 0.5], [0, 1]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("plot", ["plot_flow", "plot_policy", "plot_solution"])
+@pytest.mark.parametrize("env", ["CrowdModelling2D", "NoisyBeachBar"])
+def test_at_a_columns_width_panels_neither_overlap_nor_leave_the_figure(plot, env):
+    figure = getattr(experiments, plot)(mean_field_model(env, {"horizon": 6}), None, size=(3.3, 2.5))
+    figure.savefig(io.BytesIO(), format="png", dpi=figure.dpi)
+    left, right = (axes.get_tightbbox() for axes in figure.axes)
+    assert left.x0 >= -1 and left.x1 <= right.x0 and right.x1 <= figure.bbox.x1 + 1

@@ -31,6 +31,7 @@ LEGEND_SHARE = 0.35  # the most of a figure's height that a legend takes
 _TRUE_TYPE = {"pdf.fonttype": 42, "ps.fonttype": 42}
 _BASE_STYLE = _TRUE_TYPE | {"savefig.dpi": 150}
 _OWN_STYLE = {"text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+_NARROW_STYLE = {"font.size": 7, "axes.titlesize": "medium"}
 
 
 class Look(TypedDict):
@@ -42,7 +43,7 @@ class StyledFigure(Figure):
     """A figure that keeps its style when it is saved. Matplotlib reads fonts and ticks only then."""
 
     def __init__(self, size: tuple[float, float], styles: list[Any]) -> None:
-        super().__init__(size, layout="constrained")
+        super().__init__(size, layout="compressed")
         self.styles = styles
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
@@ -67,7 +68,7 @@ def checked_look(size: Sequence[float] | None, style: Style) -> Look:
 def drawing(rows: float, columns: float, size: Size = None, style: Style = None) -> Iterator[Figure]:
     """An empty figure to draw on inside the block. Without a `size`, it fits a grid of panels."""
     size = checked_look(size, style)["size"] or (max(5.6, PANEL_INCHES[0] * columns), PANEL_INCHES[1] * rows)
-    own = _OWN_STYLE | {"font.size": 9 if size[0] >= NARROW_INCHES else 7}
+    own = _OWN_STYLE | ({"font.size": 9} if size[0] >= NARROW_INCHES else _NARROW_STYLE)
     styles: list[Any] = [_BASE_STYLE]
     for one in _styles(style) or [own]:
         # A style such as "default" resets every setting.

@@ -78,8 +78,7 @@ Painter = Callable[[Axes], object]
 FEW_STATES = 6
 FEW_PAIRS = 18
 MOST_NAMES = 16
-MOST_SCENARIOS = 4
-DRAWN_SCENARIOS = 64  # among which they are chosen, where the tree of shocks is not listed
+DRAWN_SCENARIOS = 64  # among which some are chosen, where the tree of shocks is not listed
 MOST_SHOCKS = 12  # that a title lists one by one
 MOST_CHANGES = 4  # of the shock, that a title lists as stretches
 ARROWS_A_SIDE = 25
@@ -88,10 +87,7 @@ UNREACHED = 1e-6
 
 
 def scenarios_of(
-    model: MeanFieldModel,
-    policy: PolicyLike,
-    histories: Sequence[Sequence[int]] | None,
-    most: int = MOST_SCENARIOS,
+    model: MeanFieldModel, policy: PolicyLike, histories: Sequence[Sequence[int]] | None, most: int
 ) -> list["Scenario"]:
     """The scenarios with these shocks, or else likely ones that differ. Without common noise there is one."""
     timeline = model.timeline
@@ -456,7 +452,8 @@ def _image(axes: Axes, picture: Floats, meaning: str, colours: str | Colormap, s
     axes.grid(False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    axes.figure.colorbar(image, ax=axes, label=meaning)
+    # An inset is as tall as the picture, also where a map leaves part of its panel empty.
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.05, 1)), label=meaning)
     return image
 
 

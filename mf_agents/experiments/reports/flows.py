@@ -7,7 +7,15 @@ import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure, FigureBase
 
-from mf_agents.experiments.reports.canvas import Size, Style, characters, drawing, panel_grid, shown
+from mf_agents.experiments.reports.canvas import (
+    Size,
+    Style,
+    characters,
+    checked_look,
+    drawing,
+    panel_grid,
+    shown,
+)
 from mf_agents.experiments.reports.flow_panels import Painter, scenarios_of
 from mf_envs.checks import Floats
 from mf_envs.mean_field.continuous.gaussian import GaussianModel
@@ -18,6 +26,8 @@ Model = MeanFieldModel | GaussianModel
 Histories = Sequence[Sequence[int]] | None
 
 MOST_FRAMES = 200
+MOST_COLUMNS = 4
+COLUMN_INCHES = 1.6  # the least width of a panel with its title and colour bar
 
 
 @runtime_checkable
@@ -53,8 +63,8 @@ def plot_flow(
     Example:
         >>> plot_flow(model, mf_agents.solve(model).policy).savefig("flow.pdf")  # doctest: +SKIP
     """
-    panels = [one.flow_panels(steps) for one in scenarios_of(model.discretize(), policy, scenarios)]
-    return _figure_of(panels, size, style)
+    chosen = scenarios_of(model.discretize(), policy, scenarios, _columns(size))
+    return _figure_of([one.flow_panels(steps) for one in chosen], steps, size, style)
 
 
 def plot_policy(
@@ -81,8 +91,8 @@ def plot_policy(
     Returns:
         The figure.
     """
-    panels = [one.policy_panels(steps) for one in scenarios_of(model.discretize(), policy, scenarios)]
-    return _figure_of(panels, size, style)
+    chosen = scenarios_of(model.discretize(), policy, scenarios, _columns(size))
+    return _figure_of([one.policy_panels(steps) for one in chosen], steps, size, style)
 
 
 def plot_solution(
@@ -102,7 +112,7 @@ def plot_solution(
     model, policies = model.discretize(), policy if isinstance(policy, Mapping) else {"": policy}
     # A model's own picture takes a table.
     own = model if isinstance(model, Illustrated) and model.timeline.is_listed else None
-    grids = [] if own else [_overview(model, one) for one in policies.values()]
+    grids = [] if own else [_overview(model, one, size) for one in policies.values()]
     rows, columns = (len(grids[0]), len(grids[0][0])) if grids else (1, 2.3)
     with drawing(
         len(policies) * (rows if rows == 1 else 0.8 * rows), min(columns, 3.2), size, style
@@ -153,19 +163,28 @@ def animate_flow(
     return FuncAnimation(figure, show, frames.tolist(), interval=max(50, min(500, 8_000 // len(frames))))
 
 
-def _overview(model: MeanFieldModel, policy: PolicyLike) -> list[list[Painter]]:
+def _columns(size: Size) -> int:
+    """How many panels fit side by side, which limits the scenarios and steps that are shown by default."""
+    size = checked_look(size, None)["size"]
+    return MOST_COLUMNS if size is None else int(np.clip(size[0] // COLUMN_INCHES, 1, MOST_COLUMNS))
+
+
+def _overview(model: MeanFieldModel, policy: PolicyLike, size: Size) -> list[list[Painter]]:
     """One row of flow and policy, or with common noise a column of both for each scenario."""
-    scenarios = scenarios_of(model, policy, None)
+    columns = _columns(size)
+    scenarios = scenarios_of(model, policy, None, columns if columns > 2 else 1)
     if len(scenarios) > 1:
         flows, policies = (
             [one.flow_panels()[-1] for one in scenarios],
             [one.policy_panels()[0] for one in scenarios],
         )
         return [flows, policies]
-    return [[*scenarios[0].flow_panels()[-2:], scenarios[0].policy_panels()[0]]]
+    return [[*scenarios[0].flow_panels()[-2 if columns > 2 else -1 :], scenarios[0].policy_panels()[0]]]
 
 
-def _figure_of(grid: list[list[Painter]], size: Size, style: Style) -> Figure:
+def _figure_of(grid: list[list[Painter]], steps: Sequence[int] | None, size: Size, style: Style) -> Figure:
+    if steps is None:
+        grid = [row[-_columns(size) :] for row in grid]
     if len(grid[0]) == 1 or len(grid) == 1:
         panels = [panel for row in grid for panel in row]
         with panel_grid(len(panels), size, style) as (figure, all_axes):
