@@ -10,6 +10,7 @@ from mf_envs.mean_field.envs.observers import Observer
 from mf_envs.policies import PolicyLike
 
 if TYPE_CHECKING:
+    from mf_envs.mean_field.continuous.controls import ActionBox
     from mf_envs.mean_field.evaluation.crowd import Crowd
     from mf_envs.mean_field.models.model import MeanFieldModel
 
@@ -56,6 +57,8 @@ class MeanField(Protocol):
 
     def starting_at(self, initial: ArrayLike, /) -> "MeanField": ...
 
+    def states_in(self, cells: Ints, rng: np.random.Generator, /) -> States: ...
+
     def observer(self, observation: str, /) -> Observer: ...
 
     def query(
@@ -71,6 +74,11 @@ class MeanField(Protocol):
     ) -> States: ...
 
     def fingerprint(self) -> str: ...
+
+
+def box_of(model: MeanField) -> "ActionBox | None":
+    """The box of a model whose actions are real."""
+    return getattr(model, "box", None)
 
 
 def is_mean_field(model: object) -> TypeGuard[MeanField]:

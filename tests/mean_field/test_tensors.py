@@ -153,3 +153,12 @@ def test_a_fault_in_a_tensor_model_is_named(reward, error, words):
 def test_a_missing_gpu_is_named():
     with pytest.raises(ValueError, match="no GPU"):
         paying(np.ones((2, 2)), device="cuda")
+
+
+def test_scores_follow_a_trained_table_inside_a_schedule():
+    table = torch.zeros(1, 1, dtype=torch.float64, requires_grad=True)
+    reward = mf_envs.Scheduled([table], [0, 0])
+    model = mf_envs.MeanFieldModel(2, [1], 1, np.ones((1, 1, 1)), reward, device="cpu")
+    with torch.no_grad():
+        table += 3
+    assert mf_envs.value(model, None) == 6

@@ -12,7 +12,7 @@ import mf_agents
 import mf_envs
 from benchmarks import continuous as exact
 from mf_envs import ContinuousPolicy, GaussianModel
-from mf_envs.mean_field.continuous import grid_model
+from mf_envs.mean_field.continuous import grid_model, unlisted
 from mf_envs.mean_field.continuous.grids import BOUNDARIES, Grid
 from mf_envs.mean_field.continuous.moves import Moves, Noise
 from mf_envs.mean_field.evaluation.tensors import TensorPass
@@ -82,15 +82,15 @@ def test_moves_have_their_mean_and_variance_or_the_least_there_is(sigma):
 def test_the_listed_the_unlisted_and_the_torch_chain_agree(boundary, sigma, monkeypatch):
     listed, in_torch = (plane(boundary=boundary, sigma=sigma, device=device) for device in (None, "cpu"))
     monkeypatch.setattr(grid_model, "MOST_LISTED", 0)
-    monkeypatch.setattr(grid_model, "MOST_MEANS", 2000)
-    unlisted = plane(boundary=boundary, sigma=sigma)
+    monkeypatch.setattr(unlisted, "MOST_MEANS", 2000)
+    large = plane(boundary=boundary, sigma=sigma)
     table = np.random.default_rng(1).dirichlet(np.ones(6), (14, 132))
 
     def scores(model):
         gaps = [mf_envs.exploitability(model, table, temperature=tau) for tau in (0, 0.1)]
         return [*gaps, mf_envs.value(model, None, table), *mf_envs.q_values(model, table).ravel()]
 
-    np.testing.assert_allclose(scores(unlisted), scores(listed), atol=1e-12)
+    np.testing.assert_allclose(scores(large), scores(listed), atol=1e-12)
     assert mf_envs.value(in_torch, table) == pytest.approx(mf_envs.value(listed, table))
     flow = TensorPass(in_torch.discretize()).forward(torch.tensor(table)).flow
     np.testing.assert_allclose(flow, listed.crowd(table).flow, atol=1e-14)
@@ -236,6 +236,70 @@ def test_every_env_clips_actions_and_names_bad_ones():
 def test_bad_input_is_named(changes, control, message):
     with pytest.raises(ValueError, match=message):
         mf_envs.value(line(**changes), control and ContinuousPolicy(control))
+
+
+def test_a_result_plays_its_own_actions_on_another_grid():
+    policy = mf_agents.solve(line()).policy
+    # The same cells' centres but for ten more, and the same levels among others.
+    wider = line(high=5, bins=40, initial=np.pad(BELL, (0, 10)), actions=(-2, 2), n_actions=33)
+    assert mf_envs.value(wider, policy) == pytest.approx(mf_envs.value(line(), policy), rel=1e-5)
+    means = [mf_envs.flow(model, policy)[1] @ X for model in (line(), line(actions=(-2, 2)))]
+    assert means[1] == pytest.approx(means[0], rel=1e-4)
+    assert mf_agents.solve(wider, start=policy).status == "converged"
+    with pytest.raises(ValueError, match="axes"):
+        mf_envs.value(plane(), policy)
+
+
+def test_a_control_refuses_observations_that_it_would_misread():
+    rng, homing = np.random.default_rng(0), ContinuousPolicy(lambda h, x: -x[:, :1])
+    one_hot = gym.make_vec("mf/MeanField-v0", 2, model=line(), observation="one-hot").reset(seed=0)[0]
+    for policy in (homing, line().as_policy(homing)):
+        with pytest.raises(ValueError, match="one-hot"):
+            policy.act(0, one_hot, rng)
+    shocked = gym.make_vec("mf/MeanField-v0", 2, model=plane()).reset(seed=0)[0]
+    with pytest.raises(ValueError, match="takes a shock"):
+        ContinuousPolicy(lambda h, x, z=0: z * x[:, :2]).act(0, shocked, rng)
+
+
+def test_a_control_that_draws_its_own_noise_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="scored at one draw"):
+        mf_envs.value(line(), ContinuousPolicy(lambda h, x: rng.normal(size=x.shape)))
+
+
+def test_the_error_of_a_control_is_that_of_its_exact_actions():
+    # Uniform within a cell of width 0.2, a start's mean square is 0.2² / 12 larger. Halves show ¾ of that.
+    growth = 0.75 * 0.2**2 / 12 * 1.16 * (1 + 0.88**2 + 0.88**4)
+    error = line(n_actions=2).discretization_error(ContinuousPolicy(lambda h, x: -0.4 * x), factor=2)
+    assert error.value == pytest.approx(growth, rel=0.02)
+    with pytest.raises(ValueError, match="would hold"):
+        line().discretization_error(factor=10**12)
+
+
+def test_a_solution_stands_where_the_finer_grid_fails():
+    def reward(h, x, a, mu):  # It holds only within the outer centres.
+        return np.where(abs(x[:, 0]) > 2.91, np.nan, -(x[:, 0] ** 2) - a[:, 0] ** 2)
+
+    result = mf_agents.solve(line(reward=reward))
+    assert "error is unknown, since on a finer grid the reward at step 0 must be finite" in result.message
+    assert result.details["value"] == pytest.approx(mf_agents.solve(line()).details["value"])
+
+
+def test_scores_follow_tensors_that_an_optimiser_changes():
+    sigma, last = torch.tensor(0.125, requires_grad=True), torch.zeros(30, requires_grad=True)
+    model = line(sigma=sigma, terminal_reward=last, device="cpu")
+    with torch.no_grad():
+        sigma += 0.375
+        last += 1
+    for policy in (None, ContinuousPolicy(lambda h, x: -0.4 * x)):
+        assert mf_envs.value(model, policy) == pytest.approx(mf_envs.value(line(sigma=0.5), policy) + 1)
+
+
+def test_the_torch_chain_has_room_for_a_noise_that_grows_with_the_crowd():
+    model = line(sigma=lambda h, x, a, mu: 30 * mu.max() ** 2 + 0 * x, device="cpu")
+    crowd = model.discretize().crowd(None)
+    flow = TensorPass(model.discretize()).forward(torch.tensor(crowd.policy)).flow
+    np.testing.assert_allclose(flow, crowd.flow, atol=1e-14)
 
 
 def test_released_checkpoints_of_swarm_open_and_are_scored_anew():

@@ -206,7 +206,7 @@ class KnownPart(Immutable):
     def _call(self, node: int, densities: Floats) -> Floats:
         function, timeline, n = self._function, self._known.timeline, len(densities)
         assert function is not None
-        h, shock = timeline.steps.item(node), timeline.shocks[node : node + bool(timeline.n_shocks)].tolist()
+        h, shock = timeline.steps.item(node), timeline.shock_at(node)
         if isinstance(function, Batched):
             values = function.function(np.full(n, h), densities.copy(), *(np.full(n, z) for z in shock))
         else:

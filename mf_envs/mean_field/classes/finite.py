@@ -265,11 +265,10 @@ class FiniteClass(Immutable):
                 probabilities[:, span] = steps[node].probabilities(rows, next_states)
                 continue
             origins, actions = seen.positions[span], rows % self.known.n_actions
-            timeline = self.known.timeline
-            h, shock = timeline.steps.item(node), timeline.shocks.item(node) if timeline.n_shocks else None
+            h, shock = self.known.timeline.steps.item(node), self.known.timeline.shock_at(node)
             for i, model in enumerate(self):
                 assert isinstance(model, GaussianModel)
                 probabilities[i, span] = model.arrival_probabilities(
-                    h, origins, actions, densities[i, node], next_states, shock
+                    h, origins, actions, densities[i, node], next_states, *shock
                 )
         return probabilities

@@ -109,8 +109,8 @@ class RealActionPolicy(Policy):
         return actions[np.arange(len(actions)), sampling.draw(weights, rng)]
 
     def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Any:
-        """An action (n, k) for each of n observations of an env without shocks."""
-        return self.draw(h, checks.finite("observations", observations)[:, 1:], rng)
+        """An action (n, k) for each of n observations (h / H, position) of an env without shocks."""
+        return self.draw(h, _without_step(observations), rng)
 
     def probabilities(self, h: int, observations: Observations) -> Floats:
         raise TypeError(
@@ -156,9 +156,18 @@ class ContinuousPolicy(RealActionPolicy, tag="continuous-policy"):
             return actions, checks.distributions("the policy's probabilities", given[1], actions.shape[:2])
         return actions[:, None], np.ones((n, 1))
 
+    def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Any:
+        if self._takes_shock:
+            raise ValueError(
+                "this control takes a shock, which it cannot tell from the position in an observation. "
+                'Call policy.draw(h, positions, rng, info["shock"]), or model.as_policy(policy).act'
+            )
+        return super().act(h, observations, rng)
+
     @cached_property
     def _takes_shock(self) -> bool:
-        third = list(inspect.signature(self.function).parameters.values())[2:3]
+        parameters = inspect.signature(self.function).parameters.values()
+        third = [one for one in parameters if one.kind < one.KEYWORD_ONLY][2:3]
         # An argument with a default, as in `lambda h, x, gain=gain`, is not meant for the shock.
         return any(one.default is one.empty or one.name in ("z", "shock") for one in third)
 
@@ -179,6 +188,17 @@ class GridPolicy(TabularPolicy, tag="grid-policy"):
     def of(cls, policy: TabularPolicy, grid: Grid, box: ActionBox) -> "GridPolicy":
         return cls(policy.table, policy.horizon, cells=dataclasses.asdict(grid), action_values=box.values)
 
+    def moved_to(self, grid: Grid, box: ActionBox) -> TabularPolicy:
+        """The policy on any cells and levels. Each action is split between the nearest of those levels."""
+        if self._grid == grid and np.array_equal(self.action_values, box.values):
+            return self
+        own, other = (len(self._grid.bins), self.action_values.shape[1]), (len(grid.bins), len(box.low))
+        if own != other:
+            raise ValueError(f"the policy's positions and actions have {own} axes, but the model's {other}")
+        actions = self.action_values.clip(box.low, box.high)[:, None]
+        shares = box.on_levels(actions, np.ones(actions.shape[:2]))
+        return TabularPolicy((self.table @ shares)[:, self._grid.cells(grid.centres())], self.horizon)
+
     def control(self, node: int, positions: ArrayLike) -> Floats:
         """The mean actions (n, k) at any positions (n, d), linear between the cells' centres.
 
@@ -197,12 +217,12 @@ class GridPolicy(TabularPolicy, tag="grid-policy"):
         """The levels' probabilities (n, A) for n observations of an env, or for cells (n,)."""
         if np.ndim(observations) == 1:
             return super().probabilities(h, observations)
-        seen, d = checks.finite("observations", observations), len(self._grid.bins)
+        seen, d = _without_step(observations), len(self._grid.bins)
         nodes: int | Ints = self._row(h)
         if self.horizon is not None and self.horizon < len(self.table):
             # Common noise shows the node last but one, divided by its largest value.
             nodes = np.rint(seen[:, -2] * (len(self.table) - 1)).astype(np.int64)
-        return self.table[nodes, self._grid.cells(seen[:, 1 : 1 + d])]
+        return self.table[nodes, self._grid.cells(seen[:, :d])]
 
     def act(self, h: int, observations: Observations, rng: np.random.Generator) -> Any:
         """A real action (n, k) for each of n observations, or a level (n,) for each of n cells."""
@@ -215,3 +235,16 @@ class GridPolicy(TabularPolicy, tag="grid-policy"):
     @cached_property
     def _grid(self) -> Grid:
         return Grid(**self.cells)
+
+
+def _without_step(observations: ArrayLike) -> Floats:
+    """What n observations show after the step: the position first."""
+    seen = np.asarray(observations)
+    # An env shows positions in float64, and one-hot vectors in float32.
+    is_one_hot = seen.dtype == np.float32 and seen.shape[-1] > 4 and np.isin(seen[..., :4], (0, 1)).all()
+    if seen.ndim != 2 or is_one_hot:
+        raise ValueError(
+            "this policy reads a batch of observations (n, 1 + d), which show the step and the position. "
+            "For one-hot vectors, or a dict with the density, call an agent's predict."
+        )
+    return checks.finite("observations", seen)[:, 1:]

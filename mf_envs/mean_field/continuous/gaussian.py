@@ -7,14 +7,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from mf_envs import checks, masks
 from mf_envs.checks import Floats, Immutable, Ints, Mask
 from mf_envs.mean_field.continuous import grid_errors
 from mf_envs.mean_field.continuous.controls import ActionBox, GridPolicy
-from mf_envs.mean_field.continuous.grid_model import Actions, Diffusion, GridModel, checked_sigma, paid
+from mf_envs.mean_field.continuous.grid_model import (
+    Actions,
+    Agents,
+    Diffusion,
+    GridModel,
+    checked_sigma,
+    rewards_of,
+)
 from mf_envs.mean_field.continuous.grids import Grid, PositionObserver
 from mf_envs.mean_field.envs.observers import Observer, on_timeline
 from mf_envs.mean_field.evaluation.crowd import Caveat, Crowd
@@ -101,16 +107,15 @@ class GaussianModel(Immutable):
 
             in_torch = TensorDiffusion(device, initial, drift, reward, sigma, terminal_reward)
             arguments = initial, drift, reward, sigma, terminal_reward, low, high, bins, actions, legal
-            initial, drift, reward, sigma, terminal_reward, low, high, bins, actions, legal = (
-                in_torch.in_numpy(arguments)
+            initial, drift, reward, sigma, terminal_reward, low, high, bins, actions, legal = map(
+                in_torch.in_numpy, arguments
             )
-        functions = {"the drift": drift, "the reward": reward, "sigma": sigma}
         self.horizon = None if horizon is None else checks.whole_number("horizon", horizon)
         self.box = None if actions is None else ActionBox.of(actions, n_actions)
         self.n_actions = checks.whole_number(
             "n_actions", math.prod(self.box.counts) if self.box else n_actions
         )
-        self.grid, self.sigma = _grid_and_sigma(low, high, bins, boundary, sigma)
+        self.grid, sigma = _grid_and_sigma(low, high, bins, boundary, sigma)
         self.n_states = self.grid.n_cells
         shape = (self.horizon or 1, self.n_states, self.n_actions)
         checks.refuse_oversize(
@@ -121,42 +126,28 @@ class GaussianModel(Immutable):
         )
         if terminal_reward is not None and not callable(terminal_reward):
             terminal_reward = checks.finite("terminal_reward", terminal_reward)
-        self.initial = self._histogram("initial", initial)
-        self._diffusion = Diffusion(
-            self.horizon,
+        if device is not None:
+            sigma, terminal_reward = in_torch.following_tensors(sigma, terminal_reward)
+        self.sigma, self.initial = sigma, self._histogram("initial", initial)
+        self._diffusion = Diffusion(drift, reward, sigma, terminal_reward, self.grid, self.box)
+        self._discrete = GridModel(
+            self._diffusion,
+            Agents(self.grid, self.box, self.n_actions, None if legal is None else self._legal(legal, shape)),
             self.initial,
-            self.n_actions,
-            drift,
-            reward,
-            self.sigma,
-            self.grid,
-            self.box,
-            coupling,
-            None if legal is None else self._legal(legal, shape),
-            terminal_reward,
-            discount,
-            shocks,
-            None if action_names is None else list(action_names),
+            horizon=horizon,
+            coupling=coupling,
+            discount=discount,
+            shocks=shocks,
+            action_names=action_names,
         )
-        self._discrete = GridModel(self._diffusion)
         if device is not None:
             self._discrete.tensors = in_torch.parts(self._discrete)
         self.centres = checks.read_only(self.grid.centres())
         numbers = np.arange(self.n_actions, dtype=np.float64)[:, None]
         self.action_values = self.box.values if self.box else checks.read_only(numbers)
-        timeline = self._discrete.timeline
-        for name, function in functions.items():
-            if callable(function):
-                timeline.require_takes_shock(name, function, "h", "positions", "actions", "mu")
-        if callable(terminal_reward):
-            timeline.require_takes_shock("terminal_reward", terminal_reward, "mu")
 
     def __repr__(self) -> str:
         return f"GaussianModel(horizon={self.horizon}, bins={self.grid.bins}, n_actions={self.n_actions})"
-
-    @property
-    def action_space(self) -> spaces.Space[Any]:
-        return self.box.space() if self.box else spaces.Discrete(self.n_actions)
 
     @property
     def device(self) -> str | None:
@@ -183,9 +174,10 @@ class GaussianModel(Immutable):
     ) -> grid_errors.DiscretizationError:
         """The change in a policy's scores when each cell is split `factor` times along each axis.
 
-        On the finer cells a deviator may also act more finely than the policy does.
+        On the finer cells a deviator may also act more finely than a table does.
         """
-        return grid_errors.on_finer_cells(self._discrete, policy, checks.whole_number("factor", factor, 2))
+        factor = checks.whole_number("factor", factor, 2)
+        return grid_errors.on_finer_cells(self._discrete.refreshed(), policy, factor)
 
     def caveats(self, crowd: Crowd, gaps: tuple[float, float] | None = None) -> list[Caveat]:
         """What a planner must tell the user about a solution on the grid: its error, and any crowded wall.
@@ -193,7 +185,7 @@ class GaussianModel(Immutable):
         `gaps` are the crowd's exploitability and the uniform policy's, if the caller has them.
         """
         gaps = gaps or (crowd.exploitability(), self._discrete.crowd(None).exploitability())
-        return [*crowd.caveats, *grid_errors.caveats(self._discrete, crowd, *gaps)]
+        return [*crowd.caveats, *grid_errors.caveats(self._discrete.refreshed(), crowd, *gaps)]
 
     def as_policy(self, table: PolicyLike) -> TabularPolicy:
         """A table as a policy which, with real actions, gives them at any position by its `control`."""
@@ -210,59 +202,38 @@ class GaussianModel(Immutable):
         on_grid = self._discrete.crowd(population)
         grid, (table,) = self._discrete.with_actions_of(population)
         exact = on_grid if grid is self._discrete else grid.crowd(table)
-        timeline = grid.timeline
-        each = zip(timeline.steps.tolist(), exact.densities, timeline.shocks.tolist(), strict=True)
-        densities = [grid.agents.seen(h, mu, *[z][: timeline.n_shocks]) for h, mu, z in each]
+        line, each = grid.timeline, enumerate(exact.densities)
+        densities = [grid.agents.seen(line.steps.item(node), mu, *line.shock_at(node)) for node, mu in each]
         return GaussianCrowd(self, on_grid, exact.flow, densities, exact.terminal, grid.legal)
 
     # Agents at any positions. Their actions are levels (n,), or real ones (n, k) that lie in the box.
 
-    def positions_in(self, cells: Ints, rng: np.random.Generator) -> Floats:
+    def states_in(self, cells: Ints, rng: np.random.Generator) -> Floats:
         """Positions (n, d) that are uniform within these cells."""
         corners = self.grid.cell_corners.take(cells, axis=0)
         return self.grid.inside(corners, self.grid.widths, rng.random(corners.shape))
 
-    def checked_actions(self, actions: ArrayLike, shape: tuple[int, ...]) -> Actions:
-        """Integers of this shape, or else real actions with one more axis, which are brought into the box."""
-        given = np.asanyarray(actions)
-        if self.box is not None and (given.shape != shape or given.dtype.kind not in "iu"):
-            return self.box.clipped("actions", given, *shape)
-        if given.shape != shape:
-            raise ValueError(f"actions must have shape {shape}, got {given.shape}")
-        return checks.indices("action", given, self.n_actions)
-
-    def felt(self, cells: Ints, actions: Actions) -> Floats:
+    def empirical_density(self, cells: Ints, actions: Actions) -> Floats:
         """The density that the model's functions see of n agents in these cells who take these actions."""
         if self._discrete.by_state:
             return np.bincount(cells, minlength=self.n_states) / len(cells)
-        levels, shares = (
-            self.box.nearest(actions) if self.box and actions.ndim == 2 else (actions[:, None], 1.0)
-        )
+        levels, shares = self.box.nearest(actions) if self.box else (actions[:, None], 1.0)
         density = np.zeros(self._discrete.rule_shape)
         np.add.at(density, (cells[:, None], levels), shares / len(cells))
         return density
 
     def step_agents(
-        self,
-        h: int,
-        states: Floats,
-        actions: Actions,
-        density: Floats,
-        rng: np.random.Generator,
-        shock: int | None = None,
+        self, h: int, states: Floats, actions: Actions, density: Floats, rng: np.random.Generator, *shock: int
     ) -> tuple[Floats, Floats]:
         """The next positions (n, d) and the rewards (n,) of n agents at any density."""
-        arguments = self._arguments(h, states, actions, density, shock)
+        arguments = h, states, self._as_given(actions), density, *shock
         means, rewards = self.outcomes(*arguments)
         return self._scattered(means, self._diffusion.deviations(*arguments), rng), rewards
 
     def step_agent(
         self, h: int, state: Position, action: Any, density: Floats, rng: np.random.Generator
     ) -> tuple[Position, float]:
-        """`step_agents` for one agent, whose real action is a list. Python's floats are quickest for that."""
-        if callable(self.sigma):
-            moved, rewards = self.step_agents(h, np.array([state]), np.array([action]), density, rng)
-            return moved[0].tolist(), rewards.item()
+        """`step_agents` for one agent and a fixed sigma. Python's floats and lists are quickest for that."""
         means, reward = self.outcome(h, state, action, density)
         position = []
         for mean, (sigma, low, high) in zip(means, self._axes):  # noqa: B905
@@ -289,7 +260,7 @@ class GaussianModel(Immutable):
 
     def outcomes(self, *arguments: Any) -> tuple[Floats, Floats]:
         """The mean next positions (n, d) and the rewards (n,), from what the model's functions take."""
-        return self._diffusion.means(*arguments), paid(self._diffusion.reward, *arguments)
+        return self._diffusion.means(*arguments), rewards_of(self._diffusion.reward, *arguments)
 
     def query(
         self,
@@ -311,16 +282,16 @@ class GaussianModel(Immutable):
         else:
             actions = self.box.clipped("action", np.atleast_1d(action))[None]
         density = checks.distributions("mu", checks.finite("mu", mu, grid.density_shape).ravel())
-        grid.timeline.node(h, shock)  # refuses a wrong step or shock
-        arguments = self._arguments(h, position[None], actions, density.reshape(grid.density_shape), shock)
+        last = grid.timeline.shock_at(grid.timeline.node(h, shock))
+        arguments = h, position[None], actions, density.reshape(grid.density_shape), *last
         means = self._diffusion.means(*arguments).repeat(n, axis=0)
         return self._scattered(means, self._diffusion.deviations(*arguments), rng)
 
     def arrival_probabilities(
-        self, h: int, states: Floats, actions: Actions, density: Floats, cells: Ints, shock: int | None = None
+        self, h: int, states: Floats, actions: Actions, density: Floats, cells: Ints, *shock: int
     ) -> Floats:
         """The exact probabilities (n,) that agents at these positions arrive in these cells."""
-        arguments = self._arguments(h, states, actions, density, shock)
+        arguments = h, states, self._as_given(actions), density, *shock
         means, sigma = self._diffusion.means(*arguments), self._diffusion.deviations(*arguments)
         return self.grid.probabilities(means, sigma, cells)
 
@@ -354,11 +325,6 @@ class GaussianModel(Immutable):
     def _as_given(self, actions: Actions) -> Actions:
         """The actions as the model's functions take them."""
         return self.action_values.take(actions, axis=0) if self.box and actions.ndim == 1 else actions
-
-    def _arguments(
-        self, h: int, states: Floats, actions: Actions, density: Floats, shock: int | None
-    ) -> tuple[Any, ...]:
-        return h, states, self._as_given(actions), density, *(() if shock is None else (shock,))
 
     def _scattered(self, means: Floats, sigma: Floats, rng: np.random.Generator) -> Floats:
         draws = rng.standard_normal(means.shape)
@@ -412,7 +378,7 @@ class GaussianCrowd:
     allowed: Mask | None  # (nodes, S, A)
 
     def start(self, n: int, rng: np.random.Generator) -> Floats:
-        return self.model.positions_in(self.on_grid.start(n, rng), rng)
+        return self.model.states_in(self.on_grid.start(n, rng), rng)
 
     def step(
         self, nodes: int | Ints, states: Floats, actions: Actions, rng: np.random.Generator
@@ -430,8 +396,8 @@ class GaussianCrowd:
             actions = masks.played(actions, self.allowed[nodes, model.grid.cells(states)])
         if model.box is not None and actions.ndim == 2:
             actions = actions.clip(model.box.low, model.box.high, dtype=np.float64)
-        h, shock = timeline.steps.item(nodes), timeline.shocks.item(nodes) if timeline.n_shocks else None
-        moved, rewards = model.step_agents(h, states, actions, self.densities[nodes], rng, shock)
+        h, shock = timeline.steps.item(nodes), timeline.shock_at(nodes)
+        moved, rewards = model.step_agents(h, states, actions, self.densities[nodes], rng, *shock)
         if h + 1 == model.horizon:
             terminal = self.terminal[(nodes - timeline.n_nodes) % len(self.terminal)]
             rewards = rewards + timeline.discount * terminal[model.grid.cells(moved)]
@@ -445,13 +411,17 @@ class GaussianCrowd:
     def step_one(
         self, node: int, state: Position, action: Any, rng: np.random.Generator
     ) -> tuple[Position, float]:
-        if self.allowed is not None or self.on_grid.timeline.n_shocks:
+        if self._needs_arrays:
             moved, rewards = self.step(node, np.array([state]), np.array([action]), rng)
             return moved[0].tolist(), rewards.item()
         position, reward = self.model.step_agent(node, state, action, self.densities[node], rng)
         if node == self._paying_node:
             reward += self.on_grid.timeline.discount * self.terminal.item(self.model.grid.cell(position))
         return position, reward
+
+    @cached_property
+    def _needs_arrays(self) -> bool:
+        return self.allowed is not None or self.on_grid.timeline.n_shocks > 0 or callable(self.model.sigma)
 
     @cached_property
     def _paying_node(self) -> int | None:

@@ -1,21 +1,36 @@
 """How far the scores on a grid are from those of the continuous game."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.continuous.controls import RealActionPolicy
 from mf_envs.mean_field.continuous.grid_model import GridModel
 from mf_envs.mean_field.evaluation.crowd import Caveat, Crowd
-from mf_envs.mean_field.stationary.settling import UnsettledError
 from mf_envs.policies import PolicyLike
 
-# A solution is no answer to the game if its error is above this share of the uniform policy's gap.
-LARGE_ERROR = 0.05
-# The estimate keeps this many of a cell's likeliest actions for each node, so it costs about one pass.
-KEPT_ACTIONS = 4
-# A wall's strip is this share of the box. It is crowded once it has gained this share of the agents.
-STRIP, PILE = 0.05, 0.1
+
+@dataclass(frozen=True)
+class GridErrorSettings:
+    """What a result says about its grid.
+
+    Attributes:
+        large_error: A solution is no answer if its error is above this share of the uniform policy's gap.
+        kept_actions: The estimate keeps so many of a cell's likeliest actions, so it costs about one pass.
+        strip: A wall's strip is this share of the box.
+        pile: It is crowded once it has gained this share of the agents.
+    """
+
+    large_error: float = 0.05
+    kept_actions: int = 4
+    strip: float = 0.05
+    pile: float = 0.1
+
+
+SETTINGS = GridErrorSettings()
 
 
 class DiscretizationError(NamedTuple):
@@ -27,8 +42,14 @@ class DiscretizationError(NamedTuple):
 
 
 def on_finer_cells(model: GridModel, policy: PolicyLike, factor: int) -> DiscretizationError:
-    coarse, finer = model.crowd(policy), _split(model, factor)
-    fine = finer.crowd(coarse.policy[:, finer.agents.parents])
+    finer = _split(model, factor)
+    model, (table,) = model.with_actions_of(policy)
+    coarse = model.crowd(table)
+    if isinstance(policy, RealActionPolicy):
+        finer, (table,) = finer.with_actions_of(policy)
+    else:
+        table = coarse.policy[:, finer.agents.parents]
+    fine = finer.crowd(table)
     histograms = np.array(list(map(finer.agents.coarse, fine.flow)))
     return DiscretizationError(
         float(np.abs(histograms - coarse.flow).sum(axis=1).max() / 2),
@@ -41,10 +62,12 @@ def caveats(model: GridModel, crowd: Crowd, gap: float, scale: float) -> list[Ca
     """What to say of a crowd with this `gap`, where the uniform policy's is `scale`."""
     try:
         error = estimated_error(model, crowd, gap)
-    except UnsettledError:
-        text = "The discretisation error is unknown, since a crowd that it is measured on never settles."
+    except ValueError as fault:
+        # The finer grid may be past a limit, or its crowd may never settle. The solution still stands.
+        text = f"The discretisation error is unknown, since on a finer grid {str(fault).split('. ')[0]}."
         return [Caveat(text, False), *_crowded_walls(model, crowd)]
-    text, is_large = f"The discretisation error is about {error:.2g}.", error > LARGE_ERROR * scale > 0
+    text = f"The discretisation error is about {error:.2g}."
+    is_large = error > SETTINGS.large_error * scale > 0
     if is_large:
         remedy = "bins and n_actions" if model.diffusion.box else "bins"
         text += f" That is large beside the uniform policy's gap of {scale:.2g}: raise {remedy}."
@@ -70,7 +93,7 @@ def _with_likeliest_actions(model: GridModel, crowd: Crowd) -> tuple[GridModel, 
     timeline, box = model.timeline, model.diffusion.box
     if box is None:
         return model, crowd.policy
-    width = min(model.n_actions, KEPT_ACTIONS * timeline.widest)
+    width = min(model.n_actions, SETTINGS.kept_actions * timeline.widest)
     by_step = np.split(crowd.policy, timeline.first_nodes[1:-1])
     kept = np.array([_largest(rules.sum(axis=0), width) for rules in by_step])
     table = np.take_along_axis(crowd.policy, kept[timeline.steps], axis=2)
@@ -92,8 +115,10 @@ def _largest(weights: Floats, count: int) -> Ints:
 
 
 def _split(model: GridModel, factor: int) -> GridModel:
-    agents = model.agents
-    parents, choices = agents.split(factor).parents, agents.choices
+    agents, d = model.agents, len(model.cells.bins)
+    sizes = model.timeline.n_steps, *model.rule_shape, factor**d, d
+    checks.refuse_oversize("the moves (horizon × cells × actions × axes)", *sizes)
+    parents, choices = replace(agents, factor=factor).parents, agents.choices
     return model.with_agents(
         factor=factor,
         legal=None if agents.legal is None else agents.legal[:, parents],
@@ -106,10 +131,10 @@ def _crowded_walls(model: GridModel, crowd: Crowd) -> list[Caveat]:
     if grid.boundary == "wrap":
         return []
     for axis, (cells, bins) in enumerate(zip(grid.coordinates().T, grid.bins, strict=True)):
-        depth = max(1, round(STRIP * bins))
+        depth = max(1, round(SETTINGS.strip * bins))
         for wall, strip in ((grid.low[axis], cells < depth), (grid.high[axis], cells >= bins - depth)):
             share = np.bincount(timeline.steps, timeline.probabilities * (crowd.flow[1:] @ strip)).max()
-            if share > max(model.initial @ strip, depth / bins) + PILE:
+            if share > max(model.initial @ strip, depth / bins) + SETTINGS.pile:
                 text = (
                     f"{100 * share:.0f}% of the crowd piles up at the wall x[{axis}] = {wall:.6g}. "
                     "Widen the box, unless that wall is part of the game."

@@ -1,28 +1,25 @@
 """The `MeanFieldModel` behind a `GaussianModel`, in which each agent stands at the centre of its cell."""
 
-import copy
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints, Mask
-from mf_envs.mean_field.continuous.controls import ActionBox, Atoms, RealActionPolicy
+from mf_envs.mean_field.continuous.controls import ActionBox, Atoms, GridPolicy, RealActionPolicy
 from mf_envs.mean_field.continuous.grids import Grid
 from mf_envs.mean_field.continuous.moves import Moves, Noise
+from mf_envs.mean_field.continuous.unlisted import UnlistedDynamics
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.evaluation.crowd import Crowd
-from mf_envs.mean_field.evaluation.rows import EpisodeRows
 from mf_envs.mean_field.models.model import MeanFieldModel, Rules, rules_in_table
 from mf_envs.mean_field.models.rewards import Function
-from mf_envs.mean_field.models.timeline import Shocks
-from mf_envs.mean_field.models.transitions import Dynamics
 from mf_envs.policies import MasterPolicy, PolicyLike
 
 # Integers (n,), or real numbers (n, k).
@@ -32,10 +29,6 @@ Actions = NDArray[Any]
 MAX_SIGMA_OVER_LENGTH = 10
 # With more probabilities than this over all nodes, the passes compute them as they go.
 MOST_LISTED = 2**22
-# Up to this many, they are still listed for Newton's method.
-MOST_ON_DEMAND = 2**25
-# A crowd keeps this many of its moves' means, and calls the drift again for the rest.
-MOST_MEANS = 2**23
 
 
 def ask(function: Function, h: int, positions: Floats, actions: Actions, mu: Floats, *shock: int) -> Any:
@@ -43,9 +36,8 @@ def ask(function: Function, h: int, positions: Floats, actions: Actions, mu: Flo
     return function(h, positions.copy("K"), actions.copy("K"), mu.copy(), *shock)
 
 
-def paid(reward: Function, h: int, positions: Floats, actions: Actions, mu: Floats, *shock: int) -> Floats:
-    given = ask(reward, h, positions, actions, mu, *shock)
-    return checks.finite(f"the reward at step {h}", given, positions.shape[:1])
+def rewards_of(reward: Function, h: int, positions: Floats, *others: Any) -> Floats:
+    return checks.finite(f"the reward at step {h}", ask(reward, h, positions, *others), positions.shape[:1])
 
 
 def checked_sigma(name: str, sigma: Floats, grid: Grid) -> Floats:
@@ -58,22 +50,14 @@ def checked_sigma(name: str, sigma: Floats, grid: Grid) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Diffusion:
-    """A `GaussianModel`'s arguments, after their checks."""
+    """A `GaussianModel`'s functions, after their checks, with its boxes of positions and of actions."""
 
-    horizon: int | None
-    initial: Floats
-    n_actions: int
     drift: Function
     reward: Function
     sigma: Floats | Function
+    terminal_reward: Floats | Function | None
     grid: Grid
     box: ActionBox | None
-    coupling: str
-    legal: Mask | None  # (steps, S, A)
-    terminal_reward: Floats | Function | None
-    discount: float
-    shocks: Shocks | None
-    action_names: list[str] | None
 
     def means(self, h: int, positions: Floats, *others: Any) -> Floats:
         """The drift (n, d), with each axis in one piece of memory."""
@@ -108,14 +92,10 @@ class Agents:
 
     grid: Grid
     box: ActionBox | None
-    n_actions: int
     width: int
     legal: Mask | None = None  # (steps, S, width)
     factor: int = 1
     choices: Callable[..., Floats] | None = None
-
-    def split(self, factor: int) -> "Agents":
-        return dataclasses.replace(self, factor=factor)
 
     @cached_property
     def cells(self) -> Grid:
@@ -130,7 +110,7 @@ class Agents:
     def everyone(self) -> tuple[Floats, Actions]:
         """The positions, and the model's own actions. NumPy is quickest where each column is in one piece."""
         positions = self.cells.centres().T.repeat(self.width, axis=1).T
-        levels = np.arange(self.n_actions) if self.box is None else self.box.values
+        levels = np.arange(self.width) if self.box is None else self.box.values
         return positions, np.tile(levels.T, 0 if self.choices else self.cells.n_cells).T
 
     def at(self, h: int, mu: Floats, *shock: int) -> tuple[Any, ...]:
@@ -163,7 +143,7 @@ class Agents:
         return summed
 
     def rewards(self, reward: Function, h: int, mu: Floats, *shock: int) -> Floats:
-        return self.for_all_rows(h, paid(reward, *self.at(h, mu, *shock))).reshape(-1, self.width)
+        return self.for_all_rows(h, rewards_of(reward, *self.at(h, mu, *shock))).reshape(-1, self.width)
 
     def terminal(self, reward: Floats | Function, mu: Floats, *shock: int) -> Floats:
         given = reward(self.coarse(mu), *shock) if callable(reward) else reward
@@ -171,52 +151,58 @@ class Agents:
 
 
 class GridModel(MeanFieldModel):
-    """A diffusion's chain on a grid. By default that has the diffusion's own cells and actions."""
+    """A diffusion's chain on the cells and actions of `agents`.
 
-    def __init__(self, diffusion: Diffusion, agents: Agents | None = None) -> None:
-        grid, n_actions, terminal = diffusion.grid, diffusion.n_actions, diffusion.terminal_reward
-        agents = agents or Agents(grid, diffusion.box, n_actions, n_actions, diffusion.legal)
-        self.diffusion, self.agents, self.cells = diffusion, agents, agents.cells
-        sigma = diffusion.sigma
-        # Where the noise is a function, about a cell's width of it stands in.
-        noise = Noise(agents.cells, (agents.cells.widths if callable(sigma) else sigma)[None])
+    Args:
+        initial: The first histogram, on the diffusion's own cells.
+        options: The horizon, and the other arguments of `MeanFieldModel` that no grid changes.
+    """
+
+    def __init__(self, diffusion: Diffusion, agents: Agents, initial: Floats, **options: Any) -> None:
+        self.diffusion, self.agents, self.cells, self._options = diffusion, agents, agents.cells, options
+        sigma, terminal = diffusion.sigma, diffusion.terminal_reward
+        noise = None if callable(sigma) else Noise(agents.cells, sigma[None])
         moves = partial(_moves, diffusion, agents, noise)
         super().__init__(
-            diffusion.horizon,
-            diffusion.initial[agents.parents] / agents.factor ** len(grid.bins),
-            agents.width,
-            lambda *at: moves(*at).matrix(),
-            partial(agents.rewards, diffusion.reward),
-            diffusion.coupling,
-            agents.legal,
-            None if terminal is None else partial(agents.terminal, terminal),
-            diffusion.discount,
-            diffusion.shocks,
-            action_names=None if agents.choices else diffusion.action_names,
+            initial=initial[agents.parents] / agents.factor ** len(agents.grid.bins),
+            n_actions=agents.width,
+            transition=lambda *at: moves(*at).matrix(),
+            reward=partial(agents.rewards, diffusion.reward),
+            legal=agents.legal,
+            terminal_reward=None if terminal is None else partial(agents.terminal, terminal),
             coordinates=agents.cells.coordinates(),
+            **options,
         )
-        entries = math.prod([self.timeline.n_nodes, *self.rule_shape, *noise.widths])
-        if self.timeline.stationary:
+        timeline = self.timeline
+        functions = {"the drift": diffusion.drift, "the reward": diffusion.reward, "sigma": sigma}
+        for name, function in functions.items():
+            if callable(function):
+                timeline.require_takes_shock(name, function, "h", "positions", "actions", "mu")
+        if callable(terminal):
+            timeline.require_takes_shock("terminal_reward", terminal, "mu")
+        # Where the noise is a function, that of the first step stands for all.
+        start = self.coupled(self.initial, np.full(agents.width, 1 / agents.width))
+        widths = (noise or moves(0, start, *timeline.shock_at(0)).noise).widths
+        entries = math.prod([timeline.n_nodes, *self.rule_shape, *widths])
+        if timeline.stationary:
             checks.refuse_oversize("the transitions on this grid", entries, remedy="Use fewer bins.")
         elif entries > MOST_LISTED:
             vars(self)["transitions"] = UnlistedDynamics(self.transitions, moves)
 
-    def crowd_of_table(self, table: Floats, near: Floats | None = None) -> Crowd:
-        crowd = super().crowd_of_table(table, near)
-        return UnlistedCrowd(**vars(crowd)) if isinstance(crowd.rows, EpisodeMoves) else crowd
-
-    def with_transitions_of(self, crowd: Crowd) -> MeanFieldModel:
-        return self._with(**vars(super().with_transitions_of(crowd)))
+    def refreshed(self) -> Self:
+        """Only the start can be out of date, since the diffusion's functions read all other tensors."""
+        return self if self.tensors is None else self.starting_at(self.tensors.initial)
 
     def table(self, policy: PolicyLike, crowd: Crowd | None = None) -> Floats:
         """Real actions are split between the nearest levels."""
         return super().table(self._on_levels(policy), crowd)
 
     def rules(self, policy: PolicyLike) -> Rules:
-        by_node = self._on_levels(policy)
-        return (
-            super().rules(policy) if by_node is policy else partial(rules_in_table, np.asarray(by_node), None)
-        )
+        table = self._on_levels(policy)
+        if self.diffusion.box and isinstance(policy, RealActionPolicy):
+            # It has a row for each node also where the tree is not listed.
+            return partial(rules_in_table, np.asarray(table), None)
+        return super().rules(table)
 
     def with_actions_of(self, *policies: PolicyLike) -> tuple["GridModel", list[PolicyLike]]:
         """This model with the policies' real actions after its own, and the policies as they play in it."""
@@ -252,14 +238,14 @@ class GridModel(MeanFieldModel):
 
     def with_agents(self, **changes: Any) -> "GridModel":
         """The same diffusion on other cells or with other actions: `changes` are fields of `Agents`."""
-        diffusion = dataclasses.replace(self.diffusion, initial=self.initial)
-        return GridModel(diffusion, dataclasses.replace(self.agents, **changes))
+        agents, initial = dataclasses.replace(self.agents, **changes), self.agents.coarse(self.initial)
+        return GridModel(self.diffusion, agents, initial, **self._options | {"action_names": None})
 
     def _on_levels(self, policy: PolicyLike) -> PolicyLike:
         box = self.diffusion.box
-        if box is None or not isinstance(policy, RealActionPolicy):
-            return policy
-        return np.array([box.on_levels(*atoms) for atoms in self._atoms(policy)])
+        if box and isinstance(policy, RealActionPolicy):
+            return np.array([box.on_levels(*atoms) for atoms in self._atoms(policy)])
+        return policy.moved_to(self.cells, box) if box and isinstance(policy, GridPolicy) else policy
 
     def _atoms(self, policy: RealActionPolicy) -> list[Atoms]:
         """The policy's actions at the cells' centres, for each node. All nodes get as many."""
@@ -277,6 +263,11 @@ class GridModel(MeanFieldModel):
             return box.clipped(f"the policy's actions at step {h}", actions, *weights.shape), weights
 
         by_node = list(map(at, timeline.steps.tolist(), timeline.shocks.tolist()))
+        if not np.allclose(by_node[0][0], at.__wrapped__(0, timeline.shocks.item(0))[0], atol=0):
+            raise ValueError(
+                "the policy gave two results for the same step and positions, so it would be scored at one "
+                "draw. A random control returns a pair: M actions for each agent, and their probabilities."
+            )
         most = max(weights.shape[1] for _, weights in by_node)
         return [_padded(atoms, most) for atoms in by_node]
 
@@ -286,130 +277,13 @@ def _padded(atoms: Atoms, width: int) -> Atoms:
     return (np.pad(actions, (*extra, (0, 0)), "edge"), np.pad(weights, extra)) if extra[1][1] else atoms
 
 
-def _moves(diffusion: Diffusion, agents: Agents, noise: Noise, h: int, mu: Floats, *shock: int) -> Moves:
+def _moves(
+    diffusion: Diffusion, agents: Agents, noise: Noise | None, h: int, mu: Floats, *shock: int
+) -> Moves:
+    """The moves of all rows. `noise` is None where sigma is a function."""
     arguments = agents.at(h, mu, *shock)
-    if callable(diffusion.sigma):
+    if noise is None:
         sigma = diffusion.deviations(*arguments)
         is_shared = (sigma == sigma[0]).all()
-        noise = Noise(noise.grid, sigma[:1] if is_shared else agents.for_all_rows(h, sigma))
+        noise = Noise(agents.cells, sigma[:1] if is_shared else agents.for_all_rows(h, sigma))
     return Moves(agents.for_all_rows(h, diffusion.means(*arguments)), noise)
-
-
-# A large grid keeps only each move's mean. Its rows would take from three to hundreds of times the memory.
-
-
-@dataclass(frozen=True, eq=False)
-class EpisodeMoves:
-    """The moves of all nodes. It stands in for `EpisodeRows`, and lists them for a method that needs that."""
-
-    # Each node's moves, or the call that makes them again.
-    steps: list[Moves | Callable[[], Moves]]
-
-    def at(self, node: int) -> Moves:
-        step = self.steps[node]
-        return step if isinstance(step, Moves) else step()
-
-    @cached_property
-    def width(self) -> int:
-        n, d = self.at(0).means.shape
-        return int(n * 3**d)
-
-    @property
-    def are_at_hand(self) -> bool:
-        return len(self.steps) * self.at(0).size <= MOST_ON_DEMAND
-
-    def equals(self, other: "EpisodeMoves") -> bool:
-        return all(self.at(node).equals(other.at(node)) for node in range(len(self.steps)))
-
-    @cached_property
-    def listed(self) -> EpisodeRows:
-        _, firsts, matrices = np.unique(list(map(self.steps.index, self.steps)), True, True)
-        sizes = len(firsts), self.at(0).size
-        checks.refuse_oversize("the transitions that this method lists", *sizes, remedy="Use fewer bins.")
-        return EpisodeRows.stack([self.at(node).rows() for node in firsts])._replace(matrices=matrices)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.listed)
-
-    def __getattr__(self, name: str) -> Any:
-        if not hasattr(EpisodeRows, name) or name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.listed, name)
-
-
-class UnlistedDynamics(Dynamics):
-    """Dynamics whose rows are `Moves`."""
-
-    large = None
-
-    def __init__(self, listed: Dynamics, moves: Callable[..., Moves]) -> None:
-        vars(self).update(vars(listed))
-        self._moves = moves
-
-    def frozen(self, rows: EpisodeRows) -> Dynamics:
-        frozen = copy.copy(self)
-        frozen.fixed = rows
-        return frozen
-
-    def at(self, node: int, density: Floats) -> Any:
-        if self.fixed is not None:
-            return self.fixed.at(node)
-        timeline = self._timeline
-        shock = [timeline.shocks.item(node)] if timeline.n_shocks else []
-        return self._moves(timeline.steps.item(node), density, *shock)
-
-    def push_each(self, nodes: Ints, densities: Floats, occupancy: Floats) -> Floats:
-        ones, each = np.ones(self._shape[0]), zip(nodes.tolist(), densities, occupancy, strict=True)
-        return np.array([self.at(node, density).push(shares, ones) for node, density, shares in each])
-
-    def forward(self, policy: Floats, flow: Floats, by_state: bool) -> EpisodeRows:
-        steps: list[Moves | Callable[[], Moves]] = []
-        kept, room = None, MOST_MEANS
-        for node, parent in enumerate(self._timeline.parents.tolist()):
-            present = flow[parent + 1]
-            moves = self.at(node, present if by_state else present[:, None] * policy[node])
-            flow[node + 1] = moves.push(policy[node], present)
-            if kept is not None and (moves is kept or moves.equals(kept)):
-                steps.append(kept)
-            elif room > 0:
-                steps.append(kept := moves)
-                room -= moves.means.size
-            else:
-                steps.append(partial(self._again, node, present, None if by_state else policy[node]))
-        return self.fixed or cast(EpisodeRows, EpisodeMoves(steps))
-
-    def _again(self, node: int, present: Floats, rule: Floats | None) -> Moves:
-        return cast(Moves, self.at(node, present if rule is None else present[:, None] * rule))
-
-
-class UnlistedCrowd(Crowd):
-    """A crowd whose rows are `EpisodeMoves`."""
-
-    def deviator_flow(self, policy: Floats) -> Floats:
-        flow = self.flow.copy()
-        for node, parent in enumerate(self.timeline.parents.tolist()):
-            flow[node + 1] = self.rows.at(node).push(policy[node], flow[parent + 1])
-        return flow
-
-    def _backward(self, policy: Floats, flow: Floats, optimal: bool, q: Floats) -> float:
-        """`kernels.backward`, with each row as an afterstate of its own."""
-        line, (tables, phases, by_state) = self.timeline, self.reward_tables
-        n_nodes, n_states, n_rows = len(policy), policy.shape[1], policy[0].size
-        rows = np.arange(n_rows + 1), np.arange(n_rows, dtype=np.int32), np.ones(n_rows)
-        values, ahead = np.empty((2 * line.widest, 3, n_states)), np.empty((2, n_states))
-        states, regret = (0, n_states), 0.0
-        for node in reversed(range(n_nodes)):
-            first, stop = line.first_children[node : node + 2]
-            last = self.terminal[(node - n_nodes) % len(self.terminal)]
-            kernels.look_ahead(values, first, stop, line.branching, last, line.discount, ahead, *states)
-            chosen = cast(Moves, self.rows.at(node)).expect_pair(ahead)
-            given = *rows, tables[phases[node]], by_state[node % len(by_state)], policy[node], chosen
-            here, own_q = values[node % len(values)], q[node % len(q)]
-            kernels.back_up(*given, optimal, own_q, here, *states, (), (0,))
-            if self.temperature:
-                best_q = np.empty_like(own_q)
-                kernels.back_up(*given, True, best_q, here, *states, (), (0,))
-                kernels.soften(best_q, policy[node], self.temperature, here, *states)
-            loss = kernels.mean_loss(flow[line.parents[node] + 1], here[2])
-            regret += loss if loss == np.inf else line.weights[node] * loss
-        return float(regret)

@@ -42,16 +42,16 @@ def noise_reach(variance: float) -> int:
 
 
 def noise_weights(variances: Any, offsets: Any, xp: Any = np) -> Any:
-    """The probabilities (n, 2R + 1) of the `offsets` -R … R, with exactly these variances (n, 1).
+    """The probabilities (…, 2R + 1) of the `offsets` -R … R, with exactly these variances (…, 1).
 
     They are the normal curve's values, and then a step to a neighbour that makes up the variance.
     `xp` is NumPy or torch.
     """
     bell = xp.clip(variances - STEP_VARIANCE, 1e-9, None)
     weights = xp.clip(xp.exp(-(offsets**2) / (2 * bell)) - TAIL / (1 + bell), 0, None)
-    weights = weights / weights.sum(1)[:, None]
-    missing = xp.clip(variances - (weights * offsets**2).sum(1)[:, None], 0, None)
-    return (1 - missing) * weights + missing / 2 * (xp.roll(weights, 1, 1) + xp.roll(weights, -1, 1))
+    weights = weights / weights.sum(-1)[..., None]
+    missing = xp.clip(variances - (weights * offsets**2).sum(-1)[..., None], 0, None)
+    return (1 - missing) * weights + missing / 2 * (xp.roll(weights, 1, -1) + xp.roll(weights, -1, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +182,8 @@ class Moves:
         return getattr(self.rows(), name)
 
     def equals(self, other: "Moves") -> bool:
-        return np.array_equal(self.noise.sigma, other.noise.sigma) and np.array_equal(self.means, other.means)
+        pairs = (self.noise.sigma, other.noise.sigma), (self.means, other.means)
+        return self is other or all(np.array_equal(*pair) for pair in pairs)
 
     def expect(self, values: Floats) -> Floats:
         """Each move's mean of `values` (S,)."""
@@ -192,23 +193,16 @@ class Moves:
         """`expect` for two sets of values (2, S), as (2, n)."""
         if len(self.noise.sigma) > 1:
             return np.array(list(map(self.rows().expect, values)))
-        means = np.empty((2, len(self.means)))
-        _expect(
-            np.ascontiguousarray(self.means.T),
-            *self.noise.hopping,
-            self.noise.smoothed(values.T.copy()),
-            means,
-        )
+        means, smoothed = np.empty((2, len(self.means))), self.noise.smoothed(values.T.copy())
+        _expect(np.ascontiguousarray(self.means.T), *self.noise.hopping, smoothed, means)
         return means
 
     def push(self, rule: Floats, present: Floats) -> Floats:
         """The next density (S,) of agents at `present` (S,) who follow the decision rule (S, A)."""
         if len(self.noise.sigma) > 1:
             return self.rows().push(rule, present)
-        landed = np.zeros(self.noise.n_landings)
-        _push(
-            np.ascontiguousarray(self.means.T), *self.noise.hopping, (present[:, None] * rule).ravel(), landed
-        )
+        landed, masses = np.zeros(self.noise.n_landings), (present[:, None] * rule).ravel()
+        _push(np.ascontiguousarray(self.means.T), *self.noise.hopping, masses, landed)
         return self.noise.scattered(landed)
 
 

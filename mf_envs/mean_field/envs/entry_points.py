@@ -8,25 +8,24 @@ from mf_envs import checks
 from mf_envs.bases import render_modes
 from mf_envs.bases.multi_agent import TurnByTurnEnv
 from mf_envs.mean_field.envs.control import ControlEnv, ControlVectorEnv
-from mf_envs.mean_field.envs.parallel import PopulationParallelEnv
+from mf_envs.mean_field.envs.parallel import PopulationParallelEnv, RealParallelEnv
 from mf_envs.mean_field.envs.probe import ProbeEnv, ProbeVectorEnv
 from mf_envs.mean_field.envs.problems import build_problem
-from mf_envs.mean_field.envs.real_actions import RealParallelEnv, RealProbeEnv, RealProbeVectorEnv, box_of
+from mf_envs.mean_field.protocols import box_of
 
 MODES = ("probe", "generative", "control")
 
 
 @render_modes.draws_frames
 def make_env(builder: str, **settings: Any) -> Any:
-    return _make((ProbeEnv, RealProbeEnv), ControlEnv, (), builder, **settings)
+    return _make(ProbeEnv, ControlEnv, (), builder, **settings)
 
 
 def make_vector_env(
     builder: str, num_envs: int, autoreset_mode: AutoresetMode | str = "NextStep", **settings: Any
 ) -> Any:
-    return _make(
-        (ProbeVectorEnv, RealProbeVectorEnv), ControlVectorEnv, (num_envs,), builder, **settings
-    ).with_autoreset(autoreset_mode)
+    envs = _make(ProbeVectorEnv, ControlVectorEnv, (num_envs,), builder, **settings)
+    return envs.with_autoreset(autoreset_mode)
 
 
 def make_parallel_env(
@@ -39,7 +38,7 @@ def make_parallel_env(
     **model_settings: Any,
 ) -> PopulationParallelEnv:
     problem = build_problem(builder, model_settings)
-    kind = RealParallelEnv if box_of(problem) else PopulationParallelEnv
+    kind = RealParallelEnv if box_of(problem.model) else PopulationParallelEnv
     return kind(problem, n_agents, observe_population, observation, steps_left, render_mode)
 
 
@@ -49,7 +48,7 @@ def make_aec_env(builder: str, steps_left: bool = True, **settings: Any) -> Turn
 
 
 def _make(
-    probes: tuple[Any, Any],
+    probe: Any,
     control: Any,
     copies: tuple[int, ...],
     builder: str,
@@ -63,7 +62,6 @@ def _make(
     checks.one_of("mode", mode, MODES)
     problem = build_problem(builder, model_settings)
     if mode != "control":
-        probe = probes[1] if box_of(problem) else probes[0]
         return probe(problem, *copies, mode, observe_population, observation, render_mode)
     if observation != "state":
         raise ValueError('mode="control" observes the density, so observation= does not apply')

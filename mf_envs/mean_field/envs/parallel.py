@@ -1,6 +1,7 @@
 """A mean-field model with N agents, as a PettingZoo parallel env."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mf_envs.mean_field.envs.control import control_observations, control_spaces
 from mf_envs.mean_field.envs.observers import Array, observe
 from mf_envs.mean_field.envs.population import FinitePopulation
 from mf_envs.mean_field.envs.problems import Problem
-from mf_envs.mean_field.protocols import States
+from mf_envs.mean_field.protocols import States, box_of
 
 MAX_AGENTS = 2**20
 
@@ -111,6 +112,24 @@ class PopulationParallelEnv(LockstepParallelEnv):
             return observations
         density = self._population.density()[0].astype(np.float32)
         return [{"agent": agent, "population": density.copy()} for agent in observations]
+
+
+class RealParallelEnv(PopulationParallelEnv):
+    """The agents' actions are real. One outside the box is clipped."""
+
+    def __init__(self, problem: Problem, *settings: Any) -> None:
+        super().__init__(problem, *settings)
+        box = box_of(problem.model)
+        assert box is not None
+        # No integer is an action, so each one goes through `checked_action`.
+        self._box, self._action_counts = box, dict.fromkeys(self.possible_agents, 0)
+
+    @cached_property
+    def action_spaces(self) -> dict[str, spaces.Box]:  # type: ignore[override]
+        return {agent: self._box.space() for agent in self.possible_agents}
+
+    def checked_action(self, agent: str, action: Any) -> Any:
+        return self._box.clipped_one(f"{agent}'s action", action)
 
 
 def _with_steps_left(space: Any) -> spaces.Space[Any]:

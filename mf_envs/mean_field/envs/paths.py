@@ -66,7 +66,7 @@ class CrowdPaths:
     def start(self, rng: np.random.Generator) -> States:
         """The agents' first states."""
         cells = sampling.draw_rows(self._densities.cumsum(axis=1), self._crowds, rng.random(len(self.nodes)))
-        return self._model.positions_in(cells, rng) if isinstance(self._model, GaussianModel) else cells
+        return self._model.states_in(cells, rng)
 
     def step(self, states: States, actions: Ints, rng: np.random.Generator) -> tuple[States, Floats]:
         """Move the crowds on, and return the agents' next states and rewards, as `Crowd.step` does."""
@@ -115,9 +115,8 @@ class CrowdPaths:
     ) -> tuple[Floats, Floats]:
         timeline, arrivals, rewards = self._grid.timeline, np.empty_like(positions), np.empty(len(positions))
         for node, density, agents in self._each_crowd():
-            shock = [timeline.shocks.item(node)] if timeline.n_shocks else []
             arrivals[agents], rewards[agents] = model.step_agents(
-                self.h, positions[agents], actions[agents], density, rng, *shock
+                self.h, positions[agents], actions[agents], density, rng, *timeline.shock_at(node)
             )
         return arrivals, rewards
 

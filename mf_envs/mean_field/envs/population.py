@@ -14,7 +14,7 @@ from mf_envs.mean_field.continuous.grid_model import Actions
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.evaluation.rows import EpisodeRows, Rows
 from mf_envs.mean_field.models.model import Rules
-from mf_envs.mean_field.protocols import MeanField, States, require_mean_field
+from mf_envs.mean_field.protocols import MeanField, States, box_of, require_mean_field
 from mf_envs.numerics import sampling
 from mf_envs.policies import Policy, PolicyLike
 
@@ -39,7 +39,7 @@ class FinitePopulation:
 
     def __init__(self, model: MeanField, n_agents: int, copies: int = 1) -> None:
         self.model = require_mean_field(model)
-        self.grid = model.discretize()
+        self.grid, self._box = model.discretize(), box_of(model)
         self.shape = checks.whole_number("copies", copies), checks.whole_number("n_agents", n_agents)
         checks.refuse_oversize("the agents of all copies", *self.shape, limit=MAX_COPIES)
         checks.refuse_oversize("the rewards of all copies", copies, *self.grid.rule_shape)
@@ -60,9 +60,7 @@ class FinitePopulation:
         self._paths = self._timeline.draw_paths(copies, rng)
         rows = (np.arange(copies) % len(sums)).repeat(n_agents)
         cells = sampling.draw_rows(sums, rows, rng.random(len(rows)))
-        self._arrive(
-            0, self.model.positions_in(cells, rng) if isinstance(self.model, GaussianModel) else cells
-        )
+        self._arrive(0, self.model.states_in(cells, rng))
         return self.states
 
     def act(self, policy: PolicyLike, rng: np.random.Generator) -> Actions:
@@ -72,16 +70,18 @@ class FinitePopulation:
         """
         if not 0 <= self.h < self._timeline.episode_length:
             refuse_step(self.h)
-        box = self.model.box if isinstance(self.model, GaussianModel) else None
-        if box is not None and isinstance(policy, RealActionPolicy):
-            each = zip(self.states, self._steps_and_shocks(), strict=True)
-            return np.array([policy.draw(h, states, rng, shock) for states, (h, shock) in each])
+        if self._box and isinstance(policy, RealActionPolicy):
+            each = zip(self.states, map(self._timeline.shock_at, self.nodes), strict=True)
+            return np.array([policy.draw(self._step, states, rng, *shock) for states, shock in each])
         # A Policy never changes, so its table is not copied and checked again at every step.
         if self._followed is None or self._followed[0] is not policy or not isinstance(policy, Policy | None):
             self._followed = policy, self.grid.rules(policy)
         rules = self._followed[1](self.nodes, self._density)[self._copies, self.cells]
-        chosen = sampling.draw(rules.reshape(-1, self.grid.n_actions), rng).reshape(self.shape)
-        return chosen if box is None else box.values[chosen]
+        return self.at_levels(sampling.draw(rules.reshape(-1, self.grid.n_actions), rng).reshape(self.shape))
+
+    def at_levels(self, columns: Ints) -> Actions:
+        """The actions that these columns of a policy's table stand for."""
+        return self._box.values[columns] if self._box else columns
 
     def step(self, actions: ArrayLike, rng: np.random.Generator) -> tuple[States, Floats]:
         """Play one step, and return the next states and the rewards, which are not discounted.
@@ -92,8 +92,14 @@ class FinitePopulation:
         if not 0 <= self.h < self._timeline.episode_length:
             refuse_step(self.h)
         grid = self.grid
-        if isinstance(self.model, GaussianModel):
-            chosen = self.model.checked_actions(actions, self.shape)
+        chosen: Actions
+        if self._box:
+            actions = (
+                self.at_levels(actions)
+                if np.shape(actions) == self.shape and np.asarray(actions).dtype.kind == "i"
+                else actions
+            )  # TEMP
+            chosen = self._box.clipped("actions", actions, *self.shape)
         elif (chosen := checks.indices("action", actions, grid.n_actions)).shape != self.shape:
             raise ValueError(f"actions must have shape {self.shape} (copies, agents), got {chosen.shape}")
         if (allowed := self.allowed()) is not None:
@@ -148,17 +154,18 @@ class FinitePopulation:
             ahead = np.concatenate(list(map(Rows.expect, by_copy, next_values)))
         return tables.take(pairs) + np.resize(ahead, tables.size).take(pairs)
 
-    def _steps_and_shocks(self) -> list[tuple[int, int | None]]:
-        line = self._timeline
-        return [(line.steps.item(n), line.shocks.item(n) if line.n_shocks else None) for n in self.nodes]
+    @property
+    def _step(self) -> int:
+        """The step that the model's functions get, which in a stationary game is 0."""
+        return self.h % self._timeline.n_steps
 
     def _step_continuous(
         self, model: GaussianModel, actions: Actions, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         positions, rewards = np.empty(self.states.shape), np.empty(self.shape)
-        for i, (h, shock) in enumerate(self._steps_and_shocks()):
-            density = model.felt(self.cells[i], actions[i])
-            positions[i], rewards[i] = model.step_agents(h, self.states[i], actions[i], density, rng, shock)
+        for i, shock in enumerate(map(self._timeline.shock_at, self.nodes)):
+            agents = self.states[i], actions[i], model.empirical_density(self.cells[i], actions[i])
+            positions[i], rewards[i] = model.step_agents(self._step, *agents, rng, *shock)
         return positions.reshape(-1, self.states.shape[2]), rewards
 
     def _step_discrete(self, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:

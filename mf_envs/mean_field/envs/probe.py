@@ -20,7 +20,7 @@ from mf_envs.mean_field.envs.observers import Array, ShockObserver, observe
 from mf_envs.mean_field.envs.paths import CrowdPaths
 from mf_envs.mean_field.envs.problems import Problem
 from mf_envs.mean_field.models.repeatability import UnrepeatableError
-from mf_envs.mean_field.protocols import CrowdSampler, State, States
+from mf_envs.mean_field.protocols import CrowdSampler, State, States, box_of
 from mf_envs.mean_field.stationary.crowd import starting_from
 from mf_envs.mean_field.stationary.settling import UnsettledError
 from mf_envs.numerics import sampling
@@ -49,9 +49,9 @@ class Probe:
 
     def _set_up(
         self, problem: Problem, mode: str, observe_population: bool, observation: str, render_mode: str | None
-    ) -> tuple[gymnasium.Space[Observation], gymnasium.Space[np.int64]]:
+    ) -> tuple[gymnasium.Space[Observation], gymnasium.Space[Any]]:
         self.problem, self.model, self.mode = problem, problem.model, mode
-        self._grid = self.model.discretize()
+        self._grid, self._box = self.model.discretize(), box_of(self.model)
         self._timeline = self._grid.timeline
         self._length, self.truncates = self._timeline.episode_length, self._timeline.stationary
         # Checking a tree costs more, so it waits longer.
@@ -73,7 +73,7 @@ class Probe:
         if observe_population:
             density = spaces.Box(0, 1, (self._grid.n_states,), dtype=np.float32)
             space = spaces.Dict({"agent": space, "population": density})
-        return space, spaces.Discrete(self._grid.n_actions)
+        return space, self._box.space() if self._box else spaces.Discrete(self._grid.n_actions)
 
     def set_population(self, policy: PolicyLike) -> None:
         """Set what the crowd plays. An episode that has made a step ends with its old crowd."""
@@ -206,7 +206,7 @@ def require_generative(mode: str) -> None:
         raise RuntimeError(f'queries need an env made with mode="generative"; this one has mode="{mode}"')
 
 
-class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
+class ProbeEnv(Probe, gymnasium.Env[Observation, Any]):
     """One agent in a crowd that follows the policy of `set_population`, at first the uniform one."""
 
     metadata = render_modes.METADATA
@@ -245,10 +245,14 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
             self._shows_masks |= self._drawn.has_masks
         return self._observe(), self._info()
 
-    def step(self, action: int | np.int64) -> tuple[Observation, float, bool, bool, Options]:
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, Options]:
         if not 0 <= self._h < self._length:
             refuse_step(self._h)
-        action, rng = self._checked(action), self._np_random
+        if self._box:
+            action = self._box.clipped_one("action", action)
+        else:
+            action = checks.index("action", action, self._grid.n_actions)
+        rng = self._np_random
         if self._drawn is None:
             self._state, reward = self._crowd.step_one(self._node, self._state, action, rng)
         else:
@@ -273,11 +277,6 @@ class ProbeEnv(Probe, gymnasium.Env[Observation, np.int64]):
             return None
         density = self._grid.initial if self._h == NOT_STARTED else self._density(self._h, self._node)
         return rendering.density_image(self._grid, density.ravel())
-
-    def _checked(self, action: Any) -> Any:
-        if isinstance(action, checks.INTEGERS) and 0 <= (whole := int(action)) < self._grid.n_actions:
-            return whole  # This spares a call at every step.
-        return checks.index("action", action, self._grid.n_actions)
 
     def _observe(self) -> Observation:
         if isinstance(self.observer, ShockObserver):
@@ -339,11 +338,12 @@ class ProbeVectorEnv(Probe, LockstepVectorEnv):
             self._states = self._drawn.start(self.np_random)
         return self._arrive(0)
 
-    def _checked(self, actions: np.ndarray) -> Array:
-        return checks.indices("action", actions, self._grid.n_actions)
-
     def _advance(self, h: int, actions: np.ndarray) -> tuple[Observation, Floats]:
-        actions, rng = self._checked(actions), self.np_random
+        if self._box:
+            actions = self._box.clipped("actions", actions, self.num_envs)
+        else:
+            actions = checks.indices("action", actions, self._grid.n_actions)
+        rng = self.np_random
         if self._drawn is None:
             self._states, rewards = self._crowd.step(self._nodes, self._states, actions, rng)
         else:

@@ -36,10 +36,8 @@ def regularised(model: MeanFieldModel, temperature: float, prior: PolicyLike = N
 
     Scores and planners all begin here, so this is also where they catch up with an optimiser's changes.
     """
-    if (parts := model.tensors) is not None and not model.temperature:
-        arguments = parts.initial, parts.transition, parts.reward_table, parts.terminal_reward
-        if any(getattr(argument, "requires_grad", False) for argument in arguments):
-            model = model.refreshed()
+    if model.tensors is not None and model.tensors.is_trained and not model.temperature:
+        model = model.refreshed()
     temperature = checks.real_number("temperature", temperature, 0)
     table = None if prior is None else _prior_table(model, prior)
     if temperature == 0:

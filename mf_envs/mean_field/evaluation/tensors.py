@@ -18,7 +18,7 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.evaluation.rows import EpisodeRows
 from mf_envs.mean_field.models.model import MeanFieldModel
-from mf_envs.mean_field.models.tensors import TensorFunction
+from mf_envs.mean_field.models.tensors import TensorFunction, needs_gradient, once
 from mf_envs.mean_field.models.timeline import Scheduled
 
 
@@ -121,9 +121,9 @@ class TensorPass:
         given, dynamics = self._parts and self._parts.transition, self.model.transitions
         successors = self._pattern
         if isinstance(given, TensorFunction):
-            *own_successors, probabilities = map(_once, self._call(given, steps, shocks, densities))
+            *own_successors, probabilities = map(once, self._call(given, steps, shocks, densities))
             successors = own_successors[0].long() if own_successors else successors
-        elif _needs_gradient(given):
+        elif needs_gradient(given):
             probabilities = self._scheduled(given, 3, steps, shocks)
         elif self._fixed is not None and dynamics.fixed is not None:
             return self._fixed.select(dynamics.fixed.matrices[self._keys(steps, shocks)])
@@ -146,7 +146,7 @@ class TensorPass:
                 self.model.reward.batch(self._keys(steps, shocks), densities.numpy(force=True))
             )
         rewards = None
-        if _needs_gradient(parts.reward_table):
+        if needs_gradient(parts.reward_table):
             rewards = self._scheduled(parts.reward_table, 2, steps, shocks)
         elif self._tables is not None and table is not None:
             rewards = _take(self._tables, table.phases[self._keys(steps, shocks)])
@@ -221,7 +221,7 @@ class TensorPass:
     def _argument(self, name: str, checked: Floats) -> Tensor:
         """The user's own tensor if a gradient must reach it, and otherwise the model's checked copy."""
         given: Any = getattr(self._parts, name, None)
-        return self._stacked(given) if _needs_gradient(given) else self.tensor(checked)
+        return self._stacked(given) if needs_gradient(given) else self.tensor(checked)
 
     def _stacked(self, given: Any) -> Tensor:
         if isinstance(given, list | tuple):
@@ -251,22 +251,9 @@ class TensorPass:
         return Moves(*self._pairs, probabilities, successors, self.tensor(origins))
 
 
-def _needs_gradient(given: object) -> bool:
-    if isinstance(given, Scheduled):
-        return _needs_gradient(given.tables)
-    if isinstance(given, list | tuple):
-        return any(map(_needs_gradient, given))
-    return isinstance(given, Tensor) and given.requires_grad
-
-
 def _take(tensor: Tensor, numbers: Ints) -> Tensor:
     """`tensor[numbers]`, but only one entry if they are all the same."""
     if len(tensor) == 1:
         return tensor
     first = int(numbers[0])
     return tensor[first : first + 1] if (numbers == first).all() else tensor[numbers.tolist()]
-
-
-def _once(tensor: Tensor) -> Tensor:
-    """One entry, if `vmap` found the result to be the same for all."""
-    return tensor[:1] if tensor.stride(0) == 0 else tensor

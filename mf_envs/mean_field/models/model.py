@@ -250,19 +250,19 @@ class MeanFieldModel(Immutable):
         the invariant density. That is quicker, but may find one that the population does not reach,
         so no score that is reported may rest on it.
         """
-        timeline = self.timeline
+        timeline, dynamics = self.timeline, self.transitions
         flow = np.zeros((timeline.n_nodes + 1, self.n_states))
         flow[0] = self.initial
         if timeline.stationary:
             rows = self._settle(table, flow, near)
         else:
-            rows = self.transitions.forward(table, flow, self.by_state)
+            rows = dynamics.forward(table, flow, self.by_state)
         densities = self.coupled(present(timeline, flow), table)
         rewards = self.reward.tables(timeline.nodes, densities)
         terminal = self.reward.terminal(timeline.leaves, flow[-len(timeline.leaves) :])
-        kind = partial(StationaryCrowd, initial=self.initial) if timeline.stationary else Crowd
-        unrolled, large = self.transitions.unrolled, None if timeline.stationary else self.transitions.large
-        crowd = kind(timeline, table, flow, densities, rows, rewards, terminal, unrolled, large)
+        kind = partial(StationaryCrowd, initial=self.initial) if timeline.stationary else dynamics.crowd_type
+        large = None if timeline.stationary else dynamics.large
+        crowd = kind(timeline, table, flow, densities, rows, rewards, terminal, dynamics.unrolled, large)
         crowd.temperature = self.temperature
         if repeats := self._spot_checks.repeats(timeline.n_nodes):
             self.require_repeatable(crowd, repeats)
@@ -275,9 +275,7 @@ class MeanFieldModel(Immutable):
 
     def with_transitions_of(self, crowd: Crowd) -> "MeanFieldModel":
         """A copy of this model whose transitions stay as they are in `crowd`, whatever the density."""
-        frozen = object.__new__(MeanFieldModel)
-        vars(frozen).update(vars(self), transitions=self.transitions.frozen(crowd.rows))
-        return frozen
+        return self._with(transitions=self.transitions.frozen(crowd.rows))
 
     def coupled(self, densities: Floats, rules: Floats) -> Floats:
         """What the model's functions see of state densities (…, S) under decision rules (…, S, A)."""
@@ -325,6 +323,10 @@ class MeanFieldModel(Immutable):
     def discretize(self) -> "MeanFieldModel":
         """The model itself: its states are discrete already."""
         return self
+
+    def states_in(self, cells: Ints, rng: np.random.Generator) -> Ints:
+        """The states of agents in these cells. A discrete state is a cell of its own."""
+        return cells
 
     def fingerprint(self) -> str:
         """A digest of how the model behaves under one fixed, generic policy."""
@@ -470,7 +472,10 @@ def given_table(policy: PolicyLike, timeline: Timeline, n_states: int) -> Floats
         states = np.arange(n_states)
         table = checks.floats("a policy", [policy.probabilities(h, states) for h in range(timeline.n_steps)])
     elif callable(policy):
-        raise TypeError("a function (h, mu) is no policy yet: pass mf_envs.MasterPolicy(function)")
+        raise TypeError(
+            "a function is no policy yet: pass mf_envs.MasterPolicy(function) for one of (h, mu), "
+            "or mf_envs.ContinuousPolicy(function) for one of (h, x)"
+        )
     else:
         table = checks.floats("a policy", np.nan if policy is None else policy)
     return table[None] if timeline.stationary and table.ndim == 2 else table

@@ -188,7 +188,7 @@ class Reward(Immutable):
             return self._terminal
         rewards = np.empty(densities.shape)
         for i, leaf in enumerate(leaves.tolist()):
-            given = self._terminal(densities[i].copy(), *self._shock(leaf))
+            given = self._terminal(densities[i].copy(), *self.timeline.shock_at(leaf))
             rewards[i] = checks.finite("the terminal reward", given, self.shape[:1])
         return rewards
 
@@ -197,11 +197,8 @@ class Reward(Immutable):
         assert self._gradient is not None
         h = self.timeline.steps.item(node)
         weights = weights.copy() if self.table is None else weights.sum(axis=1)
-        gradient = self._gradient(h, density.copy(), weights, *self._shock(node))
+        gradient = self._gradient(h, density.copy(), weights, *self.timeline.shock_at(node))
         return checks.finite(f"the reward's gradient at step {h}", gradient, density.shape)
-
-    def _shock(self, node: int) -> tuple[int, ...]:
-        return (self.timeline.shocks.item(node),) if self.timeline.n_shocks else ()
 
     def _term(self, nodes: Ints, densities: Floats) -> Floats:
         by_state = self._call(nodes, densities, self.shape[:1])

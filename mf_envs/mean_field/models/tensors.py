@@ -101,7 +101,7 @@ class TensorFunction:
             _require_on(self.device, f"the result of {self.name}", part)
         if self.shape is not None and table.shape != (*batch, *self.shape):
             raise ValueError(f"{self.name} must have shape {(*batch, *self.shape)}, got {tuple(table.shape)}")
-        if is_pair and (table.ndim != 3 or successors[0].shape != table.shape):
+        if is_pair and (table.ndim != 3 + len(batch) or successors[0].shape != table.shape):
             raise ValueError(
                 f"the successors and the probabilities that {self.name} returns must both have shape "
                 f"(S, A, K), got {tuple(successors[0].shape)} and {tuple(table.shape)}"
@@ -131,7 +131,7 @@ class TensorParts:
         self.initial, self.transition, self.terminal_reward = initial, transition, terminal_reward
         states = np.shape(self.array("initial", initial))
         self._n_actions, self._given = n_actions, (transition, reward, terminal_reward)
-        if callable(transition):
+        if callable(transition) and not isinstance(transition, TensorFunction):
             self.transition = TensorFunction("the transition", transition, self.device)
         if callable(terminal_reward):
             self.terminal_reward = TensorFunction(
@@ -148,6 +148,11 @@ class TensorParts:
             self.reward_function = TensorFunction(name, reward.function, self.device, shape, is_batched=True)
         elif callable(reward):
             self.reward_function = TensorFunction(name, reward, self.device, shape)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether an optimiser may change one of the tensor arguments."""
+        return needs_gradient([self.initial, self.transition, self.reward_table, self.terminal_reward])
 
     def starting_at(self, initial: Any) -> "TensorParts":
         parts = copy.copy(self)
@@ -172,17 +177,7 @@ class TensorParts:
         )
 
     def array(self, name: str, given: Any) -> Any:
-        """An argument, with an array in the place of each tensor."""
-        if isinstance(given, Scheduled):
-            return Scheduled(self.array(name, given.tables), self.array(name, given.phases))
-        if isinstance(given, list | tuple):
-            return [self.array(name, part) for part in given]
-        if not isinstance(given, Tensor):
-            return given
-        _require_on(self.device, name, given)
-        if given.layout != torch.strided:
-            raise TypeError(f"{name} is a sparse tensor. Give a scipy.sparse matrix, or successors=")
-        return given.numpy(force=True)
+        return as_arrays(self.device, name, given)
 
     def _reward(self, given: Any) -> Any:
         function = self.reward_function
@@ -214,6 +209,33 @@ class TensorParts:
         columns = checks.indices("a successor", successors[0], pairs[0]).astype(np.int32).ravel()
         starts = np.arange(0, columns.size + 1, probabilities.shape[2], dtype=np.int32)
         return csr_array((probabilities.ravel(), columns, starts), shape=(len(starts) - 1, pairs[0]))
+
+
+def as_arrays(device: torch.device, name: str, given: Any) -> Any:
+    """An argument, with an array in the place of each tensor."""
+    if isinstance(given, Scheduled):
+        return Scheduled(as_arrays(device, name, given.tables), as_arrays(device, name, given.phases))
+    if isinstance(given, list | tuple):
+        return [as_arrays(device, name, part) for part in given]
+    if not isinstance(given, Tensor):
+        return given
+    _require_on(device, name, given)
+    if given.layout != torch.strided:
+        raise TypeError(f"{name} is a sparse tensor. Give a scipy.sparse matrix, or successors=")
+    return given.numpy(force=True)
+
+
+def needs_gradient(given: object) -> bool:
+    if isinstance(given, Scheduled):
+        return needs_gradient(given.tables)
+    if isinstance(given, list | tuple):
+        return any(map(needs_gradient, given))
+    return isinstance(given, Tensor) and given.requires_grad
+
+
+def once(tensor: Tensor) -> Tensor:
+    """One entry, if `vmap` found the result to be the same for all."""
+    return tensor[:1] if tensor.stride(0) == 0 else tensor
 
 
 def _at_one(function: TensorFunction, h: int, density: Floats, *shock: int) -> list[Any]:

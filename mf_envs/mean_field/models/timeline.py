@@ -225,6 +225,10 @@ class Timeline:
             raise ValueError(f"the shock {shock} never occurs at step {h}")
         return node
 
+    def shock_at(self, node: int) -> tuple[int, ...]:
+        """The last arguments of a model's functions at this node: its shock, if there is common noise."""
+        return (self.shocks.item(node),) if self.n_shocks else ()
+
     def path(self, history: ArrayLike) -> Ints:
         """The nodes that the shocks (z_0, …, z_h) pass through."""
         shocks = checks.indices("a shock", history, max(self.n_shocks, 1))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.mean_field.evaluation import kernels
+from mf_envs.mean_field.evaluation.crowd import Crowd
 from mf_envs.mean_field.evaluation.rows import EpisodeRows, LargeMoves, Rows
 from mf_envs.mean_field.models.timeline import Scheduled, Timeline
 from mf_envs.numerics.compiling import Unroll, unroll
@@ -41,6 +42,9 @@ TransitionSource = Matrix | Sequence[SparseMatrix] | Scheduled[Matrix] | Callabl
 
 class Dynamics:
     """A model's transitions. `fixed` holds them whole where they do not depend on the density."""
+
+    # Whose passes can read the rows that `forward` returns.
+    crowd_type = Crowd
 
     def __init__(
         self,
