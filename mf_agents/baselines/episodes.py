@@ -128,6 +128,15 @@ def first_masks(spec: MeanFieldSpec) -> Mask:
     return spec.uniform() > 0
 
 
+def first_occupancy(spec: MeanFieldSpec) -> Floats:
+    """What the uniform start adds to the average of fictitious play, as (nodes, S, A).
+
+    In a stationary game it counts as a whole response. A mere trace of it would join the parts of the
+    chain by leaks, and those would decide where the population settles.
+    """
+    return spec.uniform() * (1 / spec.n_states if spec.stationary else UNSEEN)
+
+
 def whole_games(spec: MeanFieldSpec, episodes: float) -> int:
     """The size of a request for about this many episodes. An N-agent env plays N at a time."""
     game = spec.n_agents or 1

@@ -17,6 +17,7 @@ from mf_agents.baselines.episodes import (
     UNSEEN,
     Trajectories,
     first_masks,
+    first_occupancy,
     probe_trajectories,
     sampled_occupancy,
     whole_games,
@@ -109,7 +110,10 @@ class TabularQLearning(Learner):
     ) -> None:
         super().__init__(spec, settings, rng, budget)
         shape = spec.policy_shape
-        self.state = QTables(np.zeros(shape), np.zeros(shape), np.zeros(shape), first_masks(spec))
+        self.state = QTables(np.zeros(shape), np.zeros(shape), self.first_total(), first_masks(spec))
+
+    def first_total(self) -> Floats:
+        return np.zeros(self.spec.policy_shape)
 
     @abstractmethod
     def population(self) -> Floats:
@@ -208,6 +212,9 @@ class TabularFictitiousPlay(TabularQLearning):
     """Fictitious play (Perrin et al., 2020), with each best response by Q-learning."""
 
     Settings = TabularFictitiousSettings
+
+    def first_total(self) -> Floats:
+        return first_occupancy(self.spec)
 
     def population(self) -> Floats:
         return masks.restricted(self.state.total + UNSEEN, self.state.allowed)

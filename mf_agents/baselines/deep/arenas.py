@@ -13,9 +13,9 @@ from mf_agents.baselines.deep.features import CrowdFeatures, ObservationFeatures
 from mf_agents.baselines.deep.policies import ControlNetworks, CrowdNetworks, SimulatorNetworks
 from mf_agents.baselines.deep.settings import Recipe
 from mf_agents.baselines.episodes import (
-    UNSEEN,
     Trajectories,
     first_masks,
+    first_occupancy,
     path_of,
     played_steps,
     probe_trajectories,
@@ -74,7 +74,7 @@ class MeanFieldArena(_OneProbe):
         return self.own(probe_trajectories(self.spec, reply, self.allowed), reply)
 
     def uniform_average(self, player: int) -> OccupancyAverage:
-        return OccupancyAverage(UNSEEN * self.spec.uniform())
+        return OccupancyAverage(first_occupancy(self.spec))
 
     def response(self, network: ActionNetwork, episodes: Trajectories) -> Floats:
         """A trained network in the form that the average takes in."""

@@ -46,6 +46,10 @@ class SettlingSettings:
         blur: and blur the limit by this much.
         longest_stride, most_strides: Of the walk along a leak.
         extrapolations: The most steps of Anderson acceleration near a guess.
+        implicit_steps: The most implicit steps, each of which takes a Jacobian.
+        time_steps: The time that the first one spans, and that from which one is Newton's step.
+        time_growth: The factor of that time after each,
+        longest_leap: unless the step would be longer than this.
     """
 
     settled: float = 1e-13
@@ -65,6 +69,10 @@ class SettlingSettings:
     longest_stride: float = 0.02
     most_strides: int = 400
     extrapolations: int = 80
+    implicit_steps: int = 60
+    time_steps: tuple[float, float] = (10.0, 1e13)
+    time_growth: float = 30.0
+    longest_leap: float = 0.3
 
 
 SETTINGS = SettlingSettings()
@@ -116,7 +124,7 @@ def settle(rows_at: RowsAt, rule: Floats, initial: Floats) -> Floats:
 
 
 def settle_near(rows_at: RowsAt, rule: Floats, guess: Floats) -> Floats | None:
-    """An invariant density near `guess` by Anderson acceleration, or None if that fails.
+    """An invariant density near `guess` by Anderson acceleration or else by implicit steps, or None.
 
     It takes few calls, but the population need not reach this density from its start.
     """
@@ -127,7 +135,7 @@ def settle_near(rows_at: RowsAt, rule: Floats, guess: Floats) -> Floats | None:
             has_traces = ((arrivals > 0) & (arrivals < SETTINGS.trace)).any()
             return population.confirmed(arrivals) if has_traces else arrivals
         extrapolation.improve(density, arrivals)
-    return None
+    return population.after_implicit_steps(guess) if len(guess) <= SETTINGS.largest_jacobian else None
 
 
 def invariance_residual(rows: Rows, rule: Floats, density: Floats) -> float:
@@ -193,12 +201,18 @@ class Population:
             ahead = np.maximum(density + first, 0)
             return 1.5 * first - 0.5 * _net_flows(*self.rows_at(ahead), self.rule, ahead)
 
+        def jacobian(time: float, position: Floats) -> Floats:
+            density = simplex.normalise(np.maximum(position, 0))
+            slopes = self.linearised(density)[1]
+            slopes -= (slopes @ density)[:, None]  # A position's sum has no effect.
+            return slopes - 0.5 * slopes @ slopes
+
         # A tiny group has to be followed to its own precision, in case it grows.
         sizes = np.where(start > 0, np.clip(start, 1e-100, SETTINGS.blur), SETTINGS.blur)
-        tolerance = SETTINGS.drift_tolerance
-        solver = LSODA(velocity, 0, start, 1 / SETTINGS.settled, rtol=tolerance, atol=tolerance * sizes)
+        tolerance, ages = SETTINGS.drift_tolerance, 1 / SETTINGS.settled
+        solver = LSODA(velocity, 0, start, ages, rtol=tolerance, atol=tolerance * sizes, jac=jacobian)
         density = start
-        while solver.nfev - solver.njev * len(start) < SETTINGS.drift_calls and solver.status == "running":
+        while solver.nfev < SETTINGS.drift_calls and solver.status == "running":
             with warnings.catch_warnings():
                 # Noise in the transitions can stop the solver. Its status says so, and plain steps go on.
                 warnings.filterwarnings("ignore", "lsoda")
@@ -208,12 +222,56 @@ class Population:
             is_still = movement <= SETTINGS.rounding and _distance(before, density) <= SETTINGS.settled
             if movement > 2 * SETTINGS.drift or (is_still and solver.t > 1 and not _grows(density, after)):
                 break
+        else:
+            # The solver has crawled. Where any path leads to the same end, a rough one will do.
+            end = self.after_implicit_steps(density)
+            if end is not None and self.leads_to(end, density):
+                density, movement = end, 0.0
         # Where the path decides the end, steps are more exact than the curve, if they get there in time.
         if solver.t < SETTINGS.most_steps - SETTINGS.first_review and not self.leads_to(density, start):
             return start, False
         if movement > 2 * SETTINGS.drift:
             return density, True
         return (density if self.is_stable(density) else start), False
+
+    def after_implicit_steps(self, density: Floats) -> Floats | None:
+        """Where implicit Euler steps of growing length come to rest, or None if they do not.
+
+        This is pseudo-transient continuation (Kelley and Keyes, 1998). It ends as Newton's method, so a
+        population that mixes slowly takes no longer than any other. It follows the path only roughly.
+        """
+        (time, longest_time), identity = SETTINGS.time_steps, np.eye(len(density))
+        for _ in range(SETTINGS.implicit_steps):
+            change, slopes = self.linearised(density)
+            while True:
+                # The slopes conserve mass. Adding the density to each column makes them regular.
+                leap = np.linalg.solve(identity / time - slopes + density[:, None], change)
+                length = np.abs(leap).sum()
+                if length < SETTINGS.longest_leap and (density + leap > -1e-3 / len(density)).all():
+                    break
+                time /= 4
+            density = simplex.normalise(np.maximum(density + leap, density / 100))
+            is_close = time == longest_time and length < SETTINGS.blur
+            if is_close and self.step(density)[1] <= SETTINGS.settled / 10:
+                return self.confirmed(density)
+            time = min(SETTINGS.time_growth * time, longest_time)
+        return None
+
+    def linearised(self, density: Floats) -> tuple[Floats, Floats]:
+        """One step's change of the density (S,), and its Jacobian (S, S).
+
+        The differences are those of the probabilities. Those of the flows would lose a slow leak to rounding.
+        """
+        rows, nudge, columns = self.rows_at(density), 1e-10, []
+        change = _net_flows(*rows, self.rule, density)
+        for vertex in np.eye(len(density)):
+            nudged = self.rows_at(density + nudge * (vertex - density))
+            if all(map(np.array_equal, nudged[:2], rows[:2])):
+                sway = _net_flows(*rows[:2], nudged.probabilities - rows.probabilities, self.rule, density)
+            else:
+                sway = _net_flows(*nudged, self.rule, density) - change
+            columns.append(_net_flows(*rows, self.rule, vertex) + sway / nudge)
+        return change, np.column_stack(columns)
 
     def leads_to(self, end: Floats, start: Floats) -> bool:
         """Whether the frozen chain at a path's end leads there from its start. Then any path does."""
