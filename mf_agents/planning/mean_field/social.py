@@ -4,15 +4,19 @@ The return is not concave in the policy, so the result is a local optimum with n
 """
 
 import contextlib
+import functools
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from mf_agents.core.learner import Report, Status
+from mf_agents.planning.mean_field.auto.first_order import MirrorAscent
 from mf_agents.planning.mean_field.auto.race import auto
+from mf_agents.planning.mean_field.auto.settings import AscentSettings
 from mf_agents.planning.mean_field.iterates import Point
-from mf_agents.planning.mean_field.marginal import Marginals
+from mf_agents.planning.mean_field.marginal import FORBIDDEN, Marginals
 from mf_agents.planning.mean_field.search import FAILURES, RELATIVE_TOLERANCE, Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.mean_field.envs.control import project
@@ -30,6 +34,7 @@ class SocialSettings:
         scouting: The most steps of a first climb, and how many of them it may take with neither a
             higher return nor a smaller slope.
         final: The same for the last climb.
+        mirror_patience: The steps that mirror ascent may take without halving the slope.
         line_search_memory: The line search compares with the worst of this many recent values
             (Birgin, Martínez and Raydan, 2000).
         kink_steps: The steps of the subgradient method, which follows a climb that has stalled.
@@ -41,6 +46,7 @@ class SocialSettings:
     draws_per_restart: int = 8
     scouting: tuple[int, int] = (40, 6)
     final: tuple[int, int] = (3000, 60)
+    mirror_patience: int = 150
     line_search_memory: int = 10
     kink_steps: int = 6000
     kink_step_sizes: tuple[float, float] = (0.1, 3e-4)
@@ -119,12 +125,13 @@ def social(
             yield from ascent.climb(chosen, *settings.scouting)
     # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
     ascent = _Ascent(search, settings)
-    yield from ascent.climb(search.best, *settings.final)
-    _, gain = yield from ascent.gradient(search.best)
-    if gain > search.tolerance:
+    climb = functools.partial(ascent.climb, steps=settings.final[0], patience=settings.final[1])
+    for method in (ascent.mirror, climb, ascent.follow_kinks):
         with contextlib.suppress(*FAILURES):
-            yield from ascent.follow_kinks(search.best)
-        yield from ascent.gradient(search.best)
+            yield from method(search.best)
+        _, gain = yield from ascent.gradient(search.best)
+        if gain <= search.tolerance:
+            return
 
 
 def _equilibrium(search: SocialSearch) -> Steps[Point]:
@@ -187,6 +194,18 @@ class _Ascent:
             spectral = float((mass * move * move).sum()) / curvature if curvature > 0 else math.inf
             step = max(min(spectral, 10 * step * share), 1e-3 * step * share)
             point, q = trial, trial_q
+
+    def mirror(self, point: Point) -> Steps[None]:
+        """The mirror ascent of `auto`. On a smooth return it takes a tenth of the steps that `climb` does."""
+        ascent, least_gain, improved = MirrorAscent(self._search.scale, AscentSettings()), math.inf, 0
+        for taken in itertools.count():
+            q, gain = yield from self.gradient(point)
+            if gain < least_gain / 2:
+                least_gain, improved = gain, taken
+            is_slow = taken - improved > max(self._settings.mirror_patience, taken / 2)
+            if gain <= self._search.tolerance / 4 or is_slow:
+                return
+            point = yield ascent.moved(point.policy, np.where(q > FORBIDDEN / 2, q, -np.inf), gain)
 
     def follow_kinks(self, point: Point) -> Steps[None]:
         """The projected subgradient method, with momentum and steps that shrink geometrically (Goffin, 1977).

@@ -1,6 +1,5 @@
 """The methods of `auto` that need only passes of the model."""
 
-import itertools
 import math
 
 import numba
@@ -16,37 +15,50 @@ from mf_envs.mean_field.envs.control import project
 from mf_envs.numerics import simplex
 from mf_envs.numerics.compiling import Threaded, compiled
 
-# Mirror ascent with momentum, and a step size for each state that adapts to its moves.
-
 # A state whose moves always prove right would otherwise grow its step until that overflows.
 LARGEST_STEP = 1e100
 # States are moved this many at a time, with the states innermost, so that the loops vectorise.
 BLOCK = 128
 
+Parameters = tuple[float, ...]  # those of `schedule`, the floor and the largest loss
+
+
+class MirrorAscent:
+    """Mirror ascent with momentum, and a step size for each state that adapts to its moves."""
+
+    def __init__(self, scale: Scale, settings: AscentSettings) -> None:
+        n_nodes, n_states, n_actions = scale.crowd.policy.shape
+        n_rows = n_nodes * n_states
+        self._settings, self._iteration, self._floor = settings, 0, settings.floor_share
+        self._temperature, self._total_weight = scale.crowd.temperature, scale.crowd.timeline.total_weight
+        self._step_sizes = np.full(n_rows, settings.first_step / scale.q_spread)
+        self._velocity = np.zeros((-(-n_rows // BLOCK), n_actions, min(n_rows, BLOCK)), dtype=np.float32)
+        self._largest_loss = max(scale.return_range, scale.gap, scale.q_spread) * n_actions
+        self._kernel = _move.for_size(n_rows * n_actions // 5)
+
+    def moved(self, policy: Floats, q: Floats, gap: float) -> Floats:
+        """The policy after one move along its Q-values, in their memory."""
+        settings, rows = self._settings, (-1, q.shape[-1])
+        self._floor = min(self._floor, settings.floor_share * max(gap / self._largest_loss, 1e-16))
+        if self._temperature:
+            q -= self._temperature * simplex.logarithm(policy)
+            # A step of this size leads all the way to the softmax of the Q-values.
+            np.minimum(self._step_sizes, 1 / self._temperature, out=self._step_sizes)
+        parameters = (
+            *schedule(settings, self._iteration),
+            self._floor,
+            self._largest_loss / self._total_weight,
+        )
+        self._kernel(q.reshape(rows), policy.reshape(rows), self._velocity, self._step_sizes, parameters)
+        self._iteration += 1
+        return q
+
 
 def mirror_ascent(point: Point, scale: Scale, settings: AscentSettings) -> Steps[None]:
     """Ascend for ever."""
-    n_nodes, n_states, n_actions = point.policy.shape
-    n_rows = n_nodes * n_states
-    step_sizes = np.full(n_rows, settings.first_step / scale.q_spread)
-    velocity = np.zeros((-(-n_rows // BLOCK), n_actions, min(n_rows, BLOCK)), dtype=np.float32)
-    largest_loss = max(scale.return_range, scale.gap, scale.q_spread) * n_actions
-    largest_step_loss = largest_loss / scale.crowd.timeline.total_weight
-    floor, temperature = settings.floor_share, point.crowd.temperature
-    kernel = _move.for_size(point.policy.size // 5)
-
-    for iteration in itertools.count():
-        floor = min(floor, settings.floor_share * max(point.gap / largest_loss, 1e-16))
-        parameters = *schedule(settings, iteration), floor, largest_step_loss
-        table = point.take_q()
-        if temperature:
-            table -= temperature * simplex.logarithm(point.policy)
-            # A step of this size leads all the way to the softmax of the Q-values.
-            np.minimum(step_sizes, 1 / temperature, out=step_sizes)
-        q, last = table.reshape(n_rows, n_actions), point.policy.reshape(n_rows, n_actions)
-        kernel(q, last, velocity, step_sizes, parameters)
-        del q, last
-        point = yield table
+    ascent = MirrorAscent(scale, settings)
+    while True:
+        point = yield ascent.moved(point.policy, point.take_q(), point.gap)
 
 
 def schedule(settings: AscentSettings, iteration: int) -> tuple[float, float, float, float]:
@@ -58,38 +70,17 @@ def schedule(settings: AscentSettings, iteration: int) -> tuple[float, float, fl
 
 @Threaded
 def _move(
-    q: Floats, last: Floats, velocity: NDArray[np.float32], step_sizes: Floats, parameters: tuple[float, ...]
+    q: Floats, last: Floats, velocity: NDArray[np.float32], step_sizes: Floats, parameters: Parameters
 ) -> None:
     """Overwrite `q`, which holds the Q-values of the `last` policy, with the next policy."""
-    adaptation, momentum, momentum_after_overshoot, longest_move, floor, largest_loss = parameters
     for block in numba.prange(len(velocity)):
         first, stop = block * BLOCK, (block + 1) * BLOCK
-        _move_block(
-            q[first:stop],
-            last[first:stop],
-            velocity[block],
-            step_sizes[first:stop],
-            adaptation,
-            momentum,
-            momentum_after_overshoot,
-            longest_move,
-            floor,
-            largest_loss,
-        )
+        _move_block(q[first:stop], last[first:stop], velocity[block], step_sizes[first:stop], parameters)
 
 
 @compiled
 def _move_block(
-    q: Floats,
-    last: Floats,
-    velocity: NDArray[np.float32],
-    step_sizes: Floats,
-    adaptation: float,
-    momentum: float,
-    momentum_after_overshoot: float,
-    longest_move: float,
-    floor: float,
-    largest_loss: float,
+    q: Floats, last: Floats, velocity: NDArray[np.float32], step_sizes: Floats, parameters: Parameters
 ) -> None:
     """Move n states' logits along `q` (n, A), and leave their policy there. Their `velocity` is (A, n).
 
@@ -97,6 +88,7 @@ def _move_block(
     overshot, the step shrinks and less of it is. No action falls below `floor` times the likeliest, unless
     it loses more than `largest_loss`: then it is rarer in proportion.
     """
+    adaptation, momentum, momentum_after_overshoot, longest_move, floor, largest_loss = parameters
     n_states, n_actions = q.shape
     gains, weights = np.empty((2, n_actions, n_states))
     baseline, likeliest, mean_move, mean_gain, slope, carried, total = np.zeros((7, n_states))
@@ -126,10 +118,8 @@ def _move_block(
             gain, lowest = gains[a, s], floor * max(likeliest[s], 1e-100)
             move = carried[s] * velocity[a, s] + step_sizes[s] * gain
             move = min(max(move, -longest_move), longest_move)
-            weight, rarest = (
-                max(weights[a, s], lowest) * _exp(move),
-                lowest * largest_loss / max(largest_loss, -gain),
-            )
+            weight = max(weights[a, s], lowest) * _exp(move)
+            rarest = lowest * largest_loss / max(largest_loss, -gain)
             is_free = (weight > lowest) & (gain > -np.inf)
             velocity[a, s], weights[a, s] = move if is_free else 0.0, weight if is_free else rarest
             total[s] += weight if is_free else rarest
