@@ -362,10 +362,10 @@ def plot_animation(
     if out.suffix.lower() != ".gif":
         raise ValueError(f"the animation is a GIF, so --out must end in .gif; got {out}")
     model = mean_field_model(env, _settings(env_settings))
-    saved = model.discretize().table(load_policy(policy))
     shocks = _shocks(scenario) if scenario else None
+    animation = experiments.animate_flow(model, load_policy(policy), scenario=shocks, **_look(size, style))
     with claimed([out], identity.digest(model)):
-        save_animation(experiments.animate_flow(model, saved, scenario=shocks, **_look(size, style)), out)
+        save_animation(animation, out)
     print(f"See {out}")
 
 

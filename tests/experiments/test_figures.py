@@ -164,6 +164,18 @@ def test_an_animation_has_a_frame_for_each_step(project):
     assert "shape" in project.mfrl(*command).stderr
 
 
+def test_a_policy_on_a_tree_too_large_to_list_can_be_animated(project):
+    model = mean_field_model("Macroeconomy", {"horizon": 22, "size": 4, "n_actions": 2})
+    assert not model.timeline.is_listed
+    mf_envs.TabularPolicy(np.full((22, model.n_states, 2), 0.5)).save("even.npz")
+    settings = ("-e", "horizon=22", "-e", "size=4", "-e", "n_actions=2")
+    assert (
+        project.mfrl("plot", "animation", "Macroeconomy", "even.npz", *settings, "--size", "2x2").exit_code
+        == 0
+    )
+    assert Image.open("even-flow.gif").n_frames == 22
+
+
 def test_a_model_may_draw_its_own_solution():
     class Drawn(mf_envs.MeanFieldModel):
         def draw(self, figure, policy):

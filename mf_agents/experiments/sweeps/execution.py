@@ -36,6 +36,7 @@ from mf_agents.experiments.sweeps.jobs import (
     score_scalars,
 )
 from mf_agents.experiments.sweeps.runs import (
+    EXACT,
     GOAL_SETTINGS,
     Inputs,
     Point,
@@ -52,8 +53,9 @@ from mf_envs.mean_field.stationary.settling import UnsettledError
 from mf_envs.policies import Policy
 
 PROGRESS_SECONDS = 0.2
-# A planner is scored each time that its iterations have grown by this factor.
-TRACE_GROWTH = 1.25
+# A planner is scored each time that its iterations have grown by this factor. Bounds from sampled paths
+# cost as much as fifty iterations, so they come more rarely.
+TRACE_GROWTH, SAMPLED_TRACE_GROWTH = 1.25, 3
 # A replay covers a run's first point, and any others that its agent reached within this CPU time.
 REPLAY_SECONDS = 5
 ENV = "the env with instance="
@@ -184,6 +186,7 @@ class _Training:
         self._run, self._agent, self._scorer, self._tell = run, agent, scorer, tell
         self.trace: list[Point] = []
         self.clock = Clock()
+        self._trace_growth = TRACE_GROWTH if scorer.scoring == EXACT else SAMPLED_TRACE_GROWTH
         self._allowed = 0
         self._scored: tuple[Result, Point] | None = None
         self._last_told = time.monotonic()
@@ -239,7 +242,7 @@ class _Training:
 
     def _after_request(self, agent: Agent) -> None:
         last = self.trace[-1]["iterations"] if self.trace else 0
-        if not self.has_sampled and agent.iterations > TRACE_GROWTH * last:
+        if not self.has_sampled and agent.iterations > self._trace_growth * last:
             self.trace.append(self._interim_point())
         elif time.monotonic() - self._last_told > PROGRESS_SECONDS:
             self._last_told = time.monotonic()
