@@ -362,10 +362,10 @@ def plot_animation(
     if out.suffix.lower() != ".gif":
         raise ValueError(f"the animation is a GIF, so --out must end in .gif; got {out}")
     model = mean_field_model(env, _settings(env_settings))
-    shocks = _shocks(scenario) if scenario else None
-    animation = experiments.animate_flow(model, load_policy(policy), scenario=shocks, **_look(size, style))
+    saved, shocks = load_policy(policy), _shocks(scenario) if scenario else None
+    model.discretize().rules(saved)  # a policy of another game is the first thing to refuse
     with claimed([out], identity.digest(model)):
-        save_animation(animation, out)
+        save_animation(experiments.animate_flow(model, saved, scenario=shocks, **_look(size, style)), out)
     print(f"See {out}")
 
 
