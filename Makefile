@@ -28,8 +28,7 @@ docs: .venv/.installed
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 demo: .venv/.installed
-	$(BIN)/mfrl compare CrowdModelling2D --agents omle,dqn-fp,q-md --given sizes --seeds 5 --episodes 5000 --out results/demo-crowd
-	$(BIN)/mfrl compare BlockGame --agents gerl,dqn-fp --seeds 5 --episodes 100000 --out results/demo-block
+	$(BIN)/mfrl run examples/demo.toml --out results/demo
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks.interfaces
