@@ -72,7 +72,7 @@ def by_scenario(model, flow):
 
 
 def own_figure(model, policy):
-    figure = Figure((10, 3), layout="constrained")
+    figure = Figure((8, 4), layout="constrained")
     model.draw(figure, policy.table)
     return figure
 

@@ -29,7 +29,7 @@ def density_image(model: MeanFieldModel, density: Floats) -> Image:
     side = max(min(PANEL, ROW_OF_PANELS // columns), MARGIN)
 
     positions = positions - positions.min(axis=0)
-    positions //= positions.max() // side + 1
+    positions //= positions.max(axis=0) // side + 1
     shape = (n_panels, *(positions.max(axis=0) + 1))
     cells = np.ravel_multi_index((panels, *positions.T), shape)
     masses = np.bincount(cells, density, math.prod(shape)).reshape(shape)
@@ -49,6 +49,9 @@ def _layout(model: MeanFieldModel) -> tuple[Ints, Ints]:
         coordinates = np.empty((model.n_states, 1), dtype=np.int64)
         coordinates[order, 0] = np.arange(model.n_states) - np.searchsorted(types[order], types[order])
     elif model.types is not None and coordinates.shape[1] > 1 and (coordinates[:, 0] == types).all():
+        if coordinates.shape[1] == 2 and types.max() >= 2 * PANELS_IN_A_ROW:
+            # Many types on a line, as a graphon's classes are, make one map with a row for each.
+            return np.zeros_like(types), coordinates
         coordinates = coordinates[:, 1:]
     panels = np.unique(types, return_inverse=True)[1]
     for axis in coordinates[:, :-2].T:
@@ -66,8 +69,9 @@ def _colours(levels: Floats) -> Image:
 def _heat_maps(levels: Floats, exists: NDArray[np.bool_], side: int) -> Image:
     colours = _colours(levels)
     colours[~exists] = WALL
-    pixels = side // max(levels.shape[1:])
-    return colours.repeat(pixels, axis=1).repeat(pixels, axis=2)
+    # Cells are square, unless the panel would then be less than half as wide or high as it may be.
+    down, across = (max(side // max(levels.shape[1:]), side // 2 // cells) for cells in levels.shape[1:])
+    return colours.repeat(down, axis=1).repeat(across, axis=2)
 
 
 def _bars(levels: Floats, exists: NDArray[np.bool_], side: int) -> Image:

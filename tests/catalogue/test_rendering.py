@@ -1,6 +1,8 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
+from mf_agents.experiments import plot_solution
 from mf_envs import MeanFieldModel
 from mf_envs.mean_field.catalogue.garnet import garnet
 from mf_envs.mean_field.catalogue.mfglib.crowds import beach_bar, building_evacuation
@@ -59,3 +61,18 @@ def test_a_bar_is_as_high_as_its_share():
 def test_large_grids_give_small_pictures(build):
     model = build()
     assert max(density_image(model, model.initial).shape) < 400
+
+
+@pytest.mark.parametrize("shape", [(200, 5), (2, 1000)])
+def test_a_long_grid_is_no_thin_strip(shape):
+    model = still_model(shape[0] * shape[1], coordinates=np.argwhere(np.ones(shape)))
+    assert min(density_image(model, model.initial).shape[:2]) >= 160
+
+
+@pytest.mark.parametrize(("name", "settings"), [("Aiyagari", {"size": 10}), ("Routing", {})])
+def test_a_models_own_legend_covers_nothing_in_one_column(name, settings):
+    figure = plot_solution(gym.make(f"mf/{name}-v0", **settings).unwrapped.model, None, size=(3.3, 2.5))
+    figure.draw_without_rendering()
+    (legend,) = (one.get_window_extent() for one in figure.subfigs[0].legends)
+    assert legend.x0 >= 0 and legend.x1 <= figure.bbox.x1
+    assert not any(legend.overlaps(axes.get_tightbbox()) for axes in figure.axes)

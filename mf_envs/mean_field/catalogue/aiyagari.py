@@ -77,22 +77,23 @@ class AiyagariModel(MeanFieldModel):
         levels, prices = self.economy.levels, self.prices(policy)
         density = self.crowd(policy).flow[0].reshape(len(levels), -1)
         saved = (self.table(policy)[0] @ levels).reshape(density.shape) - levels[:, None]
-        wealth, savings, market = figure.subplots(1, 3)
+        layout = [["wealth", "market"], ["savings", "market"]]
+        wealth, market, savings = figure.subplot_mosaic(layout, width_ratios=[3, 2]).values()
         labels = [f"productivity {level:g}" for level in self.economy.productivity[: density.shape[1]]]
         wealth.stackplot(levels, density.T, labels=labels, step="mid")
-        wealth.set(xlabel="assets", ylabel="share of households", title="Wealth")
-        wealth.legend()
+        wealth.set(ylabel="share", title="Households")
+        wealth.sharex(savings)
+        wealth.tick_params(labelbottom=False)
         savings.plot(levels, saved)
         savings.axhline(0, color="grey", linewidth=0.5)
-        savings.set(xlabel="assets", ylabel="mean change in assets", title="Saving")
+        savings.set(xlabel="assets", ylabel="mean saving")
         capitals = prices.capital * np.linspace(0.5, 1.5, 50)
-        market.plot(
-            capitals, [self.economy.prices(capital).interest_rate for capital in capitals], label="demand"
-        )
-        market.plot(prices.capital, prices.interest_rate, "o", label="supply under this policy")
-        title = f"K = {prices.capital:.5g}\nr = {prices.interest_rate:.4g}, w = {prices.wage:.4g}"
+        rates = [self.economy.prices(capital).interest_rate for capital in capitals]
+        market.plot(capitals, rates, color="C2", label="demand")
+        market.plot(prices.capital, prices.interest_rate, "ko", label="supply under this policy")
+        title = f"K = {prices.capital:.5g}\nr = {prices.interest_rate:.4g}\nw = {prices.wage:.4g}"
         market.set(xlabel="capital K", ylabel="interest rate r", title=title)
-        market.legend()
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
 
 def aiyagari(

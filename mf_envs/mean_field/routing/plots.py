@@ -1,5 +1,6 @@
 """Pictures of the load on each link."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Links = Sequence[tuple[Hashable, Hashable]]
 
 MOST_NAMED_LINKS, MOST_NAMED_NODES = 8, 40
+# A node's name is broken into lines of this many letters.
+NAME_WIDTH = 12
 
 
 def draw_loads(
@@ -35,7 +38,11 @@ def draw_loads(
         for i, link in enumerate(named)
     ]
     labels = ["{}→{}".format(*links[link]) for link in named]
-    for text in over_time.legend(curves, labels, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
+    # An entry's line and gaps take about five times the font's size, and each letter ⅔ of it.
+    points = over_time.xaxis.label.get_size() * (5 + 2 / 3 * max(map(len, labels)))
+    columns = max(1, int(72 * figure.bbox.width / figure.dpi / points))
+    legend = figure.legend(curves, labels, loc="outside lower center", ncols=columns, frameon=False)
+    for text in legend.get_texts():
         text.set_parse_math(False)
     over_time.set(xlabel="time", ylabel="vehicles on the link")
 
@@ -65,8 +72,9 @@ def _draw_map(
     xs, ys = np.transpose(list(positions.values()))
     axes.scatter(xs, ys, s=220 if named else 2, color="0.9")
     for node, (x, y) in positions.items() if named else ():
-        axes.text(x, y, str(node), ha="center", va="center", fontsize=8, parse_math=False)
-    axes.margins(0.08)
+        name = textwrap.fill(str(node), NAME_WIDTH)
+        axes.text(x, y, name, ha="center", va="center", fontsize="small", parse_math=False)
+    axes.margins(0.12)
     axes.autoscale_view()  # now, or the layout would measure the names at the old limits
     axes.set_axis_off()
-    figure.colorbar(colours, ax=axes, label="peak load, in vehicles")
+    figure.colorbar(colours, ax=axes, location="bottom", pad=0.02, aspect=35, label="peak load, in vehicles")
