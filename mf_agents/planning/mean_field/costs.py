@@ -29,7 +29,7 @@ class Costs:
         self._model = model
         n_nodes, n_states, n_actions = model.policy_shape
         self._pairs, entries = n_states * n_actions, crowd.rows.width
-        self._has_rows = crowd.rows.are_at_hand
+        self._entries, self._has_rows = entries, crowd.rows.are_at_hand
         self.call = ENTRY * self._pairs
         if not model.reward.constant:
             self.call += CALL / (n_nodes if model.reward.is_batched else 1)
@@ -51,7 +51,9 @@ class Costs:
     def sparse_elimination(self) -> float:
         n_nodes, n_states, _ = self._model.policy_shape
         separator = min(n_states, n_nodes * math.sqrt(n_states))
-        return 400 * CALL + n_nodes * n_states * (CALL + 3000 * FLOP * separator / 2)
+        # Forming the matrix multiplies each pair of an action's successors.
+        products = ENTRY / 2 * self._entries**2 / self._pairs
+        return 400 * CALL + n_nodes * (products + n_states * (CALL + 3000 * FLOP * separator / 2))
 
     def dense_step(self, by_state: bool) -> float:
         """With a Jacobian of the transitions. A reward's is often free, being linear or local."""

@@ -9,7 +9,7 @@ import numpy as np
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.newton.derivatives import Calls
 from mf_agents.planning.mean_field.newton.equations import NewtonSystem, closed_classes
-from mf_agents.planning.mean_field.newton.operators import changes_before, expect, push
+from mf_agents.planning.mean_field.newton.operators import changes_before, dense_solver, expect, push
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.evaluation.crowd import Crowd
 from mf_envs.mean_field.models.timeline import Timeline
@@ -176,8 +176,8 @@ class _Loop:
         blocks[:, n:] *= self._timeline.discount
         matrix = np.eye(2 * n) - blocks
         np.add.at(matrix, closed_classes(crowd), 1)
-        self.pivots = matrix[None]
+        self.pivots, self._solve = matrix[None], dense_solver(matrix)
 
     def solve(self, arrivals: Floats, offset: Floats) -> tuple[Floats, Floats, Floats]:
-        flow, values = np.linalg.solve(self.pivots[0], np.append(arrivals, offset)).reshape(2, 1, -1)
+        flow, values = self._solve(np.append(arrivals, offset)).reshape(2, 1, -1)
         return flow, values, self._timeline.values_ahead(values)

@@ -43,12 +43,16 @@ def factorised(matrix: sparse.csr_array) -> Callable[[Floats], Floats]:
     if not np.isfinite(matrix.data).all():
         raise FloatingPointError("the Newton equations overflowed")
     if matrix.nnz > 0.05 * matrix.shape[0] ** 2:
-        factors, pivots, _ = linalg.lapack.dgetrf(matrix.toarray())
-        return lambda right: linalg.lapack.dgetrs(factors, pivots, right)[0]
+        return dense_solver(matrix.toarray())
     try:
         return splu(matrix.tocsc()).solve
     except RuntimeError as error:
         raise np.linalg.LinAlgError(str(error)) from error
+
+
+def dense_solver(matrix: Floats) -> Callable[[Floats], Floats]:
+    factors, pivots, _ = linalg.lapack.dgetrf(matrix)
+    return lambda right: linalg.lapack.dgetrs(factors, pivots, right)[0]
 
 
 def changes_before(timeline: Timeline, changes_after: Floats) -> Floats:
