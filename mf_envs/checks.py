@@ -7,7 +7,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -98,6 +98,13 @@ def finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but has {NOT_FINITE} at {_first(~np.isfinite(array))}")
     return array
+
+
+def by_axis(names: str, *given: ArrayLike) -> tuple[NDArray[Any], ...]:
+    """Arguments that are numbers or have an entry for each of d axes, all as (d,)."""
+    if max(map(np.ndim, given)) > 1 or len(lengths := {*map(np.size, given)} - {1}) > 1 or 0 in lengths:
+        raise ValueError(f"{names} must be numbers, or vectors of one length")
+    return np.broadcast_arrays(*map(np.atleast_1d, given))
 
 
 def distributions(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> Floats:
@@ -231,10 +238,12 @@ class Immutable:
         _ModelPickler(file := io.BytesIO()).dump(self)
         return pickle.loads, (file.getvalue(),)
 
-    def __copy__(self) -> Self:
+    def _with(self, **changes: object) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), **changes)
         return twin
+
+    __copy__ = _with
 
     def _refuse(self, name: str) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} is immutable; build a new one to change {name!r}")

@@ -302,6 +302,15 @@ def test_the_torch_chain_has_room_for_a_noise_that_grows_with_the_crowd():
     np.testing.assert_allclose(flow, crowd.flow, atol=1e-14)
 
 
+@pytest.mark.parametrize("sigma", [[0.2, 0.03], lambda h, x, a, mu, z: 0.05 * (2 + x[:, 0] + z)])
+def test_one_agent_steps_as_a_batch_of_one_does(sigma):
+    crowd, action = plane(sigma=sigma).crowd(None), [0.3, 0.9]
+    for node in (1, 4, 7, 12):
+        moved, paid = crowd.step(node, np.array([[0.9, -0.4]]), np.array([action]), np.random.default_rng(0))
+        position, reward = crowd.step_one(node, [0.9, -0.4], action, np.random.default_rng(0))
+        assert [*position, reward] == pytest.approx([*moved[0], *paid])
+
+
 def test_released_checkpoints_of_swarm_open_and_are_scored_anew():
     folder, settings = Path(__file__).parents[1] / "stored" / "swarm", {"horizon": 3, "bins": 8}
     learner = mf_agents.load(folder / "omle-1.npz", gym.make("mf/Swarm-v0", n_models=4, **settings))

@@ -77,8 +77,7 @@ class AiyagariModel(MeanFieldModel):
         levels, prices = self.economy.levels, self.prices(policy)
         density = self.crowd(policy).flow[0].reshape(len(levels), -1)
         saved = (self.table(policy)[0] @ levels).reshape(density.shape) - levels[:, None]
-        layout = [["wealth", "market"], ["savings", "market"]]
-        wealth, market, savings = figure.subplot_mosaic(layout, width_ratios=[3, 2]).values()
+        wealth, market, savings = figure.subplot_mosaic("WM;SM", width_ratios=[3, 2]).values()
         labels = [f"productivity {level:g}" for level in self.economy.productivity[: density.shape[1]]]
         wealth.stackplot(levels, density.T, labels=labels, step="mid")
         wealth.set(ylabel="share", title="Households")

@@ -6,8 +6,20 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.catalogue import shared
-from mf_envs.mean_field.catalogue.shared import crowd_aversion, linear_congestion, linear_interaction
+from mf_envs.mean_field.catalogue.shared import crowd_aversion
 from mf_envs.mean_field.models.model import MeanFieldModel
+from mf_envs.mean_field.models.rewards import Batched, Separable
+
+
+def linear_congestion(table: ArrayLike, strength: float) -> Separable:
+    """r(s, a, μ) = table[s, a] - strength · μ(s)."""
+    return Separable(table, Batched(lambda h, mu: -strength * mu, lambda h, mu, weights: -strength * weights))
+
+
+def linear_interaction(table: ArrayLike, matrix: Floats) -> Separable:
+    """r(s, a, μ) = table[s, a] + (matrix · μ)[s]."""
+    return Separable(table, Batched(lambda h, mu: mu @ matrix.T, lambda h, mu, weights: weights @ matrix))
+
 
 # Bench-MFG's stationary games of two or three states.
 

@@ -8,6 +8,7 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import shared
 from mf_envs.mean_field.catalogue.shared import crowd_aversion
+from mf_envs.mean_field.evaluation.rows import Rows
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.rewards import Batched
 from mf_envs.mean_field.models.timeline import Scheduled, Shocks
@@ -56,7 +57,7 @@ def noisy_beach_bar(
     tables = by_state.reshape(-1, size - 1, 1) - np.abs(BAR_MOVES) / size
     outlooks = np.where(is_open, np.where(steps[:, None] == toss - 1, AT_RISK, OPEN), CLOSED)
     table = Scheduled(tables, len(OUTLOOKS) * places + outlooks)
-    moves = [shared.sparse_moves(_arrivals(states, cell), NOISE_PROBABILITIES) for cell in bars.tolist()]
+    moves = [Rows.of(_arrivals(states, cell), NOISE_PROBABILITIES) for cell in bars.tolist()]
     return MeanFieldModel(
         horizon,
         shared.start(None, size - 1),
@@ -115,7 +116,7 @@ def noisy_linear_quadratic(
     arrivals = np.clip(np.rint(aims[..., None] + sigma * math.sqrt(1 - rho**2) * LQ_NOISE), 0, size - 1)
     noise = simplex.softmax(-(LQ_NOISE**2) / 2)
     mean_arrivals = arrivals @ noise
-    transitions = [shared.sparse_moves(part.astype(np.int64), noise) for part in arrivals]
+    transitions = [Rows.of(part.astype(np.int64), noise) for part in arrivals]
 
     # The reward is a quadratic in the distance to the next mean, with other coefficients at the last step.
     running = (steps < horizon - 1)[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from mf_envs import checks
 from mf_envs.checks import Floats
-from mf_envs.mean_field.continuous.gaussian import GaussianModel, Position
+from mf_envs.mean_field.continuous.gaussian import GaussianModel, Position, Shock
 
 
 class LineModel(GaussianModel):
@@ -34,14 +34,20 @@ class LineModel(GaussianModel):
         # An env's crowd hands out one array for each step, so its summary is kept.
         self._summaries: dict[int, tuple[Floats, Any]] = {}
 
-    def outcome(self, h: int, state: Position, action: Any, density: Floats) -> tuple[Position, float]:
+    def outcome(
+        self, h: int, state: Position, action: Any, density: Floats, shock: Shock
+    ) -> tuple[Position, float, Position]:
         if not isinstance(action, list):
-            return super().outcome(h, state, action, density)
+            return super().outcome(h, state, action, density, shock)
         summary, move, pay = self._formulas
         known = self._summaries.get(h)
         if known is None or known[0] is not density:
             known = self._summaries[h] = density, summary(density)
-        return [move(state[0], action[0], known[1])], float(pay(state[0], action[0], known[1]))
+        return (
+            [move(state[0], action[0], known[1])],
+            float(pay(state[0], action[0], known[1])),
+            self._fixed_sigma,
+        )
 
 
 def _centres(low: float, high: float, bins: int) -> Floats:

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import shared
-from mf_envs.mean_field.catalogue.shared import crowd_aversion, places_and_moves
+from mf_envs.mean_field.catalogue.shared import crowd_aversion
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.rewards import Batched
+from mf_envs.mean_field.models.timeline import Scheduled
 from mf_envs.numerics import simplex
 
 # OpenSpiel's crowd games, on a ring and on a torus with walls, after Perrin et al. (2020).
@@ -24,6 +25,16 @@ LOG_OFFSET = 1e-25
 PRESETS = {"open": (10, 10, 1.0), "four_rooms": (40, 13, 0.0)}
 
 Walls = NDArray[np.bool_]
+
+
+def _places_and_moves(horizon: int, places: Floats, move_costs: Floats) -> Scheduled[ArrayLike]:
+    """Rewards for places (S,) less costs of moves (A,).
+
+    OpenSpiel charges a move at the next decision. Charging it at once, and not at the last
+    step, gives the same returns without keeping the move in the state.
+    """
+    tables = places[:, None] - np.array([move_costs, 0 * move_costs])[:, None]
+    return Scheduled(tables, (np.arange(horizon) == horizon - 1).astype(np.int64))
 
 
 def crowd_modelling(
@@ -40,7 +51,7 @@ def crowd_modelling(
     size = checks.whole_number("size", size)
     shared.refuse_large_game(horizon, size, len(RING_MOVES), len(RING_MOVES))
     places = 1 - np.abs(np.arange(size) - size // 2) / max(size // 2, 1)
-    table = places_and_moves(horizon, places, np.abs(RING_MOVES) / size)
+    table = _places_and_moves(horizon, places, np.abs(RING_MOVES) / size)
     reward = crowd_aversion(table, checks.real_number("aversion", aversion), LOG_OFFSET)
     successors = shared.destinations((size,), np.add.outer(RING_MOVES, RING_MOVES)[..., None], "wrap")
     return MeanFieldModel(
@@ -101,7 +112,7 @@ def crowd_modelling_2d(
     shape = np.array(blocked.shape)
     attraction = checks.real_number("attraction", weight if attraction is None else attraction)
     move_cost = checks.real_number("move_cost", weight if move_cost is None else move_cost)
-    table = places_and_moves(
+    table = _places_and_moves(
         horizon,
         attraction * (1 - 2 * np.abs(cells - shape // 2) / shape).sum(axis=1),
         move_cost * np.abs(TORUS_MOVES).sum(axis=1) / shape.max(),
@@ -201,7 +212,7 @@ def periodic_aversion(
     landscape = 2 * math.pi**2 * (volatility * np.sin(angles) - np.cos(angles) ** 2)
     landscape += 2 / volatility**2 * np.sin(angles)
     # The aversion is to mass per length: log(μ/dx + ε) = log(μ + ε·dx) - log(dx).
-    table = places_and_moves(
+    table = _places_and_moves(
         horizon,
         dt * (landscape + aversion * math.log(dx)),
         dt * checks.real_number("move_cost", move_cost) * (moves * dx / dt) ** 2 / 2,

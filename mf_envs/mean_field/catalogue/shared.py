@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numba import prange
 from numpy.typing import ArrayLike, NDArray
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.models.model import MeanFieldModel, refuse_large_policy
+from mf_envs.mean_field.models.model import refuse_large_policy
 from mf_envs.mean_field.models.rewards import Batched, Separable
 from mf_envs.mean_field.models.timeline import Scheduled
-from mf_envs.numerics.compiling import Threaded
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
     from torch import Tensor
 
 
@@ -51,16 +48,6 @@ def start(initial: ArrayLike | None, *shape: int) -> Floats:
     if array.shape not in (shape, (n_states,)):
         raise ValueError(f"initial must have shape {shape}, got {array.shape}")
     return checks.distributions("initial", array.ravel())
-
-
-def sparse_moves(successors: Ints, probabilities: Floats) -> "csr_array":
-    """The transition (S*A, S) to `successors` (S, A, K), whose K probabilities are the same in each row."""
-    from scipy.sparse import csr_array
-
-    n_states, n_actions, width = successors.shape
-    n_rows = n_states * n_actions
-    entries = np.tile(probabilities, n_rows), successors.ravel(), np.arange(n_rows + 1) * width
-    return csr_array(entries, shape=(n_rows, n_states))
 
 
 # Cells of a grid, numbered in row-major order, and moves between them.
@@ -100,7 +87,10 @@ class _LogAversion:
 
     def __call__(self, steps: Ints, densities: Floats, shock: Ints | None = None) -> Floats:
         # The model passes a copy, so the result can take its place.
-        _felt.for_size(densities.size // 5)(densities, self.strength, self.offset, self.floor)
+        np.maximum(densities, self.floor, out=densities)
+        densities += self.offset
+        np.log(densities, out=densities)
+        densities *= -self.strength
         return densities
 
     def in_torch(self, steps: "Tensor", densities: "Tensor") -> "Tensor":
@@ -109,13 +99,6 @@ class _LogAversion:
     def gradient(self, h: int, density: Floats, weights: Floats, shock: int | None = None) -> Floats:
         felt = self.strength * weights
         return -np.divide(felt, density + self.offset, out=np.zeros_like(felt), where=density > self.floor)
-
-
-@Threaded
-def _felt(densities: Floats, strength: float, offset: float, floor: float) -> None:
-    for row in prange(len(densities)):
-        for state in range(densities.shape[1]):
-            densities[row, state] = -strength * np.log(max(densities[row, state], floor) + offset)
 
 
 def crowd_aversion(
@@ -130,43 +113,6 @@ def crowd_aversion(
     return Separable(
         table, Batched(aversion, aversion.gradient) if device is None else Batched(aversion.in_torch)
     )
-
-
-def places_and_moves(horizon: int, places: Floats, move_costs: Floats) -> Scheduled[ArrayLike]:
-    """Rewards for places (S,) less costs of moves (A,).
-
-    OpenSpiel charges a move at the next decision. Charging it at once, and not at the last
-    step, gives the same returns without keeping the move in the state.
-    """
-    tables = places[:, None] - np.array([move_costs, 0 * move_costs])[:, None]
-    return Scheduled(tables, (np.arange(horizon) == horizon - 1).astype(np.int64))
-
-
-def linear_congestion(table: ArrayLike, strength: float) -> Separable:
-    """r(s, a, μ) = table[s, a] - strength · μ(s)."""
-    return Separable(table, Batched(lambda h, mu: -strength * mu, lambda h, mu, weights: -strength * weights))
-
-
-def linear_interaction(table: ArrayLike, matrix: Floats) -> Separable:
-    """r(s, a, μ) = table[s, a] + (matrix · μ)[s]."""
-    return Separable(table, Batched(lambda h, mu: mu @ matrix.T, lambda h, mu, weights: weights @ matrix))
-
-
-# Games in which each action leads straight to a state of its own, paid linearly in the density.
-
-
-def choice_game(horizon: int, payoffs: ArrayLike, initial: ArrayLike) -> MeanFieldModel:
-    """State 0 has not chosen yet. Action a leads to state 1 + a, which earns (payoffs @ μ[1:])[a]."""
-    by_state = np.pad(np.array(payoffs, dtype=np.float64), (1, 0))
-    n_states, n_actions = len(by_state), len(by_state) - 1
-    refuse_large_game(horizon, n_states, n_actions, n_states)
-    weights = by_state.T.repeat(n_actions, axis=1)
-
-    def reward(steps: Ints, densities: Floats) -> Floats:
-        return densities.dot(weights).reshape(-1, n_states, n_actions)
-
-    transition = np.tile(np.eye(n_states)[1:], (n_states, 1, 1))
-    return MeanFieldModel(horizon, start(initial, n_states), n_actions, transition, Batched(reward))
 
 
 # The random numbers behind MFGLib's random games, so that `instance=k` is its `seed=k`.

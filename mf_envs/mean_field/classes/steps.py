@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from mf_envs.checks import Floats, Ints
-from mf_envs.mean_field.evaluation.rows import Rows
+from mf_envs.mean_field.evaluation.rows import EpisodeRows, Rows
 from mf_envs.storage import Storable
 
 if TYPE_CHECKING:
@@ -97,16 +97,8 @@ def stack(models: Sequence[Rows], n_states: int) -> Step:
         return DenseStep(np.array([rows.probabilities for rows in models]).reshape(n, -1, n_states))
     from scipy.sparse import csr_array
 
-    sizes = [rows.starts[-1] for rows in models]
-    probabilities = np.concatenate([rows.probabilities[: rows.starts[-1]] for rows in models])
-    successors = np.concatenate(
-        [
-            rows.successors[:size] if len(rows.successors) else np.arange(size) % n_states
-            for rows, size in zip(models, sizes, strict=True)
-        ]
-    )
-    starts = np.concatenate([[0], *(np.diff(rows.starts) for rows in models)]).cumsum()
-    shifted = successors + np.repeat(np.arange(n) * n_states, sizes)
+    starts, successors, probabilities = EpisodeRows.stack(models).end_to_end()
+    shifted = (successors.reshape(n, -1) + n_states * np.arange(n)[:, None]).ravel()
     n_rows = len(starts) - 1
     return SparseStep(
         csr_array((probabilities, successors, starts), shape=(n_rows, n_states)),

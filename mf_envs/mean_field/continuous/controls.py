@@ -38,12 +38,9 @@ class ActionBox:
             low, high = (corners.low, corners.high) if isinstance(corners, spaces.Box) else corners
         except (TypeError, ValueError):
             raise ValueError(f"actions must be a pair (low, high), got {corners!r:.200}") from None
-        given = [checks.finite("the actions' low", low), checks.finite("the actions' high", high), counts]
-        if max(map(np.ndim, given)) > 1 or len(sizes := {*map(np.size, given)} - {1}) > 1 or 0 in sizes:
-            raise ValueError(
-                "the actions' low and high, and n_actions, must be numbers or vectors of one length"
-            )
-        lows, highs, levels = (tuple(a.tolist()) for a in np.broadcast_arrays(*map(np.atleast_1d, given)))
+        corners = checks.finite("the actions' low", low), checks.finite("the actions' high", high)
+        given = checks.by_axis("the actions' low and high, and n_actions,", *corners, counts)
+        lows, highs, levels = (tuple(part.tolist()) for part in given)
         if not np.less(lows, highs).all():
             raise ValueError(f"the box of actions is empty: low must be below high, got {lows} and {highs}")
         return cls(lows, highs, tuple(checks.whole_number("n_actions", count, 2) for count in levels))

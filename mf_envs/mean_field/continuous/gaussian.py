@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 # One agent's, with a number for each axis.
 Position = Sequence[float]
+# The last arguments of a model's functions: the latest shock, or nothing.
+Shock = tuple[int, ...]
 
 
 class GaussianModel(Immutable):
@@ -129,6 +131,7 @@ class GaussianModel(Immutable):
         if device is not None:
             sigma, terminal_reward = in_torch.following_tensors(sigma, terminal_reward)
         self.sigma, self.initial = sigma, self._histogram("initial", initial)
+        self._fixed_sigma: Position = [] if callable(sigma) else sigma.tolist()
         self._diffusion = Diffusion(drift, reward, sigma, terminal_reward, self.grid, self.box)
         self._discrete = GridModel(
             self._diffusion,
@@ -165,9 +168,8 @@ class GaussianModel(Immutable):
 
     def starting_at(self, initial: ArrayLike) -> Self:
         """The same model with another first histogram."""
-        model, start = object.__new__(type(self)), self._histogram("the start", initial)
-        vars(model).update(vars(self), initial=start, _discrete=self._discrete.starting_at(start))
-        return model
+        start = self._histogram("the start", initial)
+        return self._with(initial=start, _discrete=self._discrete.starting_at(start))
 
     def discretization_error(
         self, policy: PolicyLike = None, factor: int = 4
@@ -226,37 +228,46 @@ class GaussianModel(Immutable):
         self, h: int, states: Floats, actions: Actions, density: Floats, rng: np.random.Generator, *shock: int
     ) -> tuple[Floats, Floats]:
         """The next positions (n, d) and the rewards (n,) of n agents at any density."""
-        arguments = h, states, self._as_given(actions), density, *shock
+        arguments: tuple[Any, ...] = h, states, self._as_given(actions), density, *shock
         means, rewards = self.outcomes(*arguments)
         return self._scattered(means, self._diffusion.deviations(*arguments), rng), rewards
 
     def step_agent(
-        self, h: int, state: Position, action: Any, density: Floats, rng: np.random.Generator
+        self,
+        h: int,
+        state: Position,
+        action: Any,
+        density: Floats,
+        rng: np.random.Generator,
+        shock: Shock = (),
     ) -> tuple[Position, float]:
-        """`step_agents` for one agent and a fixed sigma. Python's floats and lists are quickest for that."""
-        means, reward = self.outcome(h, state, action, density)
-        position = []
-        for mean, (sigma, low, high) in zip(means, self._axes):  # noqa: B905
+        """`step_agents` for one agent, whose real action is a list. Python's floats are quickest for that."""
+        means, reward, sigmas = self.outcome(h, state, action, density, shock)
+        position, grid = [], self.grid
+        for mean, sigma, low, high in zip(means, sigmas, grid.low, grid.high):  # noqa: B905
             x = mean + sigma * rng.standard_normal()
             if not low <= x <= high:
                 if not math.isfinite(x):
                     checks.finite(f"the drift at step {h}", [means])
-                x = self.grid.inside_one(x, low, high)
+                x = grid.inside_one(x, low, high)
             position.append(x)
         if not math.isfinite(reward):
             checks.finite(f"the reward at step {h}", [reward])
         return position, reward
 
-    def outcome(self, h: int, state: Position, action: Any, density: Floats) -> tuple[Position, float]:
-        """`outcomes` for one agent. The caller checks that they are finite."""
-        positions, actions = np.array([state]), self._as_given(np.array([action]))
-        means = self._diffusion.drift(h, positions.copy(), actions.copy(), density.copy())
+    def outcome(
+        self, h: int, state: Position, action: Any, density: Floats, shock: Shock
+    ) -> tuple[Position, float, Position]:
+        """One agent's mean next position, reward and sigma. The caller checks that they are finite."""
+        diffusion, positions, actions = self._diffusion, np.array([state]), self._as_given(np.array([action]))
+        sigmas = self._fixed_sigma or diffusion.deviations(h, positions, actions, density, *shock)[0].tolist()
+        means = diffusion.drift(h, positions.copy(), actions.copy(), density.copy(), *shock)
         means = checks.floats("the drift", means)
-        rewards = checks.floats("the reward", self._diffusion.reward(h, positions, actions, density.copy()))
+        rewards = checks.floats("the reward", diffusion.reward(h, positions, actions, density.copy(), *shock))
         if means.shape != positions.shape or rewards.shape != (1,):
             checks.finite(f"the drift at step {h}", means, positions.shape)
             checks.finite(f"the reward at step {h}", rewards, (1,))
-        return means.tolist()[0], rewards.item()
+        return means.tolist()[0], rewards.item(), sigmas
 
     def outcomes(self, *arguments: Any) -> tuple[Floats, Floats]:
         """The mean next positions (n, d) and the rewards (n,), from what the model's functions take."""
@@ -283,7 +294,7 @@ class GaussianModel(Immutable):
             actions = self.box.clipped("action", np.atleast_1d(action))[None]
         density = checks.distributions("mu", checks.finite("mu", mu, grid.density_shape).ravel())
         last = grid.timeline.shock_at(grid.timeline.node(h, shock))
-        arguments = h, position[None], actions, density.reshape(grid.density_shape), *last
+        arguments: tuple[Any, ...] = h, position[None], actions, density.reshape(grid.density_shape), *last
         means = self._diffusion.means(*arguments).repeat(n, axis=0)
         return self._scattered(means, self._diffusion.deviations(*arguments), rng)
 
@@ -291,7 +302,7 @@ class GaussianModel(Immutable):
         self, h: int, states: Floats, actions: Actions, density: Floats, cells: Ints, *shock: int
     ) -> Floats:
         """The exact probabilities (n,) that agents at these positions arrive in these cells."""
-        arguments = h, states, self._as_given(actions), density, *shock
+        arguments: tuple[Any, ...] = h, states, self._as_given(actions), density, *shock
         means, sigma = self._diffusion.means(*arguments), self._diffusion.deviations(*arguments)
         return self.grid.probabilities(means, sigma, cells)
 
@@ -316,11 +327,6 @@ class GaussianModel(Immutable):
             return self.grid.spread(means, sigma).reshape(*grid.rule_shape, -1)
 
         return grid.with_transition(transition)
-
-    @cached_property
-    def _axes(self) -> list[tuple[float, float, float]]:
-        assert not callable(self.sigma)
-        return list(zip(self.sigma.tolist(), self.grid.low, self.grid.high, strict=True))
 
     def _as_given(self, actions: Actions) -> Actions:
         """The actions as the model's functions take them."""
@@ -354,10 +360,8 @@ def _grid_and_sigma(
     low: ArrayLike, high: ArrayLike, bins: ArrayLike, boundary: str, sigma: ArrayLike | Function
 ) -> tuple[Grid, Floats | Function]:
     fixed = checks.finite("sigma", 0.0 if callable(sigma) else sigma)
-    given = [checks.finite("low", low), checks.finite("high", high), fixed, bins]
-    if max(map(np.ndim, given)) > 1 or len(lengths := {*map(np.size, given)} - {1}) > 1 or 0 in lengths:
-        raise ValueError("low, high, sigma and bins must be numbers, or vectors of one length")
-    lows, highs, sigmas, counts = np.broadcast_arrays(*map(np.atleast_1d, given))
+    corners = checks.finite("low", low), checks.finite("high", high)
+    lows, highs, sigmas, counts = checks.by_axis("low, high, sigma and bins", *corners, fixed, bins)
     sizes = tuple(checks.whole_number("bins", count) for count in counts.tolist())
     grid = Grid(tuple(lows.tolist()), tuple(highs.tolist()), sizes, boundary)
     return grid, sigma if callable(sigma) else checks.read_only(checked_sigma("sigma", sigmas.copy(), grid))
@@ -384,7 +388,7 @@ class GaussianCrowd:
         self, nodes: int | Ints, states: Floats, actions: Actions, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """As `Crowd.step`. Actions are levels (n,), or real ones (n, k), which are brought into the box."""
-        model, timeline = self.model, self.on_grid.timeline
+        model = self.model
         if not isinstance(nodes, int):
             moved, rewards, order = np.empty(states.shape), np.empty(len(states)), nodes.argsort()
             for group in np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1):
@@ -396,11 +400,10 @@ class GaussianCrowd:
             actions = masks.played(actions, self.allowed[nodes, model.grid.cells(states)])
         if model.box is not None and actions.ndim == 2:
             actions = actions.clip(model.box.low, model.box.high, dtype=np.float64)
-        h, shock = timeline.steps.item(nodes), timeline.shock_at(nodes)
+        h, shock = self._steps_and_shocks[nodes]
         moved, rewards = model.step_agents(h, states, actions, self.densities[nodes], rng, *shock)
-        if h + 1 == model.horizon:
-            terminal = self.terminal[(nodes - timeline.n_nodes) % len(self.terminal)]
-            rewards = rewards + timeline.discount * terminal[model.grid.cells(moved)]
+        if h + 1 == self._paying_horizon:
+            rewards = rewards + self._terminal_after(nodes)[model.grid.cells(moved)]
         return moved, rewards
 
     def start_one(self, rng: np.random.Generator) -> Position:
@@ -411,22 +414,27 @@ class GaussianCrowd:
     def step_one(
         self, node: int, state: Position, action: Any, rng: np.random.Generator
     ) -> tuple[Position, float]:
-        if self._needs_arrays:
-            moved, rewards = self.step(node, np.array([state]), np.array([action]), rng)
-            return moved[0].tolist(), rewards.item()
-        position, reward = self.model.step_agent(node, state, action, self.densities[node], rng)
-        if node == self._paying_node:
-            reward += self.on_grid.timeline.discount * self.terminal.item(self.model.grid.cell(position))
+        model, (h, shock) = self.model, self._steps_and_shocks[node]
+        if self.allowed is not None and not (allowed := self.allowed[node, model.grid.cell(state)])[action]:
+            action = int(allowed.argmax())
+        position, reward = model.step_agent(h, state, action, self.densities[node], rng, shock)
+        if h + 1 == self._paying_horizon:
+            reward += self._terminal_after(node).item(model.grid.cell(position))
         return position, reward
 
-    @cached_property
-    def _needs_arrays(self) -> bool:
-        return self.allowed is not None or self.on_grid.timeline.n_shocks > 0 or callable(self.model.sigma)
+    def _terminal_after(self, leaf: int) -> Floats:
+        timeline = self.on_grid.timeline
+        return timeline.discount * self.terminal[(leaf - timeline.n_nodes) % len(self.terminal)]
 
     @cached_property
-    def _paying_node(self) -> int | None:
-        """The node that a terminal reward follows, if there is one."""
-        return len(self.densities) - 1 if self.terminal.any() else None
+    def _paying_horizon(self) -> int | None:
+        """The horizon, if a terminal reward is paid there."""
+        return self.model.horizon if self.terminal.any() else None
+
+    @cached_property
+    def _steps_and_shocks(self) -> list[tuple[int, Shock]]:
+        timeline = self.on_grid.timeline
+        return [(h, timeline.shock_at(node)) for node, h in enumerate(timeline.steps.tolist())]
 
     # For one agent, Python's lists are several times quicker than arrays.
     @cached_property

@@ -166,7 +166,7 @@ class GridModel(MeanFieldModel):
         super().__init__(
             initial=initial[agents.parents] / agents.factor ** len(agents.grid.bins),
             n_actions=agents.width,
-            transition=lambda *at: moves(*at).matrix(),
+            transition=lambda *at: moves(*at).rows(),
             reward=partial(agents.rewards, diffusion.reward),
             legal=agents.legal,
             terminal_reward=None if terminal is None else partial(agents.terminal, terminal),
@@ -216,11 +216,14 @@ class GridModel(MeanFieldModel):
             )
         timeline.require_listed()
         atoms = {id(policy): self._atoms(policy) for policy in real}
-        levels = np.broadcast_to(box.values, (self.n_states, *box.values.shape))
+        levels = np.broadcast_to(box.values.T[:, None], (len(box.low), *self.rule_shape))
         stops = np.cumsum([self.n_actions, *(each[0][1].shape[1] for each in atoms.values())]).tolist()
 
         def choices(h: int, shock: int | None = None) -> Floats:
-            return np.hstack([levels, *(each[timeline.node(h, shock)][0] for each in atoms.values())])
+            # As in `Agents.everyone`, each axis of the actions is in one piece of memory.
+            own = [each[timeline.node(h, shock)][0].transpose(2, 0, 1) for each in atoms.values()]
+            joined = np.empty((*levels.shape[:2], stops[-1]))
+            return np.concatenate([levels, *own], axis=2, out=joined).transpose(1, 2, 0)
 
         def widened(policy: PolicyLike) -> Floats:
             table = np.zeros((timeline.n_nodes, self.n_states, stops[-1]))
@@ -239,7 +242,9 @@ class GridModel(MeanFieldModel):
     def with_agents(self, **changes: Any) -> "GridModel":
         """The same diffusion on other cells or with other actions: `changes` are fields of `Agents`."""
         agents, initial = dataclasses.replace(self.agents, **changes), self.agents.coarse(self.initial)
-        return GridModel(self.diffusion, agents, initial, **self._options | {"action_names": None})
+        model = GridModel(self.diffusion, agents, initial, **self._options | {"action_names": None})
+        # The functions are the same, so the checks for randomness go on and do not start again.
+        return model._with(_spot_checks=self._spot_checks)
 
     def _on_levels(self, policy: PolicyLike) -> PolicyLike:
         box = self.diffusion.box

@@ -107,31 +107,39 @@ class Noise:
         return axes, BOUNDARIES.index(grid.boundary), tuple(places.ravel(order="F").tolist())
 
     def smoothed(self, values: Floats) -> Floats:
-        """The mean of `values` (S, 2) after the noise, from each place where a hop may land."""
-        before = 1
-        for (cells, probabilities), bins in zip(self._from_landings, self.grid.bins, strict=True):
-            values = _gathered(cells, probabilities, values.reshape(before, bins, -1))
-            before *= len(cells)
-        return values.ravel()
+        """The mean of `values` (2, S) after the noise, as a pair for each place where a hop may land."""
+        return _along_each_axis(self._from_landings, values.T).reshape(2, -1).T.ravel()
 
     def scattered(self, masses: Floats) -> Floats:
         """The density (S,) after the noise, of `masses` where hops land."""
-        before = 1
-        for (cells, probabilities), bins in zip(self._from_landings, self.grid.bins, strict=True):
-            masses = _scattered(cells, probabilities, masses.reshape(before, len(cells), -1), bins)
-            before *= bins
-        return masses.ravel()
+        return _along_each_axis(self._to_cells, masses).ravel()
 
     @cached_property
     def n_landings(self) -> int:
-        return math.prod(len(cells) for cells, _ in self._from_landings)
+        return math.prod(self.grid.bins + 2 * self.margins)
 
     @cached_property
-    def _from_landings(self) -> list[tuple[Successors, Floats]]:
-        return [
-            self.along(axis, np.arange(-margin, bins + margin, dtype=np.float64), np.zeros(1))
-            for axis, (bins, margin) in enumerate(zip(self.grid.bins, self.margins.tolist(), strict=True))
-        ]
+    def _from_landings(self) -> list["csr_array"]:
+        """For each axis, the probabilities (landings, bins) of the noise."""
+        from scipy.sparse import csr_array
+
+        matrices = []
+        for axis, (bins, margin) in enumerate(zip(self.grid.bins, self.margins.tolist(), strict=True)):
+            cells, probabilities = self.along(axis, np.arange(-margin, bins + margin, 1.0), np.zeros(1))
+            starts = np.arange(0, cells.size + 1, cells.shape[1])
+            matrices.append(csr_array((probabilities.ravel(), cells.ravel(), starts), (len(cells), bins)))
+        return matrices
+
+    @cached_property
+    def _to_cells(self) -> list["csr_array"]:
+        return [matrix.T.tocsr() for matrix in self._from_landings]
+
+
+def _along_each_axis(matrices: list["csr_array"], values: Floats) -> Floats:
+    """Multiply the leading axes of `values` by a matrix each. An axis that is done moves to the end."""
+    for matrix in matrices:
+        values = (matrix @ values.reshape(matrix.shape[1], -1)).T
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,16 +166,6 @@ class Moves:
             cells, probabilities = _crossed(cells, probabilities, *more, grid.bins[axis])
         return cells, probabilities
 
-    def matrix(self) -> "Floats | csr_array":
-        """The transition, as a `MeanFieldModel` takes it."""
-        (cells, probabilities), n_cells = self.listed(), self.noise.grid.n_cells
-        if cells.shape[1] == n_cells:
-            return probabilities.reshape(n_cells, -1, n_cells)
-        from scipy.sparse import csr_array
-
-        starts = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
-        return csr_array((probabilities.ravel(), cells.ravel(), starts), shape=(len(cells), n_cells))
-
     def rows(self) -> Rows:
         cells, probabilities = self.listed()
         successors = DENSE if cells.shape[1] == self.noise.grid.n_cells else cells.ravel()
@@ -193,7 +191,7 @@ class Moves:
         """`expect` for two sets of values (2, S), as (2, n)."""
         if len(self.noise.sigma) > 1:
             return np.array(list(map(self.rows().expect, values)))
-        means, smoothed = np.empty((2, len(self.means))), self.noise.smoothed(values.T.copy())
+        means, smoothed = np.empty((2, len(self.means))), self.noise.smoothed(values)
         _expect(np.ascontiguousarray(self.means.T), *self.noise.hopping, smoothed, means)
         return means
 
@@ -266,28 +264,6 @@ def _crossed(
                 joined[i, j * next_width + k] = cells[i, j] * bins + next_cells[i, k]
                 products[i, j * next_width + k] = probabilities[i, j] * next_probabilities[i, k]
     return joined, products
-
-
-@compiled
-def _gathered(cells: Successors, probabilities: Floats, values: Floats) -> Floats:
-    """Each row's mean of `values`, along the middle one of their three axes."""
-    means = np.zeros((len(values), len(cells), values.shape[2]))
-    for i, row, j in np.ndindex(means.shape):
-        mean = 0.0
-        for k in range(cells.shape[1]):
-            mean += probabilities[row, k] * values[i, np.uint32(cells[row, k]), j]
-        means[i, row, j] = mean
-    return means
-
-
-@compiled
-def _scattered(cells: Successors, probabilities: Floats, masses: Floats, bins: int) -> Floats:
-    """Where the rows take `masses`, along the middle one of their three axes."""
-    arrivals = np.zeros((len(masses), bins, masses.shape[2]))
-    for i, row, j in np.ndindex(masses.shape):
-        for k in range(cells.shape[1]):
-            arrivals[i, np.uint32(cells[row, k]), j] += probabilities[row, k] * masses[i, row, j]
-    return arrivals
 
 
 @compiled

@@ -18,7 +18,7 @@ from mf_envs.mean_field.envs.problems import Problem
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.timeline import Timeline
-from mf_envs.numerics.compiling import compiled
+from mf_envs.numerics.simplex import project
 
 
 def control_spaces(model: MeanFieldModel) -> tuple[spaces.Box, spaces.Box]:
@@ -141,31 +141,3 @@ class ControlVectorEnv(Control, LockstepVectorEnv):
     def __init__(self, problem: Problem, num_envs: int, render_mode: str | None = None) -> None:
         self._set_up(problem, checks.whole_number("num_envs", num_envs), render_mode)
         super().__init__(num_envs, self._length, *control_spaces(self._grid))
-
-
-# The Euclidean projection onto policies.
-
-
-@compiled
-def project(points: Floats) -> Floats:
-    """The nearest distribution to each row of a 3-axis array, by Michelot's method, which needs no sort."""
-    horizon, n_states, n_actions = points.shape
-    policy = np.empty_like(points)
-    for h in range(horizon):
-        for s in range(n_states):
-            top = points[h, s, 0]
-            for a in range(1, n_actions):
-                top = max(top, points[h, s, a])
-            threshold, kept = -1.0, n_actions + 1
-            while True:
-                total, count = 0.0, 0
-                for a in range(n_actions):
-                    if points[h, s, a] - top > threshold:
-                        total += points[h, s, a] - top
-                        count += 1
-                if count >= kept or count == 0:
-                    break
-                threshold, kept = (total - 1) / count, count
-            for a in range(n_actions):
-                policy[h, s, a] = max(points[h, s, a] - top - threshold, 0.0)
-    return policy

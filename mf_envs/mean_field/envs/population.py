@@ -87,21 +87,12 @@ class FinitePopulation:
         """Play one step, and return the next states and the rewards, which are not discounted.
 
         An action that is not allowed is replaced by the first that is. The last rewards include the
-        terminal one, discounted by one step.
+        terminal one, discounted by one step. Real actions are (copies, n_agents, k), and integers
+        (copies, n_agents) stand for the levels with those numbers.
         """
         if not 0 <= self.h < self._timeline.episode_length:
             refuse_step(self.h)
-        grid = self.grid
-        chosen: Actions
-        if self._box:
-            actions = (
-                self.at_levels(actions)
-                if np.shape(actions) == self.shape and np.asarray(actions).dtype.kind == "i"
-                else actions
-            )  # TEMP
-            chosen = self._box.clipped("actions", actions, *self.shape)
-        elif (chosen := checks.indices("action", actions, grid.n_actions)).shape != self.shape:
-            raise ValueError(f"actions must have shape {self.shape} (copies, agents), got {chosen.shape}")
+        grid, chosen = self.grid, self._checked(actions)
         if (allowed := self.allowed()) is not None:
             chosen = masks.played(chosen, allowed)
         states: States
@@ -132,6 +123,14 @@ class FinitePopulation:
         With state-action coupling a reward depends on what all the agents choose, so only `legal` counts.
         """
         return self._allowed
+
+    def _checked(self, actions: ArrayLike) -> Actions:
+        given = np.asanyarray(actions)
+        if self._box and (given.shape != self.shape or given.dtype.kind not in "iu"):
+            return self._box.clipped("actions", given, *self.shape)
+        if (columns := checks.indices("action", given, self.grid.n_actions)).shape != self.shape:
+            raise ValueError(f"actions must have shape {self.shape} (copies, agents), got {columns.shape}")
+        return self.at_levels(columns)
 
     def _find_allowed(self) -> Mask | None:
         grid = self.grid

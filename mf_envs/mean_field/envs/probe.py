@@ -338,7 +338,7 @@ class ProbeVectorEnv(Probe, LockstepVectorEnv):
             self._states = self._drawn.start(self.np_random)
         return self._arrive(0)
 
-    def _advance(self, h: int, actions: np.ndarray) -> tuple[Observation, Floats]:
+    def _advance(self, h: int, actions: Any) -> tuple[Observation, Floats]:
         if self._box:
             actions = self._box.clipped("actions", actions, self.num_envs)
         else:

@@ -51,11 +51,13 @@ def user_problem(model: MeanField | None = None, model_class: Any = None) -> Pro
     """
     if not is_mean_field(model):
         raise ValueError(f"mf/MeanField-v0 needs model=, a MeanFieldModel or a GaussianModel; got {model!r}")
-    return Problem(model, None if model_class is None else _Constant(model_class), holds_user_functions=True)
+    return Problem(model, None if model_class is None else Constant(model_class), holds_user_functions=True)
 
 
 @dataclass(frozen=True)
-class _Constant:
+class Constant:
+    """A function that returns `value`, and that can be pickled."""
+
     value: Any
 
     def __call__(self) -> Any:

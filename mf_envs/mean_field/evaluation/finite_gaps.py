@@ -181,7 +181,7 @@ def _play(
         if plan is not loyal:
             rules[:, :1] = plan.rules_in(population, slice(1))
         actions = sampling.draw(rules.reshape(-1, grid.n_actions), rng).reshape(copies, n_agents)
-        _, scores = population.step(population.at_levels(actions), rng)
+        _, scores = population.step(actions, rng)
         returns += weight * scores.mean(axis=1)
         if discrete:
             scores = population.backups(plan.ahead[nodes if line.n_shocks else nodes[:1]])

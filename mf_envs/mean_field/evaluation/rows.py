@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
@@ -21,6 +22,12 @@ class Rows(NamedTuple):
     starts: Ints
     successors: Successors
     probabilities: Floats
+
+    @classmethod
+    def of(cls, successors: NDArray[Any], probabilities: Floats) -> "Rows":
+        """Rows of one length K, from their `successors` (…, K) and a copy of their probabilities."""
+        entries = np.broadcast_to(probabilities, successors.shape).flatten()
+        return cls(np.arange(0, entries.size + 1, successors.shape[-1]), successors.ravel(), entries)
 
     def expect(self, values: Floats) -> Floats:
         """Each row's mean of `values` (S,), as (S*A,)."""

@@ -348,11 +348,6 @@ class MeanFieldModel(Immutable):
         extras = () if plain else (timeline.weights, timeline.shocks, self.discount * crowd.terminal)
         return fingerprint(self.coupling, self.initial, crowd.rewards, by_node, *extras)
 
-    def _with(self, **changes: object) -> Self:
-        model = object.__new__(type(self))
-        vars(model).update(vars(self), **changes)
-        return model
-
     def _fingerprint_of_paths(self, rng: np.random.Generator) -> str:
         """For a tree that is not listed: the chain of shocks, and the functions along a few paths."""
         assert self.shocks is not None

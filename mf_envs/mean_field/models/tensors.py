@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.evaluation.rows import Rows
 from mf_envs.mean_field.models.rewards import Batched, Separable
 from mf_envs.mean_field.models.timeline import Scheduled
 from mf_envs.numerics import torch_globals
@@ -198,17 +198,13 @@ class TensorParts:
         *successors, probabilities = _at_one(self.transition, h, density, *shock)
         if not successors:
             return probabilities
-        from scipy.sparse import csr_array
-
         pairs = len(density), self._n_actions
         if probabilities.shape[:2] != pairs:
             raise ValueError(
                 f"the transition at step {h} must have shape ({pairs[0]}, {pairs[1]}, K), "
                 f"got {probabilities.shape}"
             )
-        columns = checks.indices("a successor", successors[0], pairs[0]).astype(np.int32).ravel()
-        starts = np.arange(0, columns.size + 1, probabilities.shape[2], dtype=np.int32)
-        return csr_array((probabilities.ravel(), columns, starts), shape=(len(starts) - 1, pairs[0]))
+        return Rows.of(successors[0], probabilities)
 
 
 def as_arrays(device: torch.device, name: str, given: Any) -> Any:

@@ -36,7 +36,7 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> "csr_array | csr_matrix": ...
 
 
-Matrix = ArrayLike | SparseMatrix
+Matrix = ArrayLike | SparseMatrix | Rows
 TransitionSource = Matrix | Sequence[SparseMatrix] | Scheduled[Matrix] | Callable[..., Matrix]
 
 
@@ -265,8 +265,8 @@ class Dynamics:
         return EpisodeRows.stack(steps)._replace(matrices=matrices)
 
     def _read(self, matrix: Matrix, h: int | None, copies: int, legal: Mask) -> Rows:
-        if _is_sparse(matrix):
-            rows = self._read_sparse(matrix.tocsr(), h)
+        if isinstance(matrix, Rows) or _is_sparse(matrix):
+            rows = self._read_sparse(matrix, h)
         else:
             array = matrix if isinstance(matrix, np.ndarray) else checks.floats(_name(h), matrix)
             if array.shape != self._shape:
@@ -287,19 +287,24 @@ class Dynamics:
             raise ValueError(f"{_name(h)} from state {state} by action {action} {_fault(entries)}")
         return rows
 
-    def _read_sparse(self, matrix: "csr_array | csr_matrix", h: int | None) -> Rows:
+    def _read_sparse(self, matrix: Rows | SparseMatrix, h: int | None) -> Rows:
         n_states, n_actions, _ = self._shape
         if len(self._successors):
             raise ValueError(f"with successors=, {_name(h)} must be an array of shape {self._shape}")
-        shape = (n_states * n_actions, n_states)
-        if matrix.shape != shape:
-            raise ValueError(f"{_name(h)}, being sparse, must have shape {shape}, got {matrix.shape}")
+        pattern: Sequence[np.ndarray]
+        if isinstance(matrix, Rows):
+            pattern, probabilities = matrix[:2], matrix.probabilities
+        else:
+            given, shape = matrix.tocsr(), (n_states * n_actions, n_states)
+            if given.shape != shape:
+                raise ValueError(f"{_name(h)}, being sparse, must have shape {shape}, got {given.shape}")
+            pattern, probabilities = [given.indptr, given.indices], checks.floats(_name(h), given.data).copy()
         # Most functions keep one pattern. Sharing its arrays spares the check, and a copy for each step.
-        starts, successors = self._latest_pattern
-        if not (np.array_equal(matrix.indices, successors) and np.array_equal(matrix.indptr, starts)):
-            successors = checks.indices("a successor", matrix.indices, n_states).astype(np.int32)
-            self._latest_pattern = starts, successors = matrix.indptr.astype(np.int64), successors
-        return Rows(starts, successors, checks.floats(_name(h), matrix.data).copy())
+        latest = self._latest_pattern
+        if not (np.array_equal(pattern[1], latest[1]) and np.array_equal(pattern[0], latest[0])):
+            successors = checks.indices("a successor", pattern[1], n_states).astype(np.int32)
+            self._latest_pattern = latest = pattern[0].astype(np.int64), successors
+        return Rows(*latest, probabilities)
 
 
 def _is_sparse(matrix: object) -> TypeGuard[SparseMatrix]:

@@ -145,8 +145,9 @@ class RoutingModel(MeanFieldModel):
             shares: A weight for each (tail, head). Links that are left out have none. Where no link
                 towards a destination has any, its vehicles spread evenly.
         """
+        links = set(self.links)
         for link, share in shares.items():
-            if link not in self.links:
+            if link not in links:
                 raise ValueError(f"the network has no link {link!r}")
             checks.real_number(f"the share of {link!r}", share, 0)
         rule = self._traffic.turning_rule(np.array([shares.get(link, 0.0) for link in self.links]))

@@ -40,7 +40,7 @@ def draw_loads(
     labels = ["{}→{}".format(*links[link]) for link in named]
     # An entry's line and gaps take about five times the font's size, and each letter ⅔ of it.
     points = over_time.xaxis.label.get_size() * (5 + 2 / 3 * max(map(len, labels)))
-    columns = max(1, int(72 * figure.bbox.width / figure.dpi / points))
+    columns = max(1, int(72 * figure.bbox.width / figure.dpi / points))  # type: ignore[attr-defined]
     legend = figure.legend(curves, labels, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

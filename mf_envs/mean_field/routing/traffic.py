@@ -7,7 +7,6 @@ picks the next link that takes time, with any connectors that lead to it. So the
 density of states alone.
 """
 
-import copy
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
@@ -17,7 +16,9 @@ from scipy.sparse import csr_array
 
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.evaluation.rows import Rows
 from mf_envs.mean_field.routing.network import RoadNetwork, Trip
+from mf_envs.numerics.sampling import Successors
 
 # A time this close below a whole number of steps differs from it by rounding alone.
 WHOLE_STEP = 1e-9
@@ -103,18 +104,16 @@ class Traffic:
         self.coordinates = np.column_stack([np.repeat(columns, sizes, axis=0), slots])
         self._state_places = self.coordinates[:, 1].copy()
         self.initial = self._start(trips)
-        self._pattern, self._sources = self._connect()
-        self.legal = (np.diff(self._pattern.indptr) > 0).reshape(self.n_states, self.n_actions)
+        self._starts, self._successors, self._sources = self._connect()
+        self.legal = (np.diff(self._starts) > 0).reshape(self.n_states, self.n_actions)
         self.tolls, self.tolls_ahead = self._charge()
 
-    def __call__(self, h: int, mu: Floats) -> csr_array:
+    def __call__(self, h: int, mu: Floats) -> Rows:
         steps = self._link_steps(self.loads(mu))
         # Each link's probability of taking n steps is shared between the two whole numbers nearest its time.
         durations = np.maximum(1 - np.abs(steps[:, None] - self._durations), 0)
         durations[0, 0] = 1  # no link takes 0 steps, so this entry serves the moves that are certain
-        matrix = copy.copy(self._pattern)
-        matrix.data = durations.take(self._sources)
-        return matrix
+        return Rows(self._starts, self._successors, durations.take(self._sources))
 
     def loads(self, mu: Floats) -> Floats:
         """The vehicles on each link, at a density (S,)."""
@@ -260,8 +259,8 @@ class Traffic:
             initial[state + 1] += vehicles * late
         return initial / self.vehicles
 
-    def _connect(self) -> tuple[csr_array, Ints]:
-        """Every move that can happen, and where its probability lies in `__call__`'s table."""
+    def _connect(self) -> tuple[Ints, Successors, Ints]:
+        """Every possible move, in compressed rows, and where its probability lies in `__call__`'s table."""
         # Each part has its states, actions, next states and places in the table, or one number for all.
         parts: list[tuple[Ints | int, ...]] = []
         for destination, place, node, slots in self._queues:
@@ -284,4 +283,4 @@ class Traffic:
         shape = (self.n_states * self.n_actions, self.n_states)
         # Stored zeros might be dropped, so the places are stored plus one.
         pattern = csr_array((sources + 1, (states * self.n_actions + actions, successors)), shape)
-        return pattern, pattern.data - 1
+        return pattern.indptr.astype(np.int64), pattern.indices.astype(np.int32), pattern.data - 1

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import shared
+from mf_envs.mean_field.evaluation.rows import Rows
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.rewards import Batched
 from mf_envs.numerics import simplex
@@ -164,10 +165,7 @@ class _Drift:
         if dense:
             cells = np.bincount(successors, self.probabilities, n_states * self.n_actions * n_states)
             return cells.reshape(n_states, self.n_actions, n_states)
-        from scipy.sparse import csr_array
-
-        starts = np.arange(0, len(successors) + 1, len(self.jumps))
-        return csr_array((self.probabilities, successors, starts), shape=(len(starts) - 1, n_states))
+        return Rows.of(successors.reshape(-1, len(self.jumps)), self.probabilities[: len(self.jumps)])
 
 
 # No fast math: many points fall exactly between two cells, where the order of operations decides.

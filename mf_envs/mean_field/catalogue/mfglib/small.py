@@ -10,10 +10,24 @@ from numpy.typing import ArrayLike
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue import shared
-from mf_envs.mean_field.catalogue.shared import choice_game
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.rewards import Batched
 from mf_envs.numerics.compiling import compiled
+
+
+def _choice_game(horizon: int, payoffs: ArrayLike, initial: ArrayLike) -> MeanFieldModel:
+    """State 0 has not chosen yet. Action a leads to state 1 + a, which earns (payoffs @ μ[1:])[a]."""
+    by_state = np.pad(np.array(payoffs, dtype=np.float64), (1, 0))
+    n_states, n_actions = len(by_state), len(by_state) - 1
+    shared.refuse_large_game(horizon, n_states, n_actions, n_states)
+    weights = by_state.T.repeat(n_actions, axis=1)
+
+    def reward(steps: Ints, densities: Floats) -> Floats:
+        return densities.dot(weights).reshape(-1, n_states, n_actions)
+
+    transition = np.tile(np.eye(n_states)[1:], (n_states, 1, 1))
+    return MeanFieldModel(horizon, shared.start(initial, n_states), n_actions, transition, Batched(reward))
+
 
 # The left-right game of Cui and Koeppl (2021), as MFGLib sets it.
 
@@ -25,7 +39,7 @@ def left_right(horizon: int = 2, initial: ArrayLike = (1, 0, 0)) -> MeanFieldMod
         horizon: The number of decisions.
         initial: The shares in the centre, on the left and on the right.
     """
-    return choice_game(horizon, [[-1, 0], [0, -2]], initial)
+    return _choice_game(horizon, [[-1, 0], [0, -2]], initial)
 
 
 # The lopsided rock-paper-scissors of Cui and Koeppl (2021), as MFGLib sets it.
@@ -38,7 +52,7 @@ def rock_paper_scissors(horizon: int = 2, initial: ArrayLike = (1, 0, 0, 0)) -> 
         horizon: The number of decisions.
         initial: The shares that are undecided, and that hold rock, paper and scissors.
     """
-    return choice_game(horizon, [[0, -1, 2], [4, 0, -2], [-3, 6, 0]], initial)
+    return _choice_game(horizon, [[0, -1, 2], [4, 0, -2], [-3, 6, 0]], initial)
 
 
 # MFGLib's random game, whose rewards and transition logits are affine in the joint density.

@@ -1,7 +1,6 @@
 """Envs that are drawn from a random model class."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -9,9 +8,8 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.continuous import MAX_BOX_PARAMETERS, ContinuousClass, GeneralizedLinearClass
 from mf_envs.mean_field.classes.families import Trusted
-from mf_envs.mean_field.classes.finite import FiniteClass
 from mf_envs.mean_field.classes.linear import KernelClass, LinearMixtureClass, LowRankClass
-from mf_envs.mean_field.envs.problems import Problem
+from mf_envs.mean_field.envs.problems import Constant, Problem
 from mf_envs.mean_field.models.rewards import Batched
 from mf_envs.numerics import sampling
 
@@ -58,16 +56,10 @@ def problem_of(
     draw = draw or family.draw
     checks.whole_number("instance", instance, 0)
     if n_models is None:
-        return Problem(
-            family.model(draw(1, stream(class_seed, TRUTH, instance))[0]), partial(_itself, family)
-        )
+        return Problem(family.model(draw(1, stream(class_seed, TRUTH, instance))[0]), Constant(family))
     family.check_sample(n_models)
     members = family.members(draw(n_models, stream(class_seed, MEMBERS)))
-    return Problem(members[instance % n_models], partial(_itself, members))
-
-
-def _itself(model_class: ContinuousClass | FiniteClass) -> ContinuousClass | FiniteClass:
-    return model_class
+    return Problem(members[instance % n_models], Constant(members))
 
 
 # A random low-rank mean-field MDP with known features (Prop. 3.4 of Huang, Yardim and He).

@@ -10,7 +10,7 @@ from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.catalogue.paper import classes
 from mf_envs.mean_field.classes.continuous import ParametricClass
-from mf_envs.mean_field.continuous.gaussian import GaussianModel, Position
+from mf_envs.mean_field.continuous.gaussian import GaussianModel, Position, Shock
 from mf_envs.mean_field.envs.problems import Problem
 from mf_envs.numerics.compiling import compiled
 
@@ -65,18 +65,23 @@ class SwarmModel(GaussianModel):
 
         start = np.exp(2 * np.cos(2 * np.pi * ((np.arange(bins) + 0.5) / bins - 0.3)))
         super().__init__(horizon, start / start.sum(), 3, drift, reward, sigma, 0.0, 1.0, bins, "wrap")
-        self._noise = float(sigma)
 
     def outcomes(self, *arguments: Any) -> tuple[Floats, Floats]:
         _, states, actions, density = arguments
         return _outcomes(states, actions, density, *self._parameter)
 
     def step_agent(
-        self, h: int, state: Position, action: int, density: Floats, rng: np.random.Generator
+        self,
+        h: int,
+        state: Position,
+        action: int,
+        density: Floats,
+        rng: np.random.Generator,
+        shock: Shock = (),
     ) -> tuple[Position, float]:
         speed, wind, jam = self._parameter
         mean, reward = _outcome(state[0], action, density, speed, wind, jam)
-        return ((mean + self._noise * rng.standard_normal()) % 1,), reward
+        return ((mean + self._fixed_sigma[0] * rng.standard_normal()) % 1,), reward
 
 
 def swarm(
