@@ -115,6 +115,19 @@ class Unseeded(Early):
 """
 
 
+def test_importing_matplotlib_adds_no_input(project, real_workers, no_figures):
+    write({"drawing.py": "import matplotlib.figure\ndef one(env, policy, seed): return 1"})
+    sweep = {
+        "envs": [SIS],
+        "agents": ["uniform"],
+        "episodes": 1,
+        "seeds": 1,
+        "measures": {"one": "drawing:one"},
+    }
+    (record,) = experiments.run_sweep(sweep, "out", workers=1).records
+    assert record.inputs.keys() == {"the library", "your code"}
+
+
 def test_a_replay_keeps_apart_what_no_digest_sees(project, no_figures, capsys):
     write({"unseen.py": UNSEEN})
     changing = [f"unseen:{name}" for name in ("Early", "Optional", "Rewriting", "Late")]

@@ -148,7 +148,8 @@ def _imports(content: bytes, package: str) -> Iterator[str]:
 
 FILE = "the file "
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/")
-_NUMBA_CACHE = (".nbi", ".nbc")
+# Numba's kernels and Matplotlib's fonts. They differ between machines, and no result depends on them.
+_CACHES = ("*.nbi", "*.nbc", "fontlist-v*.json")
 
 
 @dataclass(eq=False)
@@ -237,7 +238,7 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
     if not isinstance(file, (str, bytes, os.PathLike)) or not isinstance(flags, int):
         return
     path = Path(os.fsdecode(file)).absolute()
-    if str(path).startswith(_SYSTEM_FOLDERS) or path.suffix in _NUMBA_CACHE or is_installed(path):
+    if str(path).startswith(_SYSTEM_FOLDERS) or is_installed(path) or any(map(path.match, _CACHES)):
         return
     writing = bool(flags & (os.O_WRONLY | os.O_CREAT))
     if path.parent.name == "__pycache__" and path.suffix == ".pyc" and not writing:
