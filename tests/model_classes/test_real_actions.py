@@ -1,5 +1,6 @@
 """Real actions: the chain's moments, exact answers, and the envs."""
 
+import inspect
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ import mf_agents
 import mf_envs
 from benchmarks import continuous as exact
 from mf_envs import ContinuousPolicy, GaussianModel
+from mf_envs.mean_field.catalogue import diffusions
 from mf_envs.mean_field.continuous import grid_model, unlisted
 from mf_envs.mean_field.continuous.grids import BOUNDARIES, Grid
 from mf_envs.mean_field.continuous.moves import Moves, Noise
@@ -309,6 +311,16 @@ def test_one_agent_steps_as_a_batch_of_one_does(sigma):
         moved, paid = crowd.step(node, np.array([[0.9, -0.4]]), np.array([action]), np.random.default_rng(0))
         position, reward = crowd.step_one(node, [0.9, -0.4], action, np.random.default_rng(0))
         assert [*position, reward] == pytest.approx([*moved[0], *paid])
+
+
+@pytest.mark.parametrize(
+    "name", ["systemic_risk", "optimal_execution", "kuramoto", "linear_quadratic", "beach_bar"]
+)
+def test_a_games_bad_setting_is_named(name):
+    for setting in inspect.signature(build := getattr(diffusions, name)).parameters:
+        for bad in (np.nan, "many"):
+            with pytest.raises(ValueError, match=setting):
+                build(**{setting: bad})
 
 
 def test_released_checkpoints_of_swarm_open_and_are_scored_anew():

@@ -8,6 +8,7 @@ import numpy as np
 
 from mf_envs import checks
 from mf_envs.checks import Floats
+from mf_envs.mean_field.catalogue import shared
 from mf_envs.mean_field.continuous.gaussian import GaussianModel, Position, Shock
 
 
@@ -66,6 +67,11 @@ def _time_step(duration: float, horizon: int) -> float:
     return checks.positive("duration", duration) / checks.whole_number("horizon", horizon)
 
 
+def _require_numbers(**settings: float) -> None:
+    for name, setting in settings.items():
+        checks.real_number(name, setting)
+
+
 def systemic_risk(
     horizon: int = 20,
     duration: float = 1.0,
@@ -93,6 +99,8 @@ def systemic_risk(
         bins: The number of cells on [-2.5, 2.5].
         n_actions: The number of levels of u on [-3, 3].
     """
+    _require_numbers(reversion=reversion, incentive=incentive, sigma=sigma)
+    _require_numbers(running_cost=running_cost, terminal_cost=terminal_cost)
     dt, centres = _time_step(duration, horizon), _centres(-2.5, 2.5, bins)
     return LineModel(
         lambda mu: float(mu.dot(centres)),
@@ -135,10 +143,13 @@ def optimal_execution(
         bins: The number of cells, on about [-0.6, 1.8].
         n_actions: The number of levels of u on [-2.5, 0.5].
     """
+    _require_numbers(permanent_impact=permanent_impact, temporary_impact=temporary_impact)
+    _require_numbers(risk_aversion=risk_aversion, terminal_cost=terminal_cost)
     # Without noise, traders come to rest at the centre of a cell. So one cell has its centre at zero.
     low = -2.4 * (checks.whole_number("bins", bins) // 4 + 0.5) / bins
     dt, centres = _time_step(duration, horizon), _centres(low, low + 2.4, bins)
-    speeds = np.linspace(-2.5, 0.5, checks.whole_number("n_actions", n_actions, 2))
+    shared.refuse_large_game(horizon, bins, checks.whole_number("n_actions", n_actions, 2), 1)
+    speeds = np.linspace(-2.5, 0.5, n_actions)
 
     def pay(q: Any, u: Any, v: float) -> Any:
         # The inventory in the middle of the step, which makes the sum accurate to second order in dt.
@@ -189,9 +200,10 @@ def kuramoto(
         bins: The number of cells on [-π, π].
         n_actions: The number of levels of u on [-4, 4].
     """
+    _require_numbers(strength=strength, sigma=sigma)
     dt, centres = _time_step(duration, horizon), _centres(-math.pi, math.pi, bins)
     waves = np.column_stack([np.cos(centres), np.sin(centres)])
-    start = np.exp(checks.real_number("concentration", concentration, 0) * (waves[:, 0] - 1))
+    start = np.exp(checks.real_number("concentration", concentration, 0) * (waves[:, 0] - waves[:, 0].max()))
     return LineModel(
         lambda mu: mu.dot(waves).tolist(),
         lambda x, u, means: x + dt * u,
@@ -227,6 +239,7 @@ def linear_quadratic(
         bins: The number of cells.
         n_actions: The number of levels of a on [-0.1, 0.1].
     """
+    _require_numbers(target=target)
     centres = _centres(-1, 1, bins)
     return LineModel(
         lambda mu: float(mu.dot(centres)),
@@ -259,6 +272,7 @@ def beach_bar(
         bins: The number of cells.
         n_actions: The number of levels of a on [-0.3, 0.3].
     """
+    _require_numbers(bar=bar, aversion=aversion)
     centres = _centres(0, 1, bins)
     return LineModel(
         lambda mu: mu,

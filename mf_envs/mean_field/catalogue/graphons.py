@@ -35,10 +35,8 @@ def graphon_sis(
         illness_cost: What each infected step costs.
         care_cost: What each careful step costs.
     """
-    infection, recovery = (
-        checks.real_number("infection", infection, 0),
-        checks.real_number("recovery", recovery, 0, 1),
-    )
+    infection = checks.real_number("infection", infection, 0)
+    recovery = checks.real_number("recovery", recovery, 0, 1)
     safe = np.array([[[1, 0], [1, 0]], [[recovery, 1 - recovery]] * 2], dtype=np.float64)
 
     def transition(steps: Ints, neighbourhoods: Floats) -> Floats:
@@ -85,10 +83,8 @@ def graphon_investment(
     """
     size = checks.whole_number("n_qualities", n_qualities)
     checks.refuse_oversize("the local transitions", size, 2, size)
-    profit, costs = (
-        checks.real_number("profit", profit),
-        [0, checks.real_number("investment_cost", investment_cost)],
-    )
+    profit = checks.real_number("profit", profit)
+    costs = [0, checks.real_number("investment_cost", investment_cost)]
     qualities, stay = np.arange(size), np.eye(size)
     success = ((size - 1 - qualities) / size)[:, None]
 

@@ -264,10 +264,8 @@ def predator_prey(
         noise: The probability that a random step follows each move.
         aversion: The weight of the cost of crowding by one's own kind.
     """
-    size, n_populations = (
-        checks.whole_number("size", size),
-        checks.whole_number("n_populations", n_populations),
-    )
+    size = checks.whole_number("size", size)
+    n_populations = checks.whole_number("n_populations", n_populations)
     shape = (n_populations, size, size)
     shared.refuse_large_game(horizon, n_populations * size * size, len(MOVES), len(MOVES))
     checks.refuse_oversize("the interactions", n_populations, n_populations)

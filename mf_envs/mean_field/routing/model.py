@@ -71,10 +71,8 @@ class RoutingModel(MeanFieldModel):
         max_link_steps: int | None = None,
         value_of_time: float | None = None,
     ) -> None:
-        horizon, self.time_step = (
-            checks.whole_number("horizon", horizon),
-            checks.positive("time_step", time_step),
-        )
+        horizon = checks.whole_number("horizon", horizon)
+        self.time_step = checks.positive("time_step", time_step)
         smooth = checks.one_of("rounding", rounding, ("smooth", "floor")) == "smooth"
         longest = horizon if max_link_steps is None else checks.whole_number("max_link_steps", max_link_steps)
         roads = RoadNetwork(
