@@ -13,7 +13,8 @@ from mf_envs.mean_field.models.timeline import Timeline
 from mf_envs.numerics import simplex
 from mf_envs.storage import Storable
 
-# One player's episodes, and the units in which a responder learns their rewards.
+# States that no episode reached get this much weight, so that they average the responses evenly.
+UNSEEN = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +114,6 @@ class RewardMoments(Storable, tag="reward-moments"):
             for h in reversed(range(1, centred.shape[1])):
                 centred[:, h - 1] += discount * centred[:, h] * ~episodes.played[:, h]
         return (centred / (math.sqrt(self.variances.mean()) or 1.0)).astype(np.float32)
-
-
-# What the mean-field baselines read from probe episodes: the masks, and how often a policy gets where.
-
-# States that no episode reached get this much weight, so that they average the responses evenly.
-UNSEEN = 1e-9
 
 
 def first_masks(spec: MeanFieldSpec) -> Mask:

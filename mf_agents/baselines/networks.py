@@ -1,8 +1,9 @@
 """Trained networks as immutable arrays, and the policies that act by them. Only a decoder loads torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,12 @@ CACHED_ROWS = 2048  # the hidden layers of this many observations stay in the pr
 FEW_ROWS = 16  # for up to this many observations, one pass through all of an average's networks is faster
 
 Columns = tuple[int, int]
+
+
+def cached_parts(n: int, rows_each: int = 1) -> list[slice]:
+    """n inputs of so many rows each, in parts that stay in the processor's cache."""
+    size = max(1, CACHED_ROWS // rows_each)
+    return [slice(first, first + size) for first in range(0, n, size)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +72,7 @@ class ActionNetwork(Storable, tag="action-network"):
     def state_scores(self) -> Reals:
         """(nodes, S, A) for every node and state."""
         n_states, width = self.first.shape
-        parts = np.array_split(self.step_biases, -(-len(self.step_biases) // max(1, CACHED_ROWS // n_states)))
+        parts = [self.step_biases[nodes] for nodes in cached_parts(len(self.step_biases), n_states)]
         scores = [self.after_first((part[:, None] + self.first).reshape(-1, width)) for part in parts]
         return np.concatenate(scores).reshape(len(self.step_biases), n_states, -1)
 
@@ -117,21 +124,35 @@ class NetworkPolicy(Policy, tag="network-policy"):
         """Each network chooses among the allowed actions, since it was never trained on the others."""
         return self._mixture(h, self._read(h, observations)[0], allowed[0])
 
-    def _mixture(self, h: int, inputs: Reals, allowed: Mask | None) -> Floats:
-        uniform = np.ones((len(inputs), self.n_actions)) if allowed is None else allowed
-        mixture = self.weights[0] * uniform / uniform.sum(axis=1, keepdims=True)
+    def rules(self, scores: Callable[[ActionNetwork], Reals], allowed: Mask) -> Floats:
+        """Its probabilities among the `allowed` actions (…, A), given each network's `scores` (…, A)."""
+        rules = self.weights[0] * allowed / allowed.sum(axis=-1, keepdims=True)
+        masks = None if allowed.all() else allowed
         with one_thread():
-            if len(inputs) <= FEW_ROWS and (stack := self._stack):
-                choices = stack.choice(stack.scores(h, inputs), allowed)
-                return mixture + np.einsum("k,kna->na", self.weights[1:], choices)
-            for start in range(0, len(inputs), CACHED_ROWS):
-                rows = slice(start, start + CACHED_ROWS)
-                for network, weight in zip(self.networks, self.weights[1:], strict=True):
-                    scores = network.scores(h, inputs[rows])
-                    mixture[rows] += weight * network.choice(
-                        scores, None if allowed is None else allowed[rows]
-                    )
-        return mixture
+            for network, weight in zip(self.networks, self.weights[1:], strict=True):
+                rules += weight * network.choice(scores(network), masks)
+        return rules
+
+    def followers(self, n: int, rng: np.random.Generator) -> Iterator[tuple[ActionNetwork, Ints]]:
+        """Draw a network for each of n agents, and yield each with its agents. The rest act uniformly."""
+        drawn = sampling.draw_many(np.array(self.weights), n, rng)
+        order, counts = np.argsort(drawn, kind="stable"), np.bincount(drawn)
+        ends = counts.cumsum()
+        for index in np.flatnonzero(counts[1:]):
+            yield self.networks[index], order[ends[index] : ends[index + 1]]
+
+    def _mixture(self, h: int, inputs: Reals, allowed: Mask | None) -> Floats:
+        allowed = np.ones((len(inputs), self.n_actions), bool) if allowed is None else allowed
+        if len(inputs) <= FEW_ROWS and (stack := self._stack):
+            with one_thread():
+                choices = np.einsum(
+                    "k,kna->na", self.weights[1:], stack.choice(stack.scores(h, inputs), allowed)
+                )
+            return self.weights[0] * allowed / allowed.sum(axis=1, keepdims=True) + choices
+        rules = np.empty(allowed.shape)
+        for rows in cached_parts(len(inputs)):
+            rules[rows] = self.rules(methodcaller("scores", h, inputs[rows]), allowed[rows])
+        return rules
 
     def act(self, h: int, observations: ArrayLike, rng: np.random.Generator) -> Ints:
         """Each observation passes through one network only, however many there are."""
@@ -139,13 +160,9 @@ class NetworkPolicy(Policy, tag="network-policy"):
         if allowed is not None:
             return super().act(h, observations, rng)
         actions = rng.integers(self.n_actions, size=len(inputs))
-        drawn = sampling.draw_many(np.array(self.weights), len(inputs), rng)
-        order, counts = np.argsort(drawn, kind="stable"), np.bincount(drawn)
-        ends = counts.cumsum()
         with one_thread():
-            for index in np.flatnonzero(counts[1:]):
-                rows = order[ends[index] : ends[index + 1]]
-                actions[rows] = self.networks[index].act(h, inputs[rows], rng)
+            for network, rows in self.followers(len(inputs), rng):
+                actions[rows] = network.act(h, inputs[rows], rng)
         return actions
 
     @cached_property

@@ -11,6 +11,7 @@ from mf_agents.core.messages.specs import GameSpec
 from mf_agents.core.tools.process import one_thread
 from mf_agents.planning.games.induction import solve_game
 from mf_agents.planning.games.true_features import estimator_for
+from mf_agents.planning.mean_field.newton.operators import as_matrix
 from mf_agents.planning.mean_field.solving import solve
 from mf_envs import checks
 from mf_envs.checks import Floats
@@ -118,12 +119,9 @@ def _myopic_rule(model: MeanFieldModel, node: int, states: Floats) -> Floats:
 
 def _without_future(model: MeanFieldModel) -> MeanFieldModel:
     """A stationary game at the discount 0: the crowd settles as before, but only the present counts."""
-    shape = (model.n_states * model.n_actions, model.n_states)
 
     def transition(h: int, density: Floats) -> csr_array:
-        starts, successors, probabilities = model.transitions.at(0, density)
-        columns = successors if len(successors) else np.arange(len(probabilities)) % model.n_states
-        return csr_array((probabilities, columns, starts), shape)
+        return as_matrix(model.transitions.at(0, density), model.n_states)
 
     moves = transition if model.transitions.fixed is None else transition(0, model.initial)
     return MeanFieldModel(

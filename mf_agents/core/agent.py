@@ -14,13 +14,13 @@ import numpy as np
 
 from mf_agents.core import logging, prediction
 from mf_agents.core.learner import AnyPolicy, Learner, Record, Report, Result, Status
-from mf_agents.core.logging import progress_of
+from mf_agents.core.logging import progress_of, says_stop
 from mf_agents.core.messages import known_masks
 from mf_agents.core.messages.layouts import Observation
 from mf_agents.core.messages.replies import ProbeEpisodes, Reply
 from mf_agents.core.messages.requests import GameRequest, ProbeRequest, Request
 from mf_agents.core.messages.specs import GameSpec, MeanFieldSpec
-from mf_agents.core.prediction import Carried, Prediction
+from mf_agents.core.prediction import Carried, Clock, Prediction
 from mf_agents.core.recovery import Account, Journal, plain_interrupts
 from mf_agents.core.samplers.choosing import Sampler
 from mf_agents.core.samplers.stepping import UNREPEATABLE
@@ -201,7 +201,7 @@ class Agent:
                     (self.iterations - first_iteration, last_iteration - first_iteration),
                     (time.monotonic() - started, duration),
                 )
-                if watcher is not None and _says_stop(watcher(self)):
+                if watcher is not None and says_stop(watcher(self)):
                     break
 
     def set_logger(self, logger: object) -> None:
@@ -237,7 +237,7 @@ class Agent:
         Returns:
             The actions, and the state to pass to the next call.
         """
-        return self._predictor().predict(observation, state, episode_start, action_masks)
+        return self._predictor().predict(observation, Clock(state, episode_start), action_masks)
 
     def seat(self, player: int) -> prediction.SeatPredictor:
         """An object whose `predict` gives one player's action in a Markov game."""
@@ -488,11 +488,6 @@ def _spent(learner: Learner, account: Account) -> Record:
 
 def _stamped(record: Record | None, learner: Learner, account: Account) -> Record | None:
     return None if record is None else _spent(learner, account) | record
-
-
-def _says_stop(answer: Any) -> bool:
-    """Whether it is False, be it Python's, NumPy's or torch's. None and 0 do not ask to stop."""
-    return (answer.item() if getattr(answer, "shape", None) == () else answer) is False
 
 
 def _limit(name: str, limit: int | None) -> float:

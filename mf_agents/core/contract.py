@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from mf_agents.core.messages.requests import GameRequest
 from mf_agents.core.messages.specs import GameSpec, MeanFieldSpec, Spec
 from mf_agents.core.messages.states import finite_bounds
 from mf_agents.core.registry import learner_class
-from mf_agents.core.samplers.choosing import answer, sampler_for, spec_of
+from mf_agents.core.samplers.choosing import answer, sampler_for
 from mf_agents.core.samplers.stepping import UNREPEATABLE
 from mf_agents.core.samplers.wrappers import Env
 from mf_agents.core.saving.checkpoints import load
@@ -64,19 +65,13 @@ def check_agent(
         raise ContractError("define the class at the top level of a module, where checkpoints can find it")
     if not dataclasses.is_dataclass(kind.Settings):
         raise ContractError("Settings must be a dataclass")
-    trial = _Trial(
-        agent,
-        kind,
-        env,
-        checks.whole_number("episodes", episodes, 3),
-        seed,
-        horizon,
-        given,
-        mean_field,
-        discount,
-        settings,
+    episodes = checks.whole_number("episodes", episodes, 3)
+    sampler = sampler_for(env, horizon, mean_field, discount)
+    maker = partial(
+        make, agent, seed=seed, horizon=horizon, given=given, mean_field=mean_field, discount=discount
     )
-    if sampler_for(env, horizon, mean_field, discount).identity().startswith(UNREPEATABLE):
+    trial = _Trial(maker, kind, env, sampler.spec, episodes, settings)
+    if sampler.identity().startswith(UNREPEATABLE):
         raise ValueError(
             "check_agent compares seeded runs, but this env plays other episodes on the same seed. "
             "Draw its random numbers from the generator that reset(seed=...) seeds."
@@ -96,19 +91,15 @@ def check_agent(
 
 @dataclasses.dataclass
 class _Trial:
-    agent: str | type[Learner]
+    maker: Callable[..., Agent]
     kind: type[Learner]
     env: Env
+    spec: Spec
     episodes: int
-    seed: int
-    horizon: int | None
-    given: str | None
-    mean_field: bool
-    discount: float | None
     settings: dict[str, object]
 
     def __post_init__(self) -> None:
-        self.spec = spec = spec_of(self.env, self.horizon, self.mean_field, self.discount)
+        spec = self.spec
         self.budget = self.episodes * (spec.horizon if self.kind.unit == "queries" else 1)
         # Policies are compared, step by step, on these inputs.
         if isinstance(spec, GameSpec):
@@ -128,23 +119,11 @@ class _Trial:
             ]
         else:
             self.action_counts = (spec.n_actions,)
-            self.inputs = [np.arange(spec.n_states)] * (
-                spec.timeline.n_nodes if spec.timeline.is_listed else spec.horizon
-            )
+            n_rows = spec.timeline.n_nodes if spec.timeline.is_listed else spec.horizon
+            self.inputs = [np.arange(spec.n_states)] * n_rows
 
     def make(self, budget: int | None, source: Spec | None = None) -> Agent:
-        source = self.env if source is None else source
-        return make(
-            self.agent,
-            source,
-            self.seed,
-            budget,
-            self.horizon,
-            given=self.given,
-            mean_field=self.mean_field,
-            discount=self.discount,
-            **self.settings,
-        )
+        return self.maker(self.env if source is None else source, budget=budget, **self.settings)
 
     def before_any_data(self) -> None:
         agent = self.make(self.budget)

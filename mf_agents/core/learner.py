@@ -14,8 +14,6 @@ import numpy as np
 
 from mf_agents.core.messages.requests import AnyPolicy, Request
 
-# What an agent has to show.
-
 # Named figures, each documented by the agent that gives it.
 Record: TypeAlias = dict[str, Any]
 
@@ -88,9 +86,6 @@ class Result(Report):
     queries: int = 0
     iterations: int = 0
     history: tuple[Record, ...] = field(default=(), repr=False)
-
-
-# The interface that every algorithm implements. The loop, the budget and the env are outside it.
 
 
 @dataclass(frozen=True)

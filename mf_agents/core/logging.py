@@ -1,4 +1,4 @@
-"""What a user sees of a run: a progress bar, and TensorBoard logs."""
+"""How a user watches a run: by a callback, a progress bar or TensorBoard logs."""
 
 import math
 import time
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +20,13 @@ from mf_envs.policies import Policy
 from mf_envs.scoring import exploitability
 from mf_envs.storage import PathLike
 
-# The progress bar of `learn`.
+# A record is scored unless scoring has already taken this many seconds more than the rest of the run.
+SCORING_ALLOWANCE = 2.0
+
+
+def says_stop(answer: Any) -> bool:
+    """Whether a callback's answer is False, be it Python's, NumPy's or torch's. None and 0 do not stop."""
+    return (answer.item() if getattr(answer, "shape", None) == () else answer) is False
 
 
 @contextmanager
@@ -44,12 +49,6 @@ def progress_of(name: str, visible: bool) -> Iterator[Callable[..., None]]:
         yield show
 
 
-# TensorBoard logs of a run.
-
-# A record is scored unless scoring has already taken this many seconds more than the rest of the run.
-SCORING_ALLOWANCE = 2.0
-
-
 class TensorBoardLog:
     """Writes scalars to an event file in `folder`. Use it in a `with` block."""
 
@@ -66,7 +65,7 @@ class TensorBoardLog:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *raised: object) -> None:
         self._writer.close()
 
     def write(self, record: Mapping[str, object], step: int) -> None:
@@ -75,10 +74,8 @@ class TensorBoardLog:
             if isinstance(entry, Real | np.bool_):
                 self._writer.add_scalar(name, float(entry), step)
             elif isinstance(entry, list | tuple | np.ndarray):
-                self.write(
-                    {f"{name}/{i}": part for i, part in enumerate(np.atleast_1d(np.array(entry, object)))},
-                    step,
-                )
+                parts = np.atleast_1d(np.array(entry, object))
+                self.write({f"{name}/{i}": part for i, part in enumerate(parts)}, step)
 
 
 class RunLog(TensorBoardLog):
@@ -107,12 +104,11 @@ def _step(spent: Record) -> int:
 
 
 def exact_scores(model: MeanField | MarkovGame, policy: Policy, settings: object) -> dict[str, float]:
-    """The policy's score for the `concept` or the `objective` that an agent's settings name."""
+    """The policy's gap and value, or in a Markov game its gap for the `concept` of an agent's settings."""
     try:
         if isinstance(model, MarkovGame):
-            return {
-                "score/exploitability": exploitability(model, policy, getattr(settings, "concept", "nash"))
-            }
+            concept = getattr(settings, "concept", "nash")
+            return {"score/exploitability": exploitability(model, policy, concept)}
         return {"score/exploitability": exploitability(model, policy), "score/value": value(model, policy)}
     except (UnsettledError, TreeTooLargeError):
         return {}

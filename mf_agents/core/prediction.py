@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -28,6 +28,26 @@ Carried: TypeAlias = tuple[Ints] | None
 Prediction: TypeAlias = tuple[Observation, Carried]
 
 
+class Clock(NamedTuple):
+    """What `predict` is told of the time, beside the observations."""
+
+    state: Carried
+    episode_start: Observation
+
+    def steps(self, n: int, horizon: int, whose: str) -> Ints:
+        """The steps of n episodes whose observations do not show them."""
+        starts = np.broadcast_to(np.asarray(self.episode_start, bool), n)
+        if self.state is None and not starts.all():
+            raise ValueError(
+                f"{whose} observation does not show the step: pass episode_start=True on an episode's "
+                "first call, and after that the state that the previous call returned"
+            )
+        steps = np.where(starts, 0, 0 if self.state is None else np.reshape(self.state[0], n))
+        if steps.max() > horizon:
+            raise ValueError("state has run past the horizon: pass episode_start=True when an episode begins")
+        return steps
+
+
 @dataclass(frozen=True)
 class Predictor:
     """A policy that reads an env's observations and gives its actions. `private` is the learner's."""
@@ -37,37 +57,28 @@ class Predictor:
     private: bool
     rng: np.random.Generator
 
-    def predict(
-        self, observation: Observation, state: Carried, starts: Observation, masks: Observation
-    ) -> Prediction:
+    def predict(self, observation: Observation, clock: Clock, masks: Observation) -> Prediction:
         spec = self.spec
         if isinstance(spec, GameSpec):
-            return self._in_game(spec, observation, state, starts, masks)
+            return self._in_game(spec, observation, clock, masks)
         if spec.mode == "control":
-            return self._in_control(spec, observation, state)
+            return self._in_control(spec, observation, clock.state)
         if not isinstance(observation, dict) or any(part in observation for part in OWN_PARTS):
-            return self._in_crowd(spec, observation, state, starts, masks)
+            return self._in_crowd(spec, observation, clock, masks)
         # An N-agent env gives a dict by agent, and takes one.
         seen = list(observation.values())
-        batch = (
-            {part: np.array([one[part] for one in seen]) for part in seen[0]}
-            if isinstance(seen[0], dict)
-            else np.array(seen)
-        )
+        batch: Observation = np.array(seen)
+        if isinstance(seen[0], dict):
+            batch = {part: np.array([one[part] for one in seen]) for part in seen[0]}
         stacked = None if masks is None else np.array([masks[agent] for agent in observation])
-        step = None if state is None else (np.full(len(seen), state[0][0]),)
-        actions, state = self._in_crowd(spec, batch, step, starts, stacked)
-        return dict(
-            zip(observation, actions.tolist() if spec.action_bounds is None else actions, strict=True)
-        ), state
+        if clock.state is not None:
+            clock = clock._replace(state=(np.full(len(seen), clock.state[0][0]),))
+        actions, state = self._in_crowd(spec, batch, clock, stacked)
+        actions = actions.tolist() if spec.action_bounds is None else actions
+        return dict(zip(observation, actions, strict=True)), state
 
     def _in_crowd(
-        self,
-        spec: MeanFieldSpec,
-        observation: Observation,
-        state: Carried,
-        starts: Observation,
-        masks: Observation,
+        self, spec: MeanFieldSpec, observation: Observation, clock: Clock, masks: Observation
     ) -> Prediction:
         layout, timeline, policy = spec.layout, spec.timeline, self.policy
         densities = None
@@ -75,7 +86,7 @@ class Predictor:
             masks, densities = observation.get(MASK, masks), observation.get("population")
             observation = observation[next(part for part in OWN_PARTS if part in observation)]
         if layout is not None:
-            return self._in_simulator(spec, layout, observation, state, starts, masks)
+            return self._in_simulator(spec, layout, observation, clock, masks)
         own, shape = np.asarray(observation), spec.observer.space.shape or ()
         if spec.n_agents is not None and own.shape[-1:] == (shape[0] + 1,):
             own = own[..., :-1]  # the steps left
@@ -83,10 +94,8 @@ class Predictor:
         rows, states = spec.observer.decode(batch)
         if not timeline.n_shocks:
             rows = _deciding(rows, timeline.n_nodes)
-        cells, by_node = (
-            spec.observer.cells(states),
-            isinstance(policy, TabularPolicy) and len(policy.table) == timeline.n_nodes,
-        )
+        cells = spec.observer.cells(states)
+        by_node = isinstance(policy, TabularPolicy) and len(policy.table) == timeline.n_nodes
         actions: Array
         if isinstance(policy, MasterPolicy):
             if densities is None:
@@ -106,20 +115,14 @@ class Predictor:
         return actions[0] if single else actions, None
 
     def _in_simulator(
-        self,
-        spec: MeanFieldSpec,
-        layout: StateLayout,
-        own: Observation,
-        state: Carried,
-        starts: Observation,
-        masks: Observation,
+        self, spec: MeanFieldSpec, layout: StateLayout, own: Observation, clock: Clock, masks: Observation
     ) -> Prediction:
         steps, states = layout.decode(own)
         if spec.stationary:
             steps = np.zeros(len(states), dtype=np.int64)
         shown, single = steps is not None, layout.is_single(own)
         if steps is None:
-            steps = _carried(state, starts, len(states), spec.horizon, "this simulator's")
+            steps = clock.steps(len(states), spec.horizon, "this simulator's")
         rows = _deciding(steps, spec.timeline.n_nodes)
         if layout.plain or isinstance(self.policy, TabularPolicy):
             actions = layout.encode(self._choose(spec, rows, layout.cells(states), masks))
@@ -150,9 +153,8 @@ class Predictor:
         nodes = seen[:, 0].astype(np.int64)
 
         def decide(h: int, here: Mask) -> Floats:
-            return self.policy.rules(
-                h, seen[here, 1:], timeline.shocks[nodes[here]] if timeline.n_shocks else None
-            )
+            shocks = timeline.shocks[nodes[here]] if timeline.n_shocks else None
+            return self.policy.rules(h, seen[here, 1:], shocks)
 
         return in_groups(timeline.steps[nodes], decide)[groups.ravel()]
 
@@ -182,12 +184,7 @@ class Predictor:
         return actions[0] if single else actions, (rows,) if timeline.n_shocks else None
 
     def _in_game(
-        self,
-        spec: GameSpec,
-        observation: Observation,
-        state: Carried,
-        starts: Observation,
-        masks: Observation,
+        self, spec: GameSpec, observation: Observation, clock: Clock, masks: Observation
     ) -> Prediction:
         private = self.private and spec.views is not None
         if spec.state_space is not None and not private and not _is_by_agent(spec, observation):
@@ -205,7 +202,7 @@ class Predictor:
         batch, single = _as_batch(
             observation, (spec.n_private_features,) if private else spec.observation_space.shape
         )
-        steps = _carried(state, starts, len(batch), spec.horizon, "a rich")
+        steps = clock.steps(len(batch), spec.horizon, "a rich")
         allowed = _as_masks(masks, len(batch), sum(spec.action_counts))
         actions = self._act(_deciding(steps, spec.horizon), batch, spec.action_counts, allowed)
         seats = slice(None) if spec.seat is None else slice(spec.seat, spec.seat + 1)
@@ -246,7 +243,7 @@ class SeatPredictor:
         joint = self.predictor()
         assert isinstance(joint.spec, GameSpec)
         own = dataclasses.replace(joint, spec=dataclasses.replace(joint.spec, seat=self.player))
-        return own.predict(observation, state, episode_start, action_masks)
+        return own.predict(observation, Clock(state, episode_start), action_masks)
 
 
 def _env_actions(players: tuple[Player, ...], numbers: Ints) -> Array:
@@ -272,9 +269,8 @@ def _action_dtype(discrete: list[spaces.Discrete]) -> np.dtype:
 
 
 def _is_by_agent(spec: GameSpec, observation: Observation) -> bool:
-    return isinstance(observation, dict) and observation.keys() <= {
-        player.name for player in spec.players or ()
-    }
+    names = {player.name for player in spec.players or ()}
+    return isinstance(observation, dict) and observation.keys() <= names
 
 
 def _joined_masks(
@@ -321,20 +317,6 @@ def _one_array(spec: GameSpec, seen: dict[Hashable, Observation], masks: Observa
         raise ValueError("this agent learned from the env's state: pass env.state() as the observation")
     player = next(player for player in spec.players if player.name in seen)
     return player.features(seen[player.name]).reshape(spec.observation_space.shape)
-
-
-def _carried(state: Carried, episode_start: Observation, n: int, horizon: int, whose: str) -> Ints:
-    """The steps of n episodes whose observations do not show them."""
-    starts = np.broadcast_to(np.asarray(False if episode_start is None else episode_start, bool), n)
-    if state is None and not starts.all():
-        raise ValueError(
-            f"{whose} observation does not show the step: pass episode_start=True on an episode's "
-            "first call, and after that the state that the previous call returned"
-        )
-    steps = np.where(starts, 0, 0 if state is None else np.reshape(state[0], n))
-    if steps.max() > horizon:
-        raise ValueError("state has run past the horizon: pass episode_start=True when an episode begins")
-    return steps
 
 
 def _deciding(steps: Ints, horizon: int) -> Ints:

@@ -1,4 +1,4 @@
-"""The average of fictitious play, shared by the exact planner and the learned baselines."""
+"""The average of fictitious play, as a learner keeps it."""
 
 from dataclasses import dataclass
 

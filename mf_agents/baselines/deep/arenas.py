@@ -25,9 +25,10 @@ from mf_agents.baselines.episodes import (
 from mf_agents.baselines.networks import ActionNetwork, NetworkPolicy, read_masks
 from mf_agents.core.messages.requests import GameEpisodes, GameRequest, ProbeEpisodes, ProbeRequest
 from mf_agents.core.messages.specs import MAX_REPLY_ENTRIES, GameSpec, MeanFieldSpec
+from mf_agents.core.starts import draw_starts
 from mf_agents.core.tools.process import one_thread
 from mf_agents.planning.averaging import OccupancyAverage
-from mf_envs import checks, masks
+from mf_envs import masks
 from mf_envs.checks import Floats
 from mf_envs.policies import Policy, ProductPolicy, TabularPolicy
 
@@ -44,6 +45,9 @@ class _OneProbe:
         # A game of a few agents has one probe, and centring its rewards takes two.
         few = self.on_policy and (self.spec.n_agents or 1) < 20
         return whole_games(self.spec, max(episodes, 2 * (self.spec.n_agents or 1) * few))
+
+    def uniform_average(self, player: int) -> Any:
+        return NetworkPolicy(self.spec.n_actions)
 
     def joint(self, seats: Sequence[Policy]) -> Policy:
         return seats[0]
@@ -84,8 +88,11 @@ class MeanFieldArena(_OneProbe):
         return TabularPolicy(masks.restricted(average.occupancy, self.allowed))
 
 
-class _Mixtures(_OneProbe, ABC):
-    """For one probe agent whose average is a mixture of all its responses' networks."""
+class _Mixtures(ABC):
+    """For players whose average is a mixture of all their responses' networks."""
+
+    @abstractmethod
+    def uniform_average(self, player: int) -> NetworkPolicy: ...
 
     @abstractmethod
     def playing(self, mixture: NetworkPolicy) -> Policy:
@@ -94,9 +101,6 @@ class _Mixtures(_OneProbe, ABC):
     def policy(self, player: int, network: ActionNetwork, epsilon: float = 0) -> Policy:
         return self.playing(self.uniform_average(player).mixed(network, 1 - epsilon))
 
-    def uniform_average(self, player: int) -> NetworkPolicy:
-        return NetworkPolicy(self.spec.n_actions)
-
     def response(self, network: ActionNetwork, episodes: Trajectories) -> ActionNetwork:
         return network
 
@@ -104,7 +108,7 @@ class _Mixtures(_OneProbe, ABC):
         return self.playing(average)
 
 
-class PointArena(_Mixtures):
+class PointArena(_OneProbe, _Mixtures):
     """The probe reads its state's numbers as they are, and its actions are real if `real`."""
 
     allowed = None  # the masks come with the observations
@@ -112,11 +116,8 @@ class PointArena(_Mixtures):
     def __init__(self, spec: MeanFieldSpec, on_policy: bool, real: bool) -> None:
         self.spec, self.on_policy, self.bounds = spec, on_policy, spec.action_bounds if real else None
         self.features = [PointFeatures.of(spec)]
-        self.action_spaces = [
-            spaces.Discrete(spec.n_actions)
-            if self.bounds is None
-            else spaces.Box(-1, 1, self.bounds.shape[1:])
-        ]
+        box = None if self.bounds is None else spaces.Box(-1, 1, self.bounds.shape[1:])
+        self.action_spaces = [box or spaces.Discrete(spec.n_actions)]
 
     def playing(self, mixture: NetworkPolicy) -> Policy:
         spec = self.spec
@@ -145,11 +146,7 @@ class PointArena(_Mixtures):
         if self.bounds is not None:
             actions = 2 * (actions - self.bounds[0]) / np.ptp(self.bounds, axis=0) - 1
             # PPO's Gaussian is that before the squashing, which SAC does itself.
-            actions = (
-                np.arctanh(actions.clip(-SQUASHED, SQUASHED))
-                if self.on_policy
-                else actions.astype(np.float32)
-            )
+            actions = np.arctanh(actions.clip(-SQUASHED, SQUASHED)) if self.on_policy else np.float32(actions)
         elif reply.masks is not None:
             allowed[:, :-1] = reply.masks
         points = reply.states if spec.layout is None else spec.layout.points(reply.states)
@@ -158,7 +155,7 @@ class PointArena(_Mixtures):
         return self.own(episodes, reply)
 
 
-class CrowdArena(_Mixtures):
+class CrowdArena(_OneProbe, _Mixtures):
     """The probe reads the density and the shock, so that its policies are `MasterPolicy`s."""
 
     def __init__(
@@ -178,15 +175,12 @@ class CrowdArena(_Mixtures):
         return max(1, crowds) * self.per_crowd
 
     def request(self, resident: Policy, playing: dict[int, Policy], episodes: int) -> ProbeRequest:
-        starts, n, initial = self.recipe.starts, math.ceil(episodes / self.per_crowd), None
-        if callable(starts):
-            initial = np.array(
-                [checks.distributions("a start", starts(self.rng), (self.spec.n_states,)) for _ in range(n)]
-            )
-        elif starts is not None:
-            initial = self.rng.choice(np.asarray(starts, dtype=np.float64), n)
+        request = replace(super().request(resident, playing, episodes), per_crowd=self.per_crowd)
+        if self.recipe.starts is None:
+            return request
+        n_crowds = math.ceil(episodes / self.per_crowd)
         return replace(
-            super().request(resident, playing, episodes), per_crowd=self.per_crowd, initial=initial
+            request, initial=draw_starts(self.recipe.starts, n_crowds, self.spec.n_states, self.rng)
         )
 
     def trajectories(self, reply: ProbeEpisodes, player: int) -> Trajectories:
@@ -205,7 +199,7 @@ class CrowdArena(_Mixtures):
         return CrowdNetworks(mixture=mixture, features=self.features[0], allowed=self.allowed.copy())
 
 
-class GameArena:
+class GameArena(_Mixtures):
     """Any number of players. Each sees its own observation if the game is played `private`ly."""
 
     allowed = None  # the masks come with the observations
@@ -220,8 +214,8 @@ class GameArena:
     def request_size(self, episodes: int) -> int:
         return episodes
 
-    def policy(self, player: int, network: ActionNetwork, epsilon: float = 0) -> NetworkPolicy:
-        return self.uniform_average(player).mixed(network, 1 - epsilon)
+    def playing(self, mixture: NetworkPolicy) -> NetworkPolicy:
+        return mixture
 
     def joint(self, seats: Sequence[Policy]) -> ProductPolicy:
         return ProductPolicy(tuple(seats))
@@ -249,18 +243,8 @@ class GameArena:
         )
 
     def uniform_average(self, player: int) -> NetworkPolicy:
+        uniform = NetworkPolicy(self.spec.action_counts[player])
         if self.views is None:
-            return NetworkPolicy(self.spec.action_counts[player])
-        view = self.views[player]
-        return NetworkPolicy(
-            self.spec.action_counts[player],
-            columns=view.columns,
-            mask_columns=view.mask_columns,
-            width=self.spec.n_private_features,
-        )
-
-    def response(self, network: ActionNetwork, episodes: Trajectories) -> ActionNetwork:
-        return network
-
-    def average_policy(self, average: NetworkPolicy) -> NetworkPolicy:
-        return average
+            return uniform
+        view, width = self.views[player], self.spec.n_private_features
+        return replace(uniform, columns=view.columns, mask_columns=view.mask_columns, width=width)

@@ -14,16 +14,14 @@ from mf_agents.core.messages.requests import Request
 from mf_agents.core.messages.specs import GameSpec, MeanFieldSpec, Spec
 from mf_envs.policies import Policy
 
-# Fictitious play with best responses learned by Stable-Baselines3.
-#
-# The players take turns. Each trains its responder against the others' averages (in a mean-field game,
-# against the population's), and then adds the response to its own average.
-#
-# A responder trails its opponents by the rounds that it remembers, and in a game with cycles that lag keeps
-# play circling the equilibrium. Training against an average that anticipates further rounds cancels it.
-
 
 class DQNFictitiousPlay(Baseline):
+    """The players take turns. Each trains against the others' averages, and adds the response to its own.
+
+    A responder trails its opponents by the rounds that it remembers, and in a game with cycles that lag keeps
+    play circling the equilibrium. Training against an average that anticipates further rounds cancels it.
+    """
+
     Settings = FictitiousPlaySettings
     algorithm = "dqn"
 
@@ -152,11 +150,7 @@ class PPOSelfPlay(SelfPlay):
     algorithm = "ppo"
 
 
-# Independent learners: every player trains on the same episodes, and nothing is averaged.
-#
-# In a mean-field game the population plays the learner's latest policy.
-
-TUNED: dict[str, Changes] = {
+_INDEPENDENT: dict[str, Changes] = {
     # With no average to return, only a long memory damps the cycles of greedy play.
     "dqn": {
         "hidden": (64,),
@@ -170,10 +164,12 @@ TUNED: dict[str, Changes] = {
 
 
 class IndependentDQN(Baseline):
+    """All players train on the same episodes. Nothing is averaged: a population plays the latest policy."""
+
     algorithm = "dqn"
 
     def changes(self, family: str) -> Changes:
-        return TUNED.get(family, {})
+        return _INDEPENDENT.get(family, {})
 
     def ask(self) -> Request:
         playing = {player: self.exploring(player) for player in range(len(self.responders))}

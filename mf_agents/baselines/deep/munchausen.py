@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from mf_agents.baselines.deep.dqn import DQNResponder, SquaredErrorDQN
 from mf_agents.baselines.deep.responder import Keywords, Responder
 from mf_agents.baselines.deep.rounds import Baseline, Episodes
-from mf_agents.baselines.deep.settings import BaselineSettings, Changes
+from mf_agents.baselines.deep.settings import BaselineSettings, Changes, reading_crowd
 from mf_agents.baselines.episodes import Trajectories
 from mf_agents.baselines.networks import ActionNetwork
 from mf_agents.core.learner import Report
@@ -102,9 +102,7 @@ class MunchausenMirrorDescent(Baseline):
         if family != "dqn":
             raise ValueError("Munchausen mirror descent needs DQN, or a subclass of it")
         # The luck that a crowd's probes share is taken out of their rewards, which allows longer steps.
-        reads_crowd = (
-            self.settings.reads_crowd or self.settings.starts is not None or not self.spec.timeline.is_listed
-        )
+        reads_crowd = reading_crowd(self.spec, self.settings)
         return {
             # The error in a learned value grows as the root of the steps in an episode.
             "temperature": (0.25 if reads_crowd else 0.7) * math.sqrt(self.spec.horizon),

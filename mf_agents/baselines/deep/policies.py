@@ -4,14 +4,14 @@ At every step an agent follows a network that it draws afresh, as in a `NetworkP
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mf_agents.baselines.deep.features import CrowdFeatures
-from mf_agents.baselines.networks import CACHED_ROWS, ActionNetwork, NetworkPolicy
+from mf_agents.baselines.networks import ActionNetwork, NetworkPolicy, cached_parts
 from mf_agents.core.messages.states import StateLayout
 from mf_agents.core.tools.networks import Reals
 from mf_agents.core.tools.process import one_thread
@@ -37,35 +37,26 @@ class CrowdNetworks(MasterPolicy, tag="crowd-networks"):
     allowed: Mask
 
     def decide(self, h: int, densities: Floats, shocks: Ints | None) -> Floats:
-        allowed, n_shocks = (
-            self.allowed[checks.index("step", h, len(self.allowed))],
-            len(self.features.shocks),
-        )
+        allowed = self.allowed[checks.index("step", h, len(self.allowed))]
+        n_shocks = len(self.features.shocks)
         if densities.shape[1] != len(allowed):
             raise ValueError(f"mu must have shape {allowed.shape[:1]}, got {densities.shape[1:]}")
         if (shocks is None) != (n_shocks == 0):
             raise ValueError(f"this policy was learned {'with' if n_shocks else 'without'} a shock z")
-        shocks = (
-            np.zeros(len(densities), np.int64) if shocks is None else checks.indices("z", shocks, n_shocks)
-        )
-        uniform, *weights = self.mixture.weights
-        rules = np.tile(uniform * allowed / allowed.sum(axis=1, keepdims=True), (len(densities), 1, 1))
-        size, mask = max(1, CACHED_ROWS // len(allowed)), None if allowed.all() else allowed
-        with one_thread():
-            for first in range(0, len(densities), size):
-                part = slice(first, first + size)
-                crowds = self.features.of_crowds(densities[part], shocks[part])
-                for network, weight in zip(self.mixture.networks, weights, strict=True):
-                    rules[part] += weight * network.choice(self.features.scores(network, h, *crowds), mask)
+        latest = checks.indices("z", shocks, n_shocks) if n_shocks else np.zeros(len(densities), np.int64)
+        rules = np.empty((len(densities), *allowed.shape))
+        for part in cached_parts(len(densities), len(allowed)):
+            shared, local = self.features.of_crowds(densities[part], latest[part])
+            scores = partial(self.features.scores, h=h, shared=shared, local=local)
+            rules[part] = self.mixture.rules(scores, np.broadcast_to(allowed, rules[part].shape))
         return rules
 
 
 def _scores(network: ActionNetwork, h: int, inputs: Reals) -> Reals:
     """For states that the networks' common decoder has encoded. A stationary game has one step."""
     biases = network.step_biases
-    return network.after_first(
-        inputs @ network.first + biases[0 if len(biases) == 1 else checks.index("step", h, len(biases))]
-    )
+    step = 0 if len(biases) == 1 else checks.index("step", h, len(biases))
+    return network.after_first(inputs @ network.first + biases[step])
 
 
 def _encoded(mixture: NetworkPolicy, points: Floats) -> Reals:
@@ -81,18 +72,14 @@ def _draw_reals(
     mixture: NetworkPolicy, bounds: Floats, h: int, points: Floats, rng: np.random.Generator
 ) -> Floats:
     """Actions (n, k). A network gives the mean and the log spread of a Gaussian, which tanh squashes."""
-    inputs, drawn = _encoded(mixture, points), sampling.draw_many(np.array(mixture.weights), len(points), rng)
-    actions = rng.uniform(-1, 1, (len(points), bounds.shape[1]))
-    for index in set(drawn.tolist()) - {0}:
-        network, rows = mixture.networks[index - 1], drawn == index
-        scores, k = _scores(network, h, inputs[rows]), actions.shape[1]
-        means, log_spreads = scores[:, :k], scores[:, k:]
-        noise = (
-            0
-            if network.greedy
-            else np.exp(np.minimum(log_spreads, MAX_LOG_SPREAD)) * rng.standard_normal(means.shape)
-        )
-        actions[rows] = np.tanh(means + noise)
+    inputs, k = _encoded(mixture, points), bounds.shape[1]
+    followers = list(mixture.followers(len(points), rng))
+    actions = rng.uniform(-1, 1, (len(points), k))
+    for network, rows in followers:
+        means, log_spreads = np.hsplit(_scores(network, h, inputs[rows]), [k])
+        if not network.greedy:
+            means = means + np.exp(np.minimum(log_spreads, MAX_LOG_SPREAD)) * rng.standard_normal(means.shape)
+        actions[rows] = np.tanh(means)
     return _in_box(actions, bounds)
 
 
@@ -154,12 +141,8 @@ class SimulatorNetworks(Policy, tag="simulator-networks"):
             return self.layout.encode(_draw_reals(mixture, self.layout.actions.bounds, h, points, rng))
         # Each observation passes through one network only, however many there are.
         inputs, allowed = _encoded(mixture, points), self._allowed(len(points), masks)
-        rules, drawn = (
-            allowed.astype(np.float64),
-            sampling.draw_many(np.array(mixture.weights), len(points), rng),
-        )
-        for index in set(drawn.tolist()) - {0}:
-            network, rows = mixture.networks[index - 1], drawn == index
+        rules = allowed.astype(np.float64)
+        for network, rows in mixture.followers(len(points), rng):
             rules[rows] = network.choice(_scores(network, h, inputs[rows]), allowed[rows])
         return self.layout.encode(sampling.draw(rules / rules.sum(axis=1, keepdims=True), rng))
 
@@ -174,9 +157,8 @@ class SimulatorNetworks(Policy, tag="simulator-networks"):
         if self.layout.why_no_table:
             raise ValueError(f"{self.layout.why_no_table}, so this policy has no table: call policy.act")
         centres = self.layout.axes.centres
-        return checks.read_only(
-            np.array([self._probabilities(h, centres, None) for h in range(self.n_steps)])
-        )
+        steps = [self._probabilities(h, centres, None) for h in range(self.n_steps)]
+        return checks.read_only(np.array(steps))
 
     def _points(self, observations: Observations) -> Floats:
         return self.layout.points(self.layout.decode(observations)[1])
@@ -185,15 +167,11 @@ class SimulatorNetworks(Policy, tag="simulator-networks"):
         return np.broadcast_to(True if masks is None else np.asarray(masks, bool), (n, self.layout.n_actions))
 
     def _probabilities(self, h: int, points: Floats, masks: Mask | None) -> Floats:
-        box, (uniform, *weights) = self.layout.actions, self.mixture.weights
+        box = self.layout.actions
         if self.real:
             assert box is not None
             if box.counts is None:
                 raise ValueError("these actions have no grid, and so no probabilities: call policy.act")
             return box.on_nearest_levels(*_atoms(self.mixture, box.levels, h, points))
-        inputs, allowed = _encoded(self.mixture, points), self._allowed(len(points), masks)
-        rules = uniform * allowed / allowed.sum(axis=1, keepdims=True)
-        with one_thread():
-            for network, weight in zip(self.mixture.networks, weights, strict=True):
-                rules += weight * network.choice(_scores(network, h, inputs), allowed)
-        return rules
+        scores = partial(_scores, h=h, inputs=_encoded(self.mixture, points))
+        return self.mixture.rules(scores, self._allowed(len(points), masks))

@@ -25,11 +25,8 @@ class PolicyGradientResponder(Responder):
 
     def options(self) -> tuple[Keywords, Keywords]:
         # `fit` sizes the rollout and the minibatches for each request.
-        options: Keywords = {
-            "policy": MaskedActorCriticPolicy,
-            "ent_coef": float(self.recipe.entropy),
-            "n_steps": 2,
-        }
+        entropy = float(self.recipe.entropy)
+        options: Keywords = {"policy": MaskedActorCriticPolicy, "ent_coef": entropy, "n_steps": 2}
         policy_options: Keywords = {}
         if isinstance(self.action_space, spaces.Box):
             options["policy"], policy_options["log_std_init"] = "MlpPolicy", -1.0

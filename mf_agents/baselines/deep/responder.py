@@ -1,4 +1,8 @@
-"""A Stable-Baselines3 algorithm that holds no env, and trains on the episodes that it is given."""
+"""A Stable-Baselines3 algorithm that holds no env, and trains on the episodes that it is given.
+
+Its policy's input is a node's features, an encoded state or observation, and a penalty for each action.
+The policy applies that mask itself, so that any algorithm's `train` respects it.
+"""
 
 import copy
 import math
@@ -30,12 +34,10 @@ from mf_agents.core.tools.torch_modules import TrainedModule, convolutional
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.storage import Storable
 
-# SB3 policies that read the action mask from their input, so that any algorithm's `train` respects it.
-#
-# An input is a node's features, an encoded state or observation, and a penalty for each action.
-
 # Added to the score of an action that is not allowed. It is finite, so that 0 × log 0 needs no care.
 PENALTY = np.float32(-1e9)
+
+Keywords = dict[str, object]
 
 
 def input_width(features: Features, n_masked: int) -> int:
@@ -59,10 +61,10 @@ class Unmasked(BaseFeaturesExtractor):
     def __init__(
         self, space: spaces.Box, start: int, shape: tuple[int, ...], decoder: str | nn.Module | None
     ) -> None:
-        if decoder is not None:
-            decoder = (
-                convolutional(shape) if isinstance(decoder, str) else copy.deepcopy(decoder).cpu().float()
-            )
+        if isinstance(decoder, str):
+            decoder = convolutional(shape)
+        elif decoder is not None:
+            decoder = copy.deepcopy(decoder).cpu().float()
         width = math.prod(shape) if decoder is None else _output_width(decoder, shape)
         super().__init__(space, start + width)
         self.start, self.stop, self.shape, self.decoder = start, start + math.prod(shape), shape, decoder
@@ -108,14 +110,8 @@ class MaskedActorCriticPolicy(ActorCriticPolicy):
     def _distribution_and_values(self, obs: Tensor) -> tuple[Distribution, Tensor]:
         actor, critic = self.mlp_extractor(self.features_extractor(obs))
         logits = self.action_net(actor)
-        return self.action_dist.proba_distribution(logits + obs[:, -logits.shape[1] :]), self.value_net(
-            critic
-        )
-
-
-# A Stable-Baselines3 algorithm that holds no env, and trains on the episodes that it is handed.
-
-Keywords = dict[str, object]
+        masked = logits + obs[:, -logits.shape[1] :]
+        return self.action_dist.proba_distribution(masked), self.value_net(critic)
 
 
 @dataclass(eq=False)
@@ -235,11 +231,9 @@ class Responder(ABC):
             raise FloatingPointError("the network's weights are no longer finite: lower learning_rate")
         features, decoder, trained = self.memory.features, self.recipe.decoder, self.extractor().decoder
         of_nodes, of_inputs = np.split(first[0], [features.nodes.shape[1]])
+        activation = self.model.policy.activation_fn.__name__
         with one_thread():
-            biases, activation = (
-                features.nodes @ of_nodes + first[1],
-                self.model.policy.activation_fn.__name__,
-            )
+            biases = features.nodes @ of_nodes + first[1]
             network = features.reading(
                 ActionNetwork(of_inputs, biases, tuple(layers), activation, self.greedy)
             )

@@ -118,13 +118,8 @@ class Baseline(Learner):
         """The size of each request in the present round."""
         recipe, most = self.recipe, self.spec.max_episodes
         if not self.off_policy:
-            most = min(
-                most,
-                max(
-                    1,
-                    MAX_ROLLOUT_ENTRIES // (self.spec.horizon * max(each.width for each in self.responders)),
-                ),
-            )
+            entries = self.spec.horizon * max(each.width for each in self.responders)
+            most = min(most, max(1, MAX_ROLLOUT_ENTRIES // entries))
         wanted = recipe.round_episodes * self.state.round**recipe.growth / recipe.round_requests
         # Rewards are centred on a request's own mean, which takes two episodes.
         return self.arena.request_size(min(most, max(2, math.ceil(wanted))))

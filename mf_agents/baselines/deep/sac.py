@@ -18,10 +18,8 @@ class SACResponder(Responder):
     def options(self) -> tuple[Keywords, Keywords]:
         recipe = self.recipe
         options = {"policy": "MlpPolicy", "buffer_size": 1, "batch_size": int(recipe.batch_size)}
-        return options | {"ent_coef": float(recipe.entropy)}, {
-            "activation_fn": recipe.activation,
-            **self.adam(),
-        }
+        policy_options = {"activation_fn": recipe.activation, **self.adam()}
+        return options | {"ent_coef": float(recipe.entropy)}, policy_options
 
     def extractor(self) -> Unmasked:
         return self.model.actor.features_extractor

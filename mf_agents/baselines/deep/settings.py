@@ -5,19 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-import numpy as np
 from msgspec import Meta
-from numpy.typing import ArrayLike
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from torch import nn
 
 from mf_agents.baselines.tabular import Growth, Recency
-from mf_agents.core.messages.specs import GameSpec, Spec
+from mf_agents.core.messages.specs import GameSpec, MeanFieldSpec, Spec
 from mf_agents.core.settings import NonNegative, Positive, PositiveCount, Share
+from mf_agents.core.starts import Starts, checked_starts
 from mf_envs import checks
 
 Changes = dict[str, Any]  # to the fields of a `Recipe`
-Starts = Callable[[np.random.Generator], ArrayLike] | ArrayLike
 ALGORITHMS: dict[str, type] = {"dqn": DQN, "ppo": PPO, "a2c": A2C, "sac": SAC}
 
 # Keywords of SB3's constructors that would have no effect here, with what to use in their place.
@@ -79,7 +77,7 @@ class BaselineSettings:
     target_interval: PositiveCount | None = None
     entropy: NonNegative | None = None
     reads_crowd: bool | None = None
-    starts: Starts | None = None
+    starts: Starts = None
     probes: Annotated[int, Meta(ge=2)] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -134,7 +132,7 @@ class Recipe:
     target_interval: int = 4
     entropy: float = 0
     reads_crowd: bool = False
-    starts: Starts | None = None
+    starts: Starts = None
     probes: int = 16
     options: Mapping[str, Any] = field(default_factory=dict)
     recency: float = 1
@@ -230,16 +228,16 @@ def plays_reals(spec: Spec, family: str) -> bool:
     return spec.action_bounds is not None and family != "dqn"
 
 
-def _reads_crowd(spec: Spec, given: Changes) -> bool:
-    """Whether the networks do, or an error if the settings cannot be kept on this env."""
-    starts, wish = given.get("starts"), given.get("reads_crowd")
+def reading_crowd(spec: Spec, settings: BaselineSettings) -> bool:
+    """Whether the networks read the crowd, or an error if the settings cannot be kept on this env."""
+    starts, wish = settings.starts, settings.reads_crowd
     is_needed = starts is not None or not (isinstance(spec, GameSpec) or spec.timeline.is_listed)
     if wish is False and is_needed:
         raise ValueError(
             "with starts=, or a tree of shocks too large to list, the policy must read the crowd"
         )
     if not (wish or is_needed):
-        if "probes" in given:
+        if settings.probes is not None:
             raise ValueError("probes applies only where the networks read the crowd")
         return False
     if isinstance(spec, GameSpec) or spec.layout is not None or spec.stationary or spec.mode == "control":
@@ -249,12 +247,7 @@ def _reads_crowd(spec: Spec, given: Changes) -> bool:
         )
     if starts is not None and spec.n_agents:
         raise ValueError("N agents start from the model's density: learn from many starts in the probe env")
-    if starts is not None and not callable(starts):
-        shape = checks.distributions("starts", starts).shape
-        if shape[1:] != (spec.n_states,) or not shape[0]:
-            raise ValueError(
-                f"starts must be a function of a generator, or densities (n, {spec.n_states}); got {shape}"
-            )
+    checked_starts(starts, spec.n_states)
     return True
 
 
@@ -271,18 +264,20 @@ def recipe_of(
     of_kind = _IN_GAMES if isinstance(spec, GameSpec) else _IN_MEAN_FIELD
     if "decoder" in given and not isinstance(spec, GameSpec):
         raise ValueError("decoder applies only to the observations of a Markov game")
-    recipe = Recipe(
-        algorithm if isinstance(algorithm, type) else ALGORITHMS[family], options={"gamma": spec.discount}
-    )
-    given["reads_crowd"] = _reads_crowd(spec, given)
+    chosen = algorithm if isinstance(algorithm, type) else ALGORITHMS[family]
+    recipe = Recipe(chosen, options={"gamma": spec.discount})
+    given["reads_crowd"] = reading_crowd(spec, settings)
     real = plays_reals(spec, family) and not given["reads_crowd"]
     if family == "sac" and not real:
         raise ValueError(
             "SAC needs one agent with a Box of actions, in a game without shocks and from one start. "
             "Use ppo-fp or dqn-md, which choose among the grid's actions where there is a Box."
         )
-    if not (
-        real or isinstance(spec, GameSpec) or spec.action_bounds is None or spec.action_values is not None
+    if (
+        not real
+        and isinstance(spec, MeanFieldSpec)
+        and spec.action_bounds is not None
+        and spec.action_values is None
     ):
         spec.require_table(family.upper())
     of_inputs = _WITH_REAL_ACTIONS if real else _READING_CROWD if given["reads_crowd"] else {}

@@ -31,13 +31,7 @@ from mf_envs import checks, masks
 from mf_envs.checks import Floats, Ints, Mask
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.mean_field.continuous.controls import Atoms, ContinuousPolicy
-from mf_envs.mean_field.envs.control import (
-    Control,
-    advance,
-    control_observations,
-    control_spaces,
-    decision_rules,
-)
+from mf_envs.mean_field.envs.control import Control, advance, control_observations, decision_rules
 from mf_envs.mean_field.envs.observers import observe
 from mf_envs.mean_field.envs.probe import Probe
 from mf_envs.mean_field.models.model import MeanFieldModel
@@ -97,39 +91,35 @@ def from_sb3(
     parts = _training_env(model, env, normalize)
     with isolated(0):
         if _is_simulator(parts.inner):
-            return _simulator_table(
-                model, parts, deterministic, spec_of(parts.inner, horizon, False, discount)
-            )
+            spec = spec_of(parts.inner, horizon, False, discount)
+            return _simulator_table(model, parts, deterministic, spec)
         if isinstance(parts.inner.model, MarkovGame):
             return _seat(model, parts, deterministic)
-        grid, controls = parts.inner.model.discretize(), isinstance(parts.inner, Control)
-        _check_spaces(
-            model, parts, [control_spaces(grid)[1] if controls else _single_action_space(parts.inner)]
-        )
-        network, parts.normalize = _copied(model.policy), copy.deepcopy(parts.normalize)
-        sees_density = controls or parts.inner.observe_population
-        if isinstance(model.action_space, spaces.Box) and not (sees_density or grid.timeline.n_shocks):
-            return ContinuousPolicy(partial(_real_actions, network, parts, deterministic))
-        rule = (
-            partial(_control_rule, network, parts)
-            if controls
-            else partial(_probe_rule, network, parts, deterministic)
-        )
-        if grid.timeline.stationary:
-            return _settled(grid, rule, sees_density)
-        if not grid.timeline.is_listed:
-            return SB3MasterPolicy(grid=grid, chosen=rule)
-        traced, flow = _traced(grid, rule)
-        if sees_density and not controls:
-            master = SB3MasterPolicy(grid=grid, chosen=rule, traced=traced, flow=flow)
-            # A model may tell two histories apart by their numbers alone, as no MasterPolicy can.
-            if grid.timeline.widest <= 1 or np.allclose(grid.table(master), traced.table, atol=1e-5):
-                return master
-        return traced
+        return _mean_field_policy(model, parts, deterministic)
 
 
-def _single_action_space(inner: Any) -> spaces.Space:
-    return inner.single_action_space if isinstance(inner, VectorEnv) else inner.action_space
+def _mean_field_policy(model: BaseAlgorithm, parts: TrainingEnv, deterministic: bool) -> Policy:
+    env = parts.inner
+    grid, controls = env.model.discretize(), isinstance(env, Control)
+    _check_spaces(model, parts, [env.single_action_space if isinstance(env, VectorEnv) else env.action_space])
+    network, parts.normalize = _copied(model.policy), copy.deepcopy(parts.normalize)
+    sees_density = controls or env.observe_population
+    if isinstance(model.action_space, spaces.Box) and not (sees_density or grid.timeline.n_shocks):
+        return ContinuousPolicy(partial(_real_actions, network, parts, deterministic))
+    rule: Rule = partial(_probe_rule, network, parts, deterministic)
+    if controls:
+        rule = partial(_control_rule, network, parts)
+    if grid.timeline.stationary:
+        return _settled(grid, rule, sees_density)
+    if not grid.timeline.is_listed:
+        return SB3MasterPolicy(grid=grid, chosen=rule)
+    traced, flow = _traced(grid, rule)
+    if sees_density and not controls:
+        master = SB3MasterPolicy(grid=grid, chosen=rule, traced=traced, flow=flow)
+        # A model may tell two histories apart by their numbers alone, as no MasterPolicy can.
+        if grid.timeline.widest <= 1 or np.allclose(grid.table(master), traced.table, atol=1e-5):
+            return master
+    return traced
 
 
 def _copied(network: BasePolicy) -> BasePolicy:
@@ -236,14 +226,11 @@ def _probe_rule(
         seen: Batch = observe(env.observer, timeline, int(timeline.steps[nodes[0]]), states, nodes[crowds])
         if env.observe_population:
             seen = {"agent": seen, "population": densities.astype(np.float32)[crowds]}
+        inputs = parts.inputs(seen)
         if isinstance(network.action_space, spaces.Box):
-            rules[crowds, cells] = env.model.box.on_levels(
-                *_atoms(network, parts.inputs(seen), deterministic)
-            )
+            rules[crowds, cells] = env.model.box.on_levels(*_atoms(network, inputs, deterministic))
         else:
-            rules[crowds, cells] = _probabilities(
-                network, parts.inputs(seen), deterministic, allowed[crowds, cells]
-            )
+            rules[crowds, cells] = _probabilities(network, inputs, deterministic, allowed[crowds, cells])
     return rules
 
 

@@ -14,8 +14,6 @@ from mf_agents.core.tools import process
 from mf_agents.core.tools.torch_settings import plain_torch
 from mf_envs.numerics import torch_globals
 
-# Running Stable-Baselines3 without touching the user's global generators or thread counts.
-
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
@@ -28,9 +26,6 @@ def isolated(seed: int) -> Iterator[None]:
         torch.enable_grad(),
     ):
         yield
-
-
-# Stable-Baselines3's callbacks and logger, for algorithms whose own `learn` never runs.
 
 
 def log_request(models: Sequence[BaseAlgorithm], steps: int) -> None:

@@ -30,6 +30,7 @@ from mf_envs.mean_field.protocols import MeanField
 
 Batch = Any  # of observations: an array, or a dict of arrays
 MASK_CHECK_EPISODES = 20
+SAMPLES = 1024  # of a game's observations over all steps, to compare a model's last ones with
 
 # They change neither observations nor actions, so the policy is the same with and without them.
 _HARMLESS = PASSIVE | {"NormalizeReward", "RewardWrapper", "TimeLimit", "VectorRewardWrapper"}
@@ -151,9 +152,8 @@ def _one_by_one(wrapper: gymnasium.ObservationWrapper, observations: Batch) -> B
 def _in_another_process(env: vec_env.SubprocVecEnv) -> TrainingEnv:
     """Wrappers may hold open files, which a worker cannot send. So they are known only by name."""
     inner = env.get_attr("unwrapped", 0)[0]
-    names = re.findall(
-        r"<(\w+)", env.env_method("__str__", indices=0)[0].removesuffix(">").split(str(inner))[0]
-    )
+    outer = env.env_method("__str__", indices=0)[0].removesuffix(">").split(str(inner))[0]
+    names = re.findall(r"<(\w+)", outer)
     parts = take_apart(wrappers.FlattenObservation(inner) if "FlattenObservation" in names else inner)
     known = _HARMLESS | {"FlattenObservation", "ClipReward", "TransformReward"}
     parts.unknown = [f"{name} in another process" for name in names if name not in known]
@@ -174,20 +174,14 @@ def require_own_masks(masker: Any) -> None:
         inner.reset(seed=episode)
         ended = False
         while not ended:
-            own = (
-                inner.action_masks() if "action_masks" in dir(inner) else np.ones(inner.action_space.n, bool)
-            )
+            everything = np.ones(inner.action_space.n, bool)
+            own = inner.action_masks() if "action_masks" in dir(inner) else everything
             if not np.array_equal(np.asarray(env.action_masks(), dtype=bool), own):
                 raise ValueError(
                     f"{type(masker).__name__} masks other actions than the env does, so the model plays "
                     "another game than the one that is scored. Declare them as legal= in the model."
                 )
             ended = any(inner.step(rng.choice(np.flatnonzero(own)))[2:4])
-
-
-# Noticing that a loaded SB3 model was trained behind a `VecNormalize`, which its file does not hold.
-
-SAMPLES = 1024  # of a game's observations, over all steps
 
 
 def was_normalised(model: BaseAlgorithm, env: TrainingEnv, truth: MeanField | MarkovGame | None) -> bool:
@@ -217,13 +211,9 @@ def was_normalised(model: BaseAlgorithm, env: TrainingEnv, truth: MeanField | Ma
 
 def _far_from_emissions(game: MarkovGame, seen: np.ndarray) -> bool:
     rng, each = np.random.default_rng(0), max(16, SAMPLES // (game.horizon + 1))
-    known, fresh = (
-        np.vstack(
-            [
-                game.observe(h, rng.integers(game.n_states, size=each), rng).reshape(each, -1)
-                for h in range(game.horizon + 1)
-            ]
-        )
-        for _ in range(2)
-    )
+
+    def observations(h: int) -> np.ndarray:
+        return game.observe(h, rng.integers(game.n_states, size=each), rng).reshape(each, -1)
+
+    known, fresh = (np.vstack([observations(h) for h in range(game.horizon + 1)]) for _ in range(2))
     return bool(np.median(cdist(seen, known).min(axis=1)) > 1.5 * cdist(fresh, known).min(axis=1).max())

@@ -1,5 +1,6 @@
 """All that a learner knows in advance. A spec holds no env, no dynamics and no latent state."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -117,6 +118,8 @@ class MeanFieldSpec:
             observer = AxesObserver(timeline.episode_length, layout)
         if layout is not None and layout.actions is not None and layout.actions.counts:
             action_values = layout.actions.levels
+        if model_class is not None and not callable(model_class):
+            model_class = partial(_same, model_class)
         vars(self).update(
             horizon=timeline.episode_length,
             n_states=pairs[0],
@@ -126,9 +129,7 @@ class MeanFieldSpec:
             coupling=checks.one_of("coupling", coupling, COUPLINGS),
             mode=checks.one_of("mode", mode, ("probe", "generative", "control")),
             observer=observer or state_observer(timeline, n_states),
-            model_class=model_class
-            if model_class is None or callable(model_class)
-            else partial(_same, model_class),
+            model_class=model_class,
             legal=allowed,
             terminal_reward=partial(_terminal, reward) if reward and reward.has_terminal else None,
             timeline=timeline,
@@ -209,10 +210,8 @@ class MeanFieldSpec:
     def identity(self) -> dict[str, str]:
         """Digests of what it gives a learner, by behaviour."""
         timeline = self.timeline
-        shape, weights = (
-            (timeline.n_nodes, self.n_states, self.n_actions),
-            timeline.weights if timeline.is_listed else self.discount,
-        )
+        shape = timeline.n_nodes, self.n_states, self.n_actions
+        weights = timeline.weights if timeline.is_listed else self.discount
         sizes = shape, self.horizon, weights, self.legal, self.n_agents
         shown: tuple[object, ...] = self.mode == "control", self.observer.space.shape
         if self.layout is not None and not self.layout.plain:
@@ -246,9 +245,8 @@ class MeanFieldSpec:
     def table(self, policy: PolicyLike) -> Floats:
         """A policy's checked table of `policy_shape`. None is `uniform()`."""
         self.require_table("this score")
-        if policy is None or (
-            isinstance(policy, UniformPolicy) and policy.action_counts == (self.n_actions,)
-        ):
+        is_uniform = isinstance(policy, UniformPolicy) and policy.action_counts == (self.n_actions,)
+        if policy is None or is_uniform:
             return self.uniform()
         if self.layout is not None:
             policy = getattr(policy, "table", policy)  # Networks have one where there is a grid.
@@ -264,10 +262,9 @@ class MeanFieldSpec:
             withheld |= dict.fromkeys(("initial", "reward", "terminal_reward"))
             # A query must have the density's shape.
             withheld["coupling"] = self.coupling if self.mode == "generative" else "state_action"
-        spec = object.__new__(type(self))
-        vars(spec).update(
-            {field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | withheld
-        )
+        spec = copy.copy(self)
+        vars(spec).update(withheld)
+        vars(spec).pop("identity", None)
         return spec
 
 

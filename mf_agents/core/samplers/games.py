@@ -11,15 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mf_agents.core.messages import acting
-from mf_agents.core.messages.layouts import (
-    AnySpace,
-    Array,
-    Info,
-    Observation,
-    Player,
-    View,
-    mask_in,
-)
+from mf_agents.core.messages.layouts import AnySpace, Array, Info, Observation, Player, View, mask_in
 from mf_agents.core.messages.replies import GameEpisodes
 from mf_agents.core.messages.requests import GameRequest, Request
 from mf_agents.core.messages.specs import MAX_REPLY_ENTRIES, GameSpec

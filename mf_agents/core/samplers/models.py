@@ -235,9 +235,8 @@ class MeanFieldSampler(_ModelSampler):
         own = np.arange(request.episodes) // checks.whole_number("per_crowd", request.per_crowd)
         n_crowds, starts = math.ceil(request.episodes / request.per_crowd), None
         if request.initial is not None:
-            starts = checks.distributions("initial", request.initial[:n_crowds], (n_crowds, grid.n_states))[
-                own
-            ]
+            shape = n_crowds, grid.n_states
+            starts = checks.distributions("initial", request.initial[:n_crowds], shape)[own]
         paths, policy = timeline.draw_paths(n_crowds, rng)[:, own], grid.rules(request.policy)
         crowds = CrowdPaths(self.model, grid.rules(request.population), paths, starts)
         states, densities, actions, rewards, shown = [crowds.start(rng)], [crowds.densities], [], [], []

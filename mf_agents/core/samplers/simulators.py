@@ -45,9 +45,8 @@ class _Stepped(ABC):
     ) -> None:
         """`paired` says whether two whole numbers are (step, state), if that is known."""
         self._env = env
-        pair, factors = (
-            StateLayout.of(*spaces, getattr(env, "unwrapped", env), one) for one in (True, False)
-        )
+        inner = getattr(env, "unwrapped", env)
+        pair, factors = (StateLayout.of(*spaces, inner, one) for one in (True, False))
 
         def read_as(layout: StateLayout) -> None:
             self.spec, self._reader = spec_of(layout), _Reader(layout)
@@ -87,9 +86,8 @@ class _Stepped(ABC):
 def _counts_steps(reply: ProbeEpisodes, layout: StateLayout) -> bool:
     """Whether one of the state's factors rises at every step, as in a pair that is written wrongly."""
     assert reply.lengths is not None
-    rises = np.diff(layout.points(reply.states), axis=1)[
-        np.arange(reply.rewards.shape[1]) < reply.lengths[:, None]
-    ]
+    played = np.arange(reply.rewards.shape[1]) < reply.lengths[:, None]
+    rises = np.diff(layout.points(reply.states), axis=1)[played]
     return bool((rises > 0).all(axis=0).any())
 
 
@@ -177,18 +175,15 @@ class ManyAgentsSampler(_Stepped):
                 raise ValueError(
                     f"mean_field=True needs like agents, but {agent} has other spaces than {first}"
                 )
-        self._read(
-            env, (observations, actions), partial(_spec, env, horizon, len(self._agents), None), paired
-        )
+        spec_of = partial(_spec, env, horizon, len(self._agents), None)
+        self._read(env, (observations, actions), spec_of, paired)
 
     def answer(self, request: Request, start: int, stop: int) -> ProbeEpisodes:
         request = _checked(request, self.spec)
         n_agents, horizon = len(self._agents), self.spec.horizon
         first, last = start // n_agents, stop // n_agents
-        probes, rules = (
-            request.probes(n_agents)[first:last],
-            (_Rules(request.population), _Rules(request.policy)),
-        )
+        probes = request.probes(n_agents)[first:last]
+        rules = _Rules(request.population), _Rules(request.policy)
         seeds, uniforms = stepping.randomness(request.seed, first, last, n_agents * horizon)
         episodes: list[_Episode] = []
         for seed, draws, roles in zip(seeds, uniforms, probes.tolist(), strict=True):
@@ -243,9 +238,8 @@ class _Reader:
         steps, states = layout.decode(own)
         if len(states) != 1:
             raise ValueError(f"the observation {own!r:.100} does not have the shape of its space")
-        return None if steps is None else steps.item(), states[
-            0
-        ].copy() if layout.positions else states.item()
+        state = states[0].copy() if layout.positions else states.item()
+        return None if steps is None else steps.item(), state
 
     def mask_number(self, mask: Observation, h: int, state: int | Floats) -> int:
         number = self._mask_numbers.get(key := np.asarray(mask).tobytes())

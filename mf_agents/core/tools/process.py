@@ -12,8 +12,6 @@ from threadpoolctl import ThreadpoolController
 
 from mf_envs.numerics import torch_globals
 
-# Small matrices are slower on many threads, and their sums would depend on the thread count.
-
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -23,17 +21,16 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep NumPy's matrix products on one thread. The limit is the process's, so threads take turns here."""
+    """Small matrix products are slower on many threads, and their sums would depend on the thread count.
+
+    The limit is the process's, so threads take turns here.
+    """
     with torch_globals.LOCK, _blas().limit(limits=1):
         yield
 
 
-# The process-wide generators, from which other people's code draws: Python's, NumPy's and torch's.
-#
-# Torch's counts only once something else has imported it.
-
-
 def seed(number: int) -> None:
+    """Seed the global generators, which others' code draws from. Torch's counts once it is imported."""
     random.seed(number)
     np.random.seed(number % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
@@ -41,7 +38,7 @@ def seed(number: int) -> None:
 
 
 def states() -> dict[str, Any]:
-    """Each one's state, by the name of its library."""
+    """Each global generator's state, by the name of its library."""
     found = {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         found["torch"] = torch.get_rng_state().numpy()
@@ -50,7 +47,7 @@ def states() -> dict[str, Any]:
 
 @contextmanager
 def seeded(number: int) -> Iterator[None]:
-    """Seed them for a while. The user's states return after."""
+    """`seed` for a while. The user's states return after."""
     before = states()
     try:
         seed(number)

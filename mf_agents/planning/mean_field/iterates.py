@@ -21,6 +21,8 @@ MOST_REPAIRS = 5
 RUINOUS = -1e304
 # Larger arrays of Q-values are computed again when asked for, to spare memory.
 LARGEST_KEPT = 2**24
+# The C library itself reuses arrays with fewer entries.
+SMALLEST = 2**20
 
 
 class Point:
@@ -95,9 +97,8 @@ class Point:
         best, temperature = self.optimal_q.max(axis=-1), self.crowd.temperature
         if not temperature:
             return best
-        return best + temperature * np.log(
-            np.exp((self.optimal_q - best[..., None]) / temperature).sum(axis=-1)
-        )
+        weights = np.exp((self.optimal_q - best[..., None]) / temperature)
+        return best + temperature * np.log(weights.sum(axis=-1))
 
     @property
     def disadvantages(self) -> Floats:
@@ -109,7 +110,7 @@ class Point:
     def best_response(self) -> Floats:
         if self.crowd.temperature:
             return simplex.softmax(self.optimal_q / self.crowd.temperature)
-        return kernels.greedy(self.optimal_q, np.zeros(self.policy.shape))
+        return kernels.greedy(self.optimal_q)
 
     def population_occupancy(self, policy: Floats) -> Floats:
         """(nodes, S, A) where a population that played `policy` would be, if it moved as this crowd does."""
@@ -122,19 +123,15 @@ class Point:
         return np.where(limit > 0, limit, on_the_way)[:, None] * policy
 
 
-# Reuse of a search's large arrays. Fresh memory costs a large part of a pass at its first touch.
-
-# The C library itself reuses arrays with fewer entries.
-SMALLEST = 2**20
-MOST_SPARE = 2
-
-
 class Recycler:
-    """Hands out arrays of one shape, and takes back the memory of those that nobody holds any more."""
+    """Hands out arrays of one shape, and takes back the memory of those that nobody holds any more.
+
+    Fresh memory costs a large part of a pass at its first touch.
+    """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._size = shape, math.prod(shape)
-        self._spare: deque[Floats] = deque(maxlen=MOST_SPARE)
+        self._spare: deque[Floats] = deque(maxlen=2)
 
     def empty(self) -> Floats:
         if self._size < SMALLEST:

@@ -12,11 +12,6 @@ UNUSED = 1e-10
 LOWEST = -300.0
 
 
-def softmax(exponents: Floats) -> Floats:
-    """The policy of centred logits, in their place."""
-    return _rescale(np.exp(exponents, out=exponents), unroll(exponents.shape[2], exponents.size))
-
-
 @compiled
 def _rescale(weights: Floats, actions: Unroll) -> Floats:
     n_actions = len(actions) or weights.shape[2]
@@ -33,7 +28,9 @@ def _rescale(weights: Floats, actions: Unroll) -> Floats:
 
 def mirror_step(logits: Floats, step_size: float, q: Floats) -> Floats:
     """Add `step_size` times `q` to the logits, in place, and return their softmax."""
-    return softmax(_add_and_centre(logits, float(step_size), q, unroll(q.shape[2], q.size)))
+    actions = unroll(q.shape[2], q.size)
+    exponents = _add_and_centre(logits, float(step_size), q, actions)
+    return _rescale(np.exp(exponents, out=exponents), actions)
 
 
 @compiled
@@ -57,25 +54,16 @@ def _add_and_centre(logits: Floats, step_size: float, q: Floats, actions: Unroll
 
 def logits_of(policy: Floats) -> Floats:
     """Centred logits from which an action that the policy never takes can still return."""
-    ratios = _ratios_to_likeliest(policy, np.empty(policy.shape))
-    return np.log(ratios, out=ratios)
+    return np.log(np.maximum(policy / policy.max(axis=-1, keepdims=True), UNUSED))
+
+
+def greedy(q: Floats) -> Floats:
+    """The pure policy that takes each state's first best action."""
+    return _mark_best(q, np.zeros(q.shape))  # NumPy's zeros take no time, however many they are
 
 
 @compiled
-def _ratios_to_likeliest(policy: Floats, ratios: Floats) -> Floats:
-    for node in range(len(policy)):
-        for s in range(policy.shape[1]):
-            top = 0.0
-            for a in range(policy.shape[2]):
-                top = max(top, policy[node, s, a])
-            for a in range(policy.shape[2]):
-                ratios[node, s, a] = max(policy[node, s, a] / top, UNUSED)
-    return ratios
-
-
-@compiled
-def greedy(q: Floats, policy: Floats) -> Floats:
-    """Make a `policy` of zeros the pure one that takes each state's first best action."""
+def _mark_best(q: Floats, policy: Floats) -> Floats:
     for node in range(len(q)):
         for s in range(q.shape[1]):
             best = 0

@@ -102,7 +102,7 @@ def _penalty_threshold(point: Point) -> float | None:
     typical = cheapest.item(len(cheapest) // 4)
     # Most states may offer nothing but one action and penalties, and a few near ties may pass for
     # the typical disadvantage. The rewards that a best response earns are a second opinion on both.
-    response = kernels.greedy(point.optimal_q, np.zeros(crowd.policy.shape))
+    response = kernels.greedy(point.optimal_q)
     flow = crowd.deviator_flow(response)
     lowest, highest = _reward_bounds(crowd, response, present(crowd.timeline, flow), flow)
     size = float(max(highest.max(), -lowest.min())) or typical

@@ -70,6 +70,7 @@ class BaseSearch(ABC, Generic[Kept]):
 
     def __init__(self, model: MeanFieldModel, first: Kept) -> None:
         self.model, self.best, self.latest = model, first, first
+        self._start_gap = first.gap
         self.iterations, self.work, self.next_work = 0, 0.0, 0.0
         self.exhausted, self.failure, self.is_broken = False, "", False
 
@@ -95,13 +96,12 @@ class BaseSearch(ABC, Generic[Kept]):
     def record(self) -> dict[str, float]:
         return {"exploitability": self.latest.gap}
 
-    def digits(self, first_gap: float) -> tuple[float, float]:
+    def digits(self) -> tuple[float, float]:
         """The orders of magnitude by which the gap has fallen, and those by which it has to."""
-        if not 0 < self.tolerance < first_gap < math.inf:
+        first, target = self._start_gap, self.tolerance
+        if not 0 < target < first < math.inf:
             return 0.0, 0.0
-        return math.log10(first_gap / max(self.best.gap, self.tolerance)), math.log10(
-            first_gap / self.tolerance
-        )
+        return math.log10(first / max(self.best.gap, target)), math.log10(first / target)
 
     def verdict(self, best: Kept) -> Report:
         """What the objective's own measure says of the best policy."""

@@ -80,7 +80,7 @@ class SocialSearch(Search):
     def record(self) -> dict[str, float]:
         return {"value": self.latest.value}
 
-    def digits(self, first_gap: float) -> tuple[float, float]:
+    def digits(self) -> tuple[float, float]:
         return 0.0, 0.0
 
     def verdict(self, best: Point) -> Report:
@@ -100,10 +100,7 @@ class SocialSearch(Search):
 
 
 def social(
-    search: Search,
-    first: Point,
-    restarts: int = 8,
-    settings: SocialSettings = SocialSettings(),
+    search: Search, first: Point, restarts: int = 8, settings: SocialSettings = SocialSettings()
 ) -> Steps[None]:
     """Climb a little from the start, from Nash and from random policies; then finish the best."""
     assert isinstance(search, SocialSearch)

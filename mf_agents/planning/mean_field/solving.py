@@ -7,16 +7,18 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from numba.core import event
 
 from mf_agents.core.learner import Result
-from mf_agents.core.logging import progress_of
+from mf_agents.core.logging import progress_of, says_stop
 from mf_agents.core.recovery import plain_interrupts
+from mf_agents.core.starts import Starts
 from mf_agents.planning.mean_field import classic
 from mf_agents.planning.mean_field.auto.race import auto
 from mf_agents.planning.mean_field.auto.settings import DEFAULTS
-from mf_agents.planning.mean_field.master.settings import MasterSettings, Starts
+from mf_agents.planning.mean_field.master.settings import MasterSettings
 from mf_agents.planning.mean_field.search import BaseSearch, Search, Steps
 from mf_envs import checks
 from mf_envs.mean_field.continuous.gaussian import GaussianModel
@@ -24,6 +26,9 @@ from mf_envs.mean_field.evaluation.regularised import regularised
 from mf_envs.mean_field.evaluation.scores import runs_on_device
 from mf_envs.mean_field.protocols import MeanField, is_mean_field, require_mean_field
 from mf_envs.policies import PolicyLike
+
+if TYPE_CHECKING:
+    from mf_agents.planning.mean_field.master.solving import MasterSearch
 
 METHODS: dict[str, Callable[..., Steps[None]]] = {
     "auto": auto,
@@ -111,17 +116,12 @@ def begin(model: MeanField, method: str, settings: PlannerSettings, seed: int) -
     grid = regularised(model.discretize(), settings.temperature, settings.prior)
     # A game that is small enough for Newton's method is better off with the whole race.
     is_large = math.prod(grid.policy_shape) > DEFAULTS.most_entries
-    if (
-        kind is Search
-        and runs_on_device(grid)
-        and (method == "mirror-descent" or (method == "auto" and is_large))
-    ):
+    suits_device = method == "mirror-descent" or (method == "auto" and is_large)
+    if kind is Search and suits_device and runs_on_device(grid):
         from mf_agents.planning.mean_field.auto.on_device import DeviceSearch, ascend, descend
 
-        moves = (
-            ascend if method == "auto" else functools.partial(descend, step_size=settings.step_size or 1.0)
-        )
-        return DeviceSearch(grid, moves, settings.start, settings.tolerance)
+        descent = functools.partial(descend, step_size=settings.step_size or 1.0)
+        return DeviceSearch(grid, ascend if method == "auto" else descent, settings.start, settings.tolerance)
     search = kind(grid, steps, settings.start, settings.tolerance, seed)
     search.continuous = model if isinstance(model, GaussianModel) else None
     return search
@@ -186,47 +186,42 @@ def solve(
     )
     if method == "auto" and objective == "nash" and is_mean_field(model):
         method = "auto" if starts is None and model.discretize().timeline.is_listed else "master"
-    if method == "master":
-        return _solve_master(model, settings, starts, duration, seed, callback, progress_bar)
-    if starts is not None:
+    if starts is not None and method != "master":
         raise ValueError('starts= applies only to method="master", which finds Nash equilibria')
-    last_iteration = (
-        math.inf if seconds is not None and iterations is None else settings.last_iteration(method)
-    )
+    seed = checks.whole_number("seed", seed, 0)
     history: list[dict[str, float]] = []
     show_after = LONG_SOLVE if progress_bar is None else 0.0 if progress_bar else math.inf
     with plain_interrupts(), ExitStack() as stack:
         # The first solve after an installation would otherwise spend its time on compiling alone.
         compiling = stack.enter_context(event.install_listener("numba:compile", event.TimingListener()))
-        search = begin(model, method, settings, checks.whole_number("seed", seed, 0))
-        first_gap, show = search.best.gap, None
+        search: BaseSearch | MasterSearch
+        if method == "master":
+            search = _begin_master(model, settings, starts, seed)
+            last_iteration: float = search.default_iterations if iterations is None else iterations
+        else:
+            search, last_iteration = begin(model, method, settings, seed), settings.last_iteration(method)
+        if iterations is None and duration < math.inf:
+            last_iteration = math.inf
+        show = None
         while not search.finished and search.iterations < last_iteration:
             elapsed = time.monotonic() - began - (compiling.duration if compiling.done else 0)
             if elapsed + search.next_work >= duration:
                 break
             if search.advance():
                 history.append({"iterations": search.iterations, **search.record()})
-                if callback is not None and callback(history[-1]) is False:
+                if callback is not None and says_stop(callback(history[-1])):
                     break
             if elapsed >= show_after:
                 show = stack.enter_context(progress_of(method, progress_bar or sys.stdout.isatty()))
                 show_after = math.inf
             if show is not None:
-                show((elapsed, duration), (search.iterations, last_iteration), search.digits(first_gap))
+                show((elapsed, duration), (search.iterations, last_iteration), search.digits())
     return Result(**vars(search.report()), iterations=search.iterations, history=tuple(history))
 
 
-def _solve_master(
-    model: MeanField,
-    settings: PlannerSettings,
-    starts: Starts,
-    seconds: float,
-    seed: int,
-    callback: Callable[[dict[str, float]], bool | None] | None,
-    progress_bar: bool | None,
-) -> Result:
+def _begin_master(model: MeanField, settings: PlannerSettings, starts: Starts, seed: int) -> "MasterSearch":
     # It loads torch, which the other methods do without.
-    from mf_agents.planning.mean_field.master.solving import solve_master
+    from mf_agents.planning.mean_field.master.solving import MasterSearch
 
     if settings.objective != "nash" or settings.start is not None or settings.step_size is not None:
         raise ValueError(
@@ -236,7 +231,4 @@ def _solve_master(
     own = MasterSettings(
         starts, settings.tolerance, settings.iterations, settings.temperature, settings.prior
     )
-    is_visible = sys.stdout.isatty() if progress_bar is None else progress_bar
-    with plain_interrupts(), progress_of("master", is_visible) as show:
-        seed = checks.whole_number("seed", seed, 0)
-        return solve_master(require_mean_field(model), own, seconds, seed, callback, show)
+    return MasterSearch(require_mean_field(model), own, seed)

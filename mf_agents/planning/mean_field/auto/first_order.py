@@ -135,7 +135,7 @@ def _exp(move: float) -> float:
     return (1 + move * (1 / 8 + move / 128)) ** 8
 
 
-# Two plain methods that `auto` tries briefly, since each is the quickest of all on some games.
+# `auto` tries the next two only briefly. Each is the quickest of all on some games.
 
 
 def damped_responses(point: Point, share: float, setback: float) -> Steps[None]:

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mf_agents.planning.mean_field import kernels
-from mf_agents.planning.mean_field.auto.renewal import mistakes
+from mf_agents.planning.mean_field.auto.mistakes import Mistakes
 from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs import masks
 from mf_envs.checks import Floats
-from mf_envs.mean_field.stationary.large_chains import chain_matrix, communicating_classes
 from mf_envs.mean_field.stationary.markov_chains import chain_of
 
 # With fewer policy entries, the other methods are done before a search has been set up.
@@ -33,7 +32,7 @@ class Trial:
     place: float
     q: Floats
     response: Floats
-    policy: Floats  # the response as `_trembling` leaves it
+    policy: Floats  # the response, with any mistakes that join its closed classes
     occupancy: Floats
     supply: float
 
@@ -48,7 +47,10 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     reward, origin, rows = coupling.effects["reward"], crowd.present, crowd.rows.at(0)
 
     def play(q: Floats, response: Floats) -> tuple[Floats, Floats]:
-        policy = _trembling(search, start, q, response)
+        # On a coarse grid the rich may never step down. Without mistakes, whole classes would then come
+        # and go with the aggregate, and no mixture would be reached from the start.
+        mistakes = Mistakes.of(search, response[0], q[0])
+        policy = response if mistakes is None else mistakes.policy(mistakes.is_closed * mistakes.rates)
         return policy, chain_of(rows, policy[0]).limit(model.initial)[:, None] * policy
 
     low = Trial(0.0, start.optimal_q, response, *play(start.optimal_q, response), 1.0)
@@ -65,7 +67,7 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
         flow = np.vstack([density, density])
         there = replace(crowd, policy=guess, flow=flow, densities=density, reward_tables=rewards)
         q = there.q_values()
-        response = kernels.greedy(q, np.zeros(q.shape))
+        response = kernels.greedy(q)
         policy, occupancy = play(q, response)
         change = reward.along(occupancy.sum(axis=-1) - origin)[0, watched]
         supply = float(np.vdot(change, along_line) / np.vdot(along_line, along_line))
@@ -84,9 +86,8 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
         latest, is_new = trial, all(abs(trial.supply - end.supply) > 1e-12 for end in (low, high))
         low, high = (trial, high) if trial.supply > trial.place else (low, trial)
         if not is_new and low.supply >= high.supply:
-            share = np.clip(
-                (low.supply - _indifference(low, high)) / (low.supply - high.supply + 1e-300), 0, 1
-            )
+            excess = low.supply - _indifference(low, high)
+            share = np.clip(excess / (low.supply - high.supply + 1e-300), 0, 1)
             mixture = (1 - share) * low.occupancy + share * high.occupancy
             point = yield masks.restricted(mixture + 1e-200 * trial.policy, mixture + trial.policy > 0)
             # Where the mixed chain falls into parts, the population does not reach the mixture's density.
@@ -94,19 +95,6 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
             least_gap = min(least_gap, point.gap)
         if high.place - low.place < 1e-14 or failures == MOST_FAILURES:
             return
-
-
-def _trembling(search: Search, start: Point, q: Floats, response: Floats) -> Floats:
-    """The pure `response`, but for rare mistakes that join its closed classes if it has several.
-
-    On a coarse grid the rich may never step down. Whole classes would then come and go with the aggregate,
-    and no mixture would be reached from the start. The mistakes cost a small share of the tolerance.
-    """
-    classes, is_closed = communicating_classes(chain_matrix(start.crowd.rows.at(0), response[0]))
-    if np.ptp(classes[is_closed]) == 0:
-        return response
-    mistaken, rates = mistakes(search, q[0])
-    return response + (is_closed * rates)[:, None] * (mistaken - response)
 
 
 def _indifference(low: Trial, high: Trial) -> float:

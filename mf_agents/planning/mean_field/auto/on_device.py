@@ -113,7 +113,7 @@ def descend(search: DeviceSearch, step_size: float = 1.0) -> Iterator[Tensor]:
 
 
 def ascend(search: DeviceSearch) -> Iterator[Tensor]:
-    """`first_order.mirror_ascent`, until the gap has not halved for a long time."""
+    """`first_order.MirrorAscent`, until the gap has not halved for a long time."""
     model, temperature = search.model, search.model.temperature
     settings = DEFAULTS.ascent if model.transitions.fixed is not None else DEFAULTS.switching_ascent
     patience = DEFAULTS.device_patience + DEFAULTS.patience_per_step * model.timeline.n_steps
@@ -122,11 +122,8 @@ def ascend(search: DeviceSearch) -> Iterator[Tensor]:
     q_spread = max(2 * search.first_gap / model.timeline.total_weight, temperature)
     q_spread = q_spread if 0 < q_spread < math.inf else 1.0
     step_sizes = torch.full_like(q[..., :1], settings.first_step / q_spread)
-    velocity, floor, largest_loss = (
-        torch.zeros_like(q, dtype=torch.float32),
-        settings.floor_share,
-        q_spread * model.n_actions,
-    )
+    velocity = torch.zeros_like(q, dtype=torch.float32)
+    floor, largest_loss = settings.floor_share, q_spread * model.n_actions
     mark, marked_at, rows = search.best.gap, 0, max(1, PIECE // q[0].numel())
 
     for iteration in itertools.count():

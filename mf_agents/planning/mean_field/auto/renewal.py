@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from mf_agents.planning.mean_field.auto.attempts import run_inside
+from mf_agents.planning.mean_field.auto.mistakes import Mistakes
 from mf_agents.planning.mean_field.auto.settings import InteriorPointSettings, RenewalSettings
 from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.newton.interior_point import interior_point
@@ -20,7 +21,6 @@ from mf_envs import masks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.mean_field.models.rewards import Batched
-from mf_envs.mean_field.stationary.large_chains import chain_matrix, communicating_classes
 from mf_envs.mean_field.stationary.markov_chains import chain_of
 
 
@@ -51,17 +51,12 @@ def renewal(search: Search, settings: RenewalSettings, newton: InteriorPointSett
         failures, least_moved = failures + (not moved < least_moved / 2), min(least_moved, moved)
 
         rule = _circulating(point, search.scale.q_spread, settings.smallest_flow * moved)
+        if (mistakes := Mistakes.of(search, rule, point.optimal_q[0])) is None:
+            yield rule[None]
+            continue
         limit = chain_of(rows, rule).limit(density)
         for rarity in settings.rarities:
-            yield _reaching(search, rule, point.optimal_q[0], limit, rarity)[None]
-
-
-def mistakes(search: Search, q: Floats) -> tuple[Floats, Floats]:
-    """A rule (S, A) of any ordinary action, and the rates (S,) at which it costs a tenth of the tolerance."""
-    rule = masks.restricted(search.scale.crowd.policy[0], q > -np.inf)
-    costs = (rule * np.where(rule > 0, q.max(axis=1, keepdims=True) - q, 0)).sum(axis=1)
-    allowance = search.tolerance / search.model.timeline.total_weight / 10
-    return rule, allowance / (allowance + costs + 1e-300)
+            yield _reaching(search, mistakes, limit, rarity)
 
 
 def _renewed(model: MeanFieldModel, moves: Floats, source: Floats, share: float) -> MeanFieldModel:
@@ -88,20 +83,16 @@ def _circulating(point: Point, q_spread: float, smallest_flow: float) -> Floats:
     return masks.restricted(point.policy, np.where(is_busy.any(axis=-1, keepdims=True), is_busy, is_good))[0]
 
 
-def _reaching(search: Search, rule: Floats, q: Floats, density: Floats, rarity: float) -> Floats:
-    """The rule with rare mistakes, by which the population comes to this one of its invariant densities.
+def _reaching(search: Search, mistakes: Mistakes, density: Floats, rarity: float) -> Floats:
+    """The policy by whose mistakes the population comes to this one of the rule's invariant densities.
 
     The time spent in a closed class is inversely proportional to its rate of mistakes, so those rates
     can set the classes' masses.
     """
-    rows = search.scale.crowd.rows.at(0)
-    classes, is_closed = communicating_classes(chain_matrix(rows, rule))
-    if np.ptp(classes[is_closed]) == 0:
-        return rule
-    mistaken, rates = mistakes(search, q)
+    classes, is_closed = mistakes.classes, mistakes.is_closed
     # A mistake that costs nothing must be rare all the same, or it would move the density in its class.
-    rates = rarity * np.minimum(rates, np.median(rates))
-    reached = chain_of(rows, rule + rates[:, None] * (mistaken - rule)).limit(search.model.initial)
+    rates = rarity * np.minimum(mistakes.rates, np.median(mistakes.rates))
+    reached = chain_of(search.scale.crowd.rows.at(0), mistakes.policy(rates)[0]).limit(search.model.initial)
     excess = (np.bincount(classes, reached) / np.maximum(np.bincount(classes, density), 1e-12))[classes]
     rates[is_closed] *= np.maximum(excess[is_closed] / excess[is_closed].max(), 1e-280)
-    return rule + rates[:, None] * (mistaken - rule)
+    return mistakes.policy(rates)

@@ -21,16 +21,14 @@ from mf_agents.planning.mean_field.search import FAILURES, Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.numerics import simplex
 
-# Which central paths `auto` follows in a game that is not monotone, and how far.
-#
-# Their lengths differ wildly, and a short one is as good as a long one. So it pays to try many, from priors
-# that differ.
-
 
 def central_paths(
     search: Search, systems: Systems, settings: PathSettings, rng: np.random.Generator
 ) -> Iterator[Attempt]:
-    """An endless series of paths, each of which can be paused. The first starts at the uniform policy."""
+    """An endless series of paths, each of which can be paused. The first starts at the uniform policy.
+
+    Their lengths differ wildly, and a short one is as good as a long one. So it pays to try many.
+    """
     uniform, timeline = search.scale.crowd.policy, search.model.timeline
     may_be_chaotic = search.model.transitions.fixed is None and timeline.n_steps >= settings.long_horizon
 
@@ -57,9 +55,6 @@ def central_paths(
 
     for number in itertools.count():
         yield Attempt(search, follow(number), search.best)
-
-
-# The turns of the methods that rest on Newton's equations. This module loads SciPy.
 
 
 class SecondOrder:

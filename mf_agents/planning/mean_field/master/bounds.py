@@ -15,11 +15,12 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from mf_agents.core import settings as agent_settings
+from mf_agents.core.starts import Starts
 from mf_agents.core.tools.torch_settings import plain_torch
 from mf_agents.planning.mean_field.master import networks
 from mf_agents.planning.mean_field.master.networks import LearnedMasterPolicy, Network
 from mf_agents.planning.mean_field.master.paths import Paths, Rules, Walk
-from mf_agents.planning.mean_field.master.settings import MasterSettings, Starts
+from mf_agents.planning.mean_field.master.settings import MasterSettings
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.evaluation.regularised import regularised

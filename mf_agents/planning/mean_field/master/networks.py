@@ -156,9 +156,6 @@ def _perceptron(units: Tensor, layers: list[Tensor]) -> Tensor:
     return units
 
 
-# Fitted values. As control variates and penalties, only their differences between states matter.
-
-
 def forecasts(critic: Network, paths: Paths, walk: Walk) -> tuple[Tensor, Tensor]:
     """The fitted values (H-1, n, S) of steps 1 … H-1: in the mean over their shock, and at the one drawn.
 
@@ -178,7 +175,10 @@ def forecasts(critic: Network, paths: Paths, walk: Walk) -> tuple[Tensor, Tensor
 
 
 def fit_values(critic: Network, paths: Paths, walk: Walk, values: Tensor, rng: np.random.Generator) -> None:
-    """Regress on the values (nodes, S) of a walk, whatever their units."""
+    """Regress on the values (nodes, S) of a walk, whatever their units.
+
+    They serve as control variates and penalties, so only their differences between states matter.
+    """
     steps, shocks, densities = walk.flat()
     residuals = values - critic.table[steps, shocks]
     residuals -= (residuals * densities).sum(dim=1, keepdim=True)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mf_agents.core.starts import checked_starts, draw_starts
 from mf_agents.planning.mean_field.master.settings import MasterSettings
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
@@ -69,14 +70,7 @@ class Paths:
         self.settings, self.temperature = settings, settings.temperature
         self.batch, self._bonus = settings.batch(model), self._prior_bonus()
         self._is_repeatable = False  # The first walk calls each function twice.
-        self._starts = starts = settings.starts
-        if starts is not None and not callable(starts):
-            self._starts = checks.distributions("starts", starts)
-            if self._starts.shape[1:] != (model.n_states,) or not len(self._starts):
-                raise ValueError(
-                    f"starts must be a function of a generator, or densities of shape (n, {model.n_states}), "
-                    f"got shape {self._starts.shape}"
-                )
+        self._starts = checked_starts(settings.starts, model.n_states)
         shocks = model.shocks
         self.changes = np.ones((self.horizon - 1, 1, 1)) if shocks is None else shocks.by_step(self.horizon)
         marginals = [np.ones(1) if shocks is None else shocks.initial]
@@ -85,12 +79,9 @@ class Paths:
         self.marginals = np.array(marginals)
 
     def draw_starts(self, n: int, rng: np.random.Generator) -> Floats:
-        starts, shape = self._starts, (self.model.n_states,)
-        if starts is None:
+        if self._starts is None:
             return np.tile(self.model.initial, (n, 1))
-        if callable(starts):
-            return np.array([checks.distributions("a start", starts(rng), shape) for _ in range(n)])
-        return rng.choice(np.asarray(starts), n)
+        return draw_starts(self._starts, n, self.model.n_states, rng)
 
     def mean_start(self, rng: np.random.Generator) -> Floats:
         """Where the lattice begins."""
@@ -118,11 +109,8 @@ class Paths:
             if h < len(walk.steps):
                 step = walk.steps[h]
             else:
-                seen = (
-                    walk.densities[h]
-                    if self.model.by_state
-                    else walk.densities[h][:, :, None] * walk.rules[h]
-                )
+                seen = walk.densities[h]
+                seen = seen if self.model.by_state else seen[:, :, None] * walk.rules[h]
                 at = np.full(len(seen), h), walk.shocks[h], seen
                 step = Decision(self.engine.moves(*at), self.engine.rewards(*at))
             if self._bonus is not None:
@@ -192,9 +180,8 @@ class Paths:
             self.engine.check(h, latest, densities[h], played[h], step)
             if not self._is_repeatable:
                 again = self.engine.step(h, latest, densities[h], played[h])
-                for name, one, other in zip(
-                    ("the reward", "the transition"), step[1:], again[1:], strict=True
-                ):
+                names = "the reward", "the transition"
+                for name, one, other in zip(names, step[1:], again[1:], strict=True):
                     require_same(name, one.numpy(force=True), other.numpy(force=True))
             if (kept := kept + step.moves.probabilities.numel()) <= KEPT_PROBABILITIES:
                 steps.append(Decision(step.moves, step.rewards))

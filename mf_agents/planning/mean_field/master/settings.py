@@ -1,18 +1,11 @@
 """What the master planner is asked for, and its tuning values."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from mf_agents.core.settings import Count, NonNegative, Positive, PositiveCount, Share
+from mf_agents.core.starts import Starts
 from mf_envs.mean_field.models.model import MeanFieldModel
 from mf_envs.policies import PolicyLike
-
-# A function that draws a start density (S,) from a generator, or some densities (n, S) to draw from.
-Starts: TypeAlias = Callable[[np.random.Generator], ArrayLike] | ArrayLike | None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,17 @@
-"""The central path from a prior policy to an equilibrium, for games that are not monotone."""
+"""The central path from a prior policy to an equilibrium, for games that are not monotone.
+
+Each action has a probability π and a slack σ, with t = 1 / (1 + temperature) and
+
+    π σ = (1 - t) · prior,    σ = 1 - t + t (V - Q) / spread.
+
+At t = 0 only the prior solves this. At t = 1 the slack is the action's disadvantage, which is the condition
+for an equilibrium. The path may turn back on its way, so it is followed by arc length (Allgower and Georg,
+2003). The flow is among the unknowns, so an error in it does not grow along the horizon.
+
+A *schedule* leads from a trivial game to the real one, as a *progress* rises from 0. It gives each node a
+temperature, and a *link*: the share of its values that its parent sees. At the end there is no temperature,
+and all links are 1.
+"""
 
 import contextlib
 import copy
@@ -23,11 +36,8 @@ from mf_envs.mean_field.models.timeline import Timeline
 from mf_envs.mean_field.stationary.settling import UnsettledError
 from mf_envs.numerics import simplex
 
-# The ways in which a central path can lead from a trivial game to the real one.
-#
-# Each node has a temperature, at which its agents are drawn to a prior. It also has a link from 0 to 1, which
-# is the share of its values that its parent sees. Both are functions of one *progress*, which starts at 0.
-# The real game has no temperature and whole links.
+# A forbidden action counts as losing this many times the spread of the Q-values.
+FORBIDDEN = 1e6
 
 
 class Stage(NamedTuple):
@@ -74,20 +84,6 @@ def growing_horizon(timeline: Timeline, settings: PathSettings) -> Schedule:
         return Stage(warmth + floor, cooling / (warmth + floor), links, link_rates, ages + 0.5)
 
     return at
-
-
-# The central path from a prior policy to an equilibrium, for games that are not monotone.
-#
-# Each action has a probability π and a slack σ, with π σ = (1 - t) · prior and σ = 1 - t + t (V - Q) /
-# spread.
-# Here t = 1 / (1 + temperature). At t = 0 only the prior solves this. At t = 1 the slack is the action's
-# disadvantage, which is the condition for an equilibrium. The path may turn back on its way, so it is
-# followed
-# by arc length (Allgower and Georg, 2003). The flow is among the unknowns, so an error in it does not grow
-# along the horizon.
-
-# A forbidden action counts as losing this many times the spread of the Q-values.
-FORBIDDEN = 1e6
 
 
 class Position(NamedTuple):

@@ -75,19 +75,18 @@ class Coupling:
         def reward(nodes: Ints, flat: Floats) -> Floats:
             return model.reward.batch(nodes, as_seen(nodes, flat)).reshape(len(nodes), -1)
 
+        def rows_at(nodes: Ints, flat: Floats) -> EpisodeRows:
+            return model.transitions.at_each(nodes, as_seen(nodes, flat))
+
         def contracted(rows: EpisodeRows, values: Floats, weights: Floats) -> Floats:
             return np.hstack([expect(rows, values).reshape(len(values), -1), push(rows, weights)])
 
         def transition(nodes: Ints, flat: Floats) -> Floats:
-            return contracted(
-                model.transitions.at_each(nodes, as_seen(nodes, flat)), ahead[nodes], occupancy[nodes]
-            )
+            return contracted(rows_at(nodes, flat), ahead[nodes], occupancy[nodes])
 
         def typical_transition(nodes: Ints, flat: Floats) -> Floats:
             weights = np.random.default_rng(0).random((1, *occupancy.shape[1:])).repeat(len(nodes), axis=0)
-            return contracted(
-                model.transitions.at_each(nodes, as_seen(nodes, flat)), weights[..., 0], weights
-            )
+            return contracted(rows_at(nodes, flat), weights[..., 0], weights)
 
         def terminal(rows: Ints, flat: Floats) -> Floats:
             return model.reward.terminal(leaves[rows], flat)

@@ -109,11 +109,8 @@ def over_actions(array: Floats) -> Floats:
     return (array.reshape(-1, array.shape[-1]) @ np.ones(array.shape[-1])).reshape(array.shape[:-1])
 
 
-# What makes a stationary game's Newton equations regular.
-
-
 def closed_classes(crowd: Crowd) -> tuple[Ints, Ints]:
-    """The rows and columns of the ones to add to I - F, so that each closed class keeps its mass.
+    """The rows and columns of the ones to add to I - F in a stationary game, to make it regular.
 
     A closed class's flow equations sum to zero, so they leave its total mass open. Adding that total
     to the first of them fixes it.

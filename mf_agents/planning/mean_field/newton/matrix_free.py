@@ -15,12 +15,18 @@ from scipy import linalg, sparse
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.newton.derivatives import Calls
 from mf_agents.planning.mean_field.newton.equations import NewtonSystem, closed_classes, over_actions
-from mf_agents.planning.mean_field.newton.operators import as_matrix, by_state, expect, factorised, push
+from mf_agents.planning.mean_field.newton.operators import (
+    RowArrays,
+    as_matrix,
+    by_state,
+    expect,
+    factorised,
+    push,
+)
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.evaluation.crowd import Crowd
 from mf_envs.numerics.compiling import compiled
-from mf_envs.numerics.sampling import Successors
 
 # The most numbers that the stored iterations may hold.
 MEMORY = 2**26
@@ -83,7 +89,7 @@ class MatrixFreeSystem(NewtonSystem):
 
     def _seen_in(self, response: Response) -> Floats:
         within = over_actions(response.occupancy) if self.coupling.by_state else response.occupancy
-        return self._seen.joined(within, response.flow[self.timeline.leaves]) / self._seen.units
+        return np.append(within, response.flow[self.timeline.leaves]) / self._seen.units
 
     def _react(self, seen: Floats) -> Response:
         """What the agents would do if the model's functions saw this change of density."""
@@ -122,10 +128,7 @@ class Seen:
         self.size = self._within.size + self._last.size
         # An invariant density's change comes from a linear solve, which loses the digits of tiny entries.
         smallest = 1e-6 if crowd.timeline.stationary else 1e-100
-        self.units = (self.joined(self._within, self._last) + smallest) ** power
-
-    def joined(self, within: Floats, last: Floats) -> Floats:
-        return np.append(within, last)
+        self.units = (np.append(self._within, self._last) + smallest) ** power
 
     def split(self, vector: Floats) -> tuple[Floats, Floats]:
         size = self._within.size
@@ -230,7 +233,7 @@ class Sweep:
             q += expect(self._rows, ahead)
             values += over_actions(self._weights * q)
         else:
-            _pull(*self._rows, self._timeline.parents, self._shares, self._weights, q, ahead, values)
+            _pull(tuple(self._rows), self._timeline.parents, self._shares, self._weights, q, ahead, values)
 
     def push(self, occupancy: Floats, flow: Floats) -> None:
         """In place: occupancy += weights times the share of the parent's flow, and flow += Pᵀ occupancy."""
@@ -238,22 +241,14 @@ class Sweep:
             flow[0] = self.solve((flow + push(self._rows, occupancy))[0])
             occupancy += self._shares * flow[..., None] * self._weights
         else:
-            _push(*self._rows, self._timeline.parents, self._shares, self._weights, occupancy, flow)
+            _push(tuple(self._rows), self._timeline.parents, self._shares, self._weights, occupancy, flow)
 
 
 @compiled
 def _pull(
-    starts: Ints,
-    successors: Successors,
-    probabilities: Floats,
-    matrices: Ints,
-    parents: Ints,
-    shares: Floats,
-    weights: Floats,
-    q: Floats,
-    ahead: Floats,
-    values: Floats,
+    rows: RowArrays, parents: Ints, shares: Floats, weights: Floats, q: Floats, ahead: Floats, values: Floats
 ) -> None:
+    starts, successors, probabilities, matrices = rows
     n_nodes, n_states, n_actions = weights.shape
     for node in range(n_nodes - 1, -1, -1):
         pattern, matrix = matrices[node] % len(starts), probabilities[matrices[node]]
@@ -270,16 +265,9 @@ def _pull(
 
 @compiled
 def _push(
-    starts: Ints,
-    successors: Successors,
-    probabilities: Floats,
-    matrices: Ints,
-    parents: Ints,
-    shares: Floats,
-    weights: Floats,
-    occupancy: Floats,
-    flow: Floats,
+    rows: RowArrays, parents: Ints, shares: Floats, weights: Floats, occupancy: Floats, flow: Floats
 ) -> None:
+    starts, successors, probabilities, matrices = rows
     n_nodes, n_states, n_actions = weights.shape
     ones = np.ones(n_states)
     for node in range(n_nodes):

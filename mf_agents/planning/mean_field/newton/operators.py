@@ -6,22 +6,24 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.evaluation.rows import EpisodeRows, Rows
 from mf_envs.mean_field.models.timeline import Timeline
 from mf_envs.numerics.compiling import compiled
-from mf_envs.numerics.sampling import Successors
+
+# `EpisodeRows` as a plain tuple, which Numba dispatches on more quickly.
+RowArrays = tuple[np.ndarray, ...]
 
 
 def expect(rows: EpisodeRows, values: Floats) -> Floats:
     """Each action's mean (n, S, A) of the next state's `values` (n, S)."""
-    return _expect(*rows, np.ascontiguousarray(values)).reshape(*values.shape, -1)
+    return _expect(tuple(rows), np.ascontiguousarray(values)).reshape(*values.shape, -1)
 
 
 def push(rows: EpisodeRows, occupancy: Floats) -> Floats:
     """Where an `occupancy` (n, S, A) of any sign arrives, as (n, S)."""
-    return _push(*rows, np.ascontiguousarray(occupancy))
+    return _push(tuple(rows), np.ascontiguousarray(occupancy))
 
 
 def as_matrix(rows: Rows, n_states: int) -> sparse.csr_array:
@@ -65,24 +67,20 @@ def changes_before(timeline: Timeline, changes_after: Floats) -> Floats:
 
 
 @compiled
-def _expect(
-    starts: Ints, successors: Successors, probabilities: Floats, matrices: Ints, values: Floats
-) -> Floats:
+def _expect(rows: RowArrays, values: Floats) -> Floats:
+    starts, successors, probabilities, matrices = rows
     means = np.empty((len(values), starts.shape[1] - 1))
     for node in range(len(values)):
-        pattern = matrices[node] % len(starts)
-        row = kernels.expect(
-            starts[pattern], successors[pattern], probabilities[matrices[node]], values[node]
-        )
+        pattern, matrix = matrices[node] % len(starts), probabilities[matrices[node]]
+        row = kernels.expect(starts[pattern], successors[pattern], matrix, values[node])
         for i in range(len(row)):
             means[node, i] = row[i]
     return means
 
 
 @compiled
-def _push(
-    starts: Ints, successors: Successors, probabilities: Floats, matrices: Ints, occupancy: Floats
-) -> Floats:
+def _push(rows: RowArrays, occupancy: Floats) -> Floats:
+    starts, successors, probabilities, matrices = rows
     arrivals, ones = np.zeros(occupancy.shape[:2]), np.ones(occupancy.shape[1])
     for node in range(len(occupancy)):
         pattern, matrix = matrices[node] % len(starts), probabilities[matrices[node]]

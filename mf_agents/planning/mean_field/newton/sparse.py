@@ -31,9 +31,8 @@ class SparseSystem(NewtonSystem):
         ahead = line.discount * sparse.hstack([terminal, children], format="csr")
         before = sparse.hstack([before, sparse.csr_array((size, size))], format="csr")
 
-        slopes = self._jacobian("reward", slice(pairs), pairs) + self._jacobian(
-            "transition", slice(pairs), pairs
-        )
+        slopes = self._jacobian("reward", slice(pairs), pairs)
+        slopes += self._jacobian("transition", slice(pairs), pairs)
         self._q = slopes @ before + moves @ ahead
         mean_q = by_state(self.weights) @ self._q
         response = self.density[..., None] * sensitivity
