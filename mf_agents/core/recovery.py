@@ -26,7 +26,7 @@ from mf_envs.storage import Storable
 # Backups take about this share of the CPU time. A recovery takes about one backup's time divided by it.
 BACKUP_SHARE = 0.01
 # The calls since a backup keep their samples alive, so the next one comes early if these pass this size.
-LOGGED_BYTES = 2**27
+LOGGED_BYTES = 2**25
 
 Outcome = TypeVar("Outcome")
 

@@ -134,6 +134,19 @@ def test_a_learners_error_undoes_that_call_and_no_other_change(monkeypatch):
     assert agent.learner.state == undisturbed.learner.state
 
 
+def test_a_backup_comes_early_once_the_logged_replies_are_large(monkeypatch):
+    monkeypatch.setattr("mf_agents.core.recovery.BACKUP_SHARE", 1e-9)
+    monkeypatch.setattr("mf_agents.core.recovery.LOGGED_BYTES", 1000)
+    env, replayed, tell = gym.make("mf/SIS-v0", horizon=3), [], Doubling.tell
+    agent, undisturbed = (mf_agents.make(Doubling, env) for _ in range(2))
+    for each in (agent, undisturbed):
+        each.learn(iterations=60)
+    fail_once(agent, monkeypatch)
+    monkeypatch.setattr(Doubling, "tell", lambda *call: replayed.append(call) or tell(*call))
+    assert agent.learner.state == undisturbed.learner.state
+    assert len(replayed) <= 7  # A reply has at least 160 bytes.
+
+
 def test_a_learner_that_cannot_be_copied_goes_on_with_a_warning(monkeypatch):
     agent = mf_agents.make(Doubling, gym.make("mf/SIS-v0", horizon=3))
     agent.learner.lock = threading.Lock()

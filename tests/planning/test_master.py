@@ -9,7 +9,7 @@ import mf_agents
 import mf_envs
 from mf_agents import experiments
 from mf_agents.planning.mean_field.master import bounds, networks
-from mf_agents.planning.mean_field.master.paths import Paths
+from mf_agents.planning.mean_field.master.paths import Paths, UnlistedPass
 from mf_agents.planning.mean_field.master.settings import MasterSettings
 from mf_envs import MasterPolicy, MeanFieldModel, Shocks
 
@@ -185,3 +185,28 @@ def test_mfrl_solve_labels_its_bounds():
     solution = experiments.solve_env("Macroeconomy", sizes, settings={"iterations": 1})
     row = dict(zip(solution.table().header, *solution.table().rows, strict=True))
     assert 0 <= row["Gap at least"] <= row["Gap at most"] == solution.results["nash"].details["high"]
+
+
+def test_a_grid_that_is_not_listed_gives_the_same_bounds(monkeypatch):
+    def bounded():
+        model = mf_envs.GaussianModel(
+            4,
+            np.full(12, 1 / 12),
+            5,
+            lambda h, x, a, mu, z: x + 0.2 * a + 0.1 * z - mu[0],
+            lambda h, x, a, mu, z: -((x[:, 0] - z) ** 2) - a[:, 0] ** 2 - mu[(12 * x[:, 0]).astype(int)],
+            *(0.1, 0, 1, 12),
+            actions=(-1, 1),
+            shocks=WEATHER,
+        ).discretize()
+        return UnlistedPass.suits(model), vars(sampled(model, None, 20))
+
+    is_unlisted, expected = bounded()
+    assert not is_unlisted
+    monkeypatch.setattr("mf_envs.mean_field.continuous.grid_model.MOST_LISTED", 0)
+    assert bounded() == (True, pytest.approx(expected))
+
+
+@pytest.mark.parametrize("method", ["master", "mirror-descent"])
+def test_numpys_false_stops_a_solve(method):
+    assert mf_agents.solve(ring(2), method, callback=lambda record: np.False_).iterations == 1

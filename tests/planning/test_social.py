@@ -116,3 +116,19 @@ def test_an_optimum_at_kinks_matches_its_linear_programme():
     model = mf_envs.MeanFieldModel(horizon, start, 3, moves, fares)
     result = mf_agents.solve(model, objective="social", restarts=0)
     assert result.details["value"] == pytest.approx(-programme.fun, rel=1e-4)
+
+
+def test_a_smooth_optimum_is_reached_in_few_passes():
+    """With a linear cost of crowding, the optimum is the equilibrium at twice that cost."""
+    size, rng = 20, np.random.default_rng(3)
+    moves = np.eye(size)[(np.arange(size)[:, None] + [-1, 0, 1]) % size]
+    tastes = np.cos(np.linspace(0, 2 * np.pi, size))[:, None] + 0.1 * rng.random((size, 3))
+    start = rng.dirichlet(np.full(size, 3))
+
+    def game(cost):
+        return mf_envs.MeanFieldModel(10, start, 3, moves, lambda h, mu: tastes - cost * mu[:, None])
+
+    result = mf_agents.solve(game(10), objective="social", iterations=2000)
+    assert result.status == "estimated"
+    tolled = mf_agents.solve(game(20), tolerance=1e-8).policy
+    assert result.details["value"] == pytest.approx(mf_envs.value(game(10), tolled), abs=1e-5)

@@ -334,7 +334,7 @@ class PopulationSampler(MeanFieldSampler):
                 rules = both[probes.astype(np.int64), np.arange(len(probes))[:, None], games.cells]
                 rules = rules if allowed is None else masks.restricted(rules, allowed)
                 actions.append(sampling.draw(rules.reshape(probes.size, -1), rng).reshape(probes.shape))
-            next_states, step_rewards = games.step(actions[-1] if real else games.at_levels(actions[-1]), rng)
+            next_states, step_rewards = games.step(actions[-1], rng)
             states.append(next_states)
             rewards.append(step_rewards)
             densities.append(games.density())

@@ -12,7 +12,6 @@ from mf_agents.planning.mean_field import kernels
 from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs.checks import Floats
-from mf_envs.mean_field.envs.control import project
 from mf_envs.numerics import simplex
 
 PRIOR_PERIOD = 50
@@ -62,7 +61,7 @@ def proximal(search: Search, point: Point, step_size: float = 0.5) -> Steps[None
     point = yield from search.without_penalties(point)
     while True:
         target, smoothing = point.policy + step_size * point.q, step_size * point.crowd.temperature
-        point = yield _soft_projection(target, smoothing) if smoothing else project(target)
+        point = yield _soft_projection(target, smoothing) if smoothing else simplex.project(target)
 
 
 def _mirror_step(logits: Floats, step_size: float, q: Floats, temperature: float) -> Floats:

@@ -19,7 +19,6 @@ from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.marginal import FORBIDDEN, Marginals
 from mf_agents.planning.mean_field.search import FAILURES, RELATIVE_TOLERANCE, Search, Steps
 from mf_envs.checks import Floats
-from mf_envs.mean_field.envs.control import project
 from mf_envs.mean_field.stationary.crowd import starting_from
 from mf_envs.numerics import simplex
 from mf_envs.policies import TabularPolicy
@@ -174,7 +173,7 @@ class _Ascent:
                 record, least_gain, improved = max(record, point.value), min(least_gain, gain), taken
             if gain <= search.tolerance / 4 or taken - improved > max(patience, taken / 2):
                 return
-            mass, target = _mass(point), project(point.policy + step * q)
+            mass, target = _mass(point), simplex.project(point.policy + step * q)
             slope, share = float((mass * q * (target - point.policy)).sum()), 1.0
             while True:
                 with contextlib.suppress(*FAILURES):
@@ -215,7 +214,7 @@ class _Ascent:
         mass = _mass(point)
         disadvantage = max(-float(np.vdot(mass * ordinary, direction) / mass.sum()), 1e-200)
         for step in np.geomspace(*settings.kink_step_sizes, settings.kink_steps):
-            point = yield project(point.policy + step / disadvantage * direction)
+            point = yield simplex.project(point.policy + step / disadvantage * direction)
             q, _ = yield from self.gradient(point)
             direction = settings.momentum * direction + (1 - settings.momentum) * q
 

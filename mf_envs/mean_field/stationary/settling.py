@@ -266,7 +266,9 @@ class Population:
         change = _net_flows(*rows, self.rule, density)
         for vertex in np.eye(len(density)):
             nudged = self.rows_at(density + nudge * (vertex - density))
-            if all(map(np.array_equal, nudged[:2], rows[:2])):
+            if np.array_equal(nudged.starts, rows.starts) and np.array_equal(
+                nudged.successors, rows.successors
+            ):
                 sway = _net_flows(*rows[:2], nudged.probabilities - rows.probabilities, self.rule, density)
             else:
                 sway = _net_flows(*nudged, self.rule, density) - change

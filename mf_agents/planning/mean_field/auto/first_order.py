@@ -11,7 +11,6 @@ from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.scale import Scale
 from mf_agents.planning.mean_field.search import Steps
 from mf_envs.checks import Floats
-from mf_envs.mean_field.envs.control import project
 from mf_envs.numerics import simplex
 from mf_envs.numerics.compiling import Threaded, compiled
 
@@ -159,7 +158,7 @@ def adaptive_projection(point: Point, scale: Scale, settings: ProjectionSettings
     step_size, growth = settings.first_step / scale.q_spread, settings.first_growth
     last_move = np.zeros(point.policy.shape)
     while True:
-        table = project(point.policy + step_size * point.q)
+        table = simplex.project(point.policy + step_size * point.q)
         move = table - point.policy
         if np.vdot(point.crowd.visited[..., None] * move, last_move) < 0:
             step_size, growth = settings.shrinkage * step_size, settings.growth

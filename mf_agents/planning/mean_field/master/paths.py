@@ -7,7 +7,7 @@ all histories are averaged. It is the tree itself where the latest shock tells t
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from mf_agents.core.starts import checked_starts, draw_starts
 from mf_agents.planning.mean_field.master.settings import MasterSettings
 from mf_envs import checks
 from mf_envs.checks import Floats, Ints
+from mf_envs.mean_field.continuous.grid_model import GridModel
+from mf_envs.mean_field.continuous.unlisted import UnlistedDynamics
 from mf_envs.mean_field.evaluation.tensors import Moves, TensorPass
 from mf_envs.mean_field.models.model import MeanFieldModel, given_table
 from mf_envs.mean_field.models.repeatability import require_same
@@ -25,6 +27,34 @@ from mf_envs.mean_field.models.repeatability import require_same
 Rules: TypeAlias = Callable[[int, Ints, Tensor], Tensor]
 # A walk keeps its transitions up to this many probabilities. Past it, working them out again is as quick.
 KEPT_PROBABILITIES = 2**24
+
+
+class UnlistedMoves:
+    """`Moves` on a large grid, from each population's means. They carry no gradient, and need none here."""
+
+    def __init__(self, each: list[Any]) -> None:
+        self._each, self.size = each, sum(moves.means.size for moves in each)
+
+    def push(self, occupancy: Tensor) -> Tensor:
+        pairs, ones = zip(self._each, occupancy.numpy(), strict=True), np.ones(occupancy.shape[1])
+        return torch.from_numpy(np.array([moves.push(shares, ones) for moves, shares in pairs]))
+
+    def expect(self, values: Tensor) -> Tensor:
+        pairs = zip(self._each, values.numpy(), strict=True)
+        return torch.from_numpy(np.array([moves.expect(row) for moves, row in pairs])).view(*values.shape, -1)
+
+
+class UnlistedPass(TensorPass):
+    """The pass over a large grid in NumPy whose agents share one noise. Listing it is far slower."""
+
+    @staticmethod
+    def suits(model: MeanFieldModel) -> bool:
+        is_large = isinstance(model.transitions, UnlistedDynamics) and model.tensors is None
+        return is_large and isinstance(model, GridModel) and not callable(model.diffusion.sigma)
+
+    def moves(self, steps: Ints, shocks: Ints, densities: Tensor) -> Any:
+        each = zip(self.model.timeline.pair_nodes[steps, shocks].tolist(), densities.numpy(), strict=True)
+        return UnlistedMoves([self.model.transitions.at(node, density) for node, density in each])
 
 
 class Decision(NamedTuple):
@@ -66,7 +96,8 @@ class Paths:
                 "a stationary game (horizon=None) has no paths to sample, and forgets its start. Give it a "
                 "horizon, or use solve(model) and mf_envs.exploitability"
             )
-        self.model, self.engine, self.horizon = model, TensorPass(model), model.horizon
+        self.model, self.horizon = model, model.horizon
+        self.engine = UnlistedPass(model) if UnlistedPass.suits(model) else TensorPass(model)
         self.settings, self.temperature = settings, settings.temperature
         self.batch, self._bonus = settings.batch(model), self._prior_bonus()
         self._is_repeatable = False  # The first walk calls each function twice.
@@ -183,7 +214,10 @@ class Paths:
                 names = "the reward", "the transition"
                 for name, one, other in zip(names, step[1:], again[1:], strict=True):
                     require_same(name, one.numpy(force=True), other.numpy(force=True))
-            if (kept := kept + step.moves.probabilities.numel()) <= KEPT_PROBABILITIES:
+            kept += (
+                step.moves.size if isinstance(step.moves, UnlistedMoves) else step.moves.probabilities.numel()
+            )
+            if kept <= KEPT_PROBABILITIES:
                 steps.append(Decision(step.moves, step.rewards))
             if h < self.horizon - 1:
                 densities.append(merge(h, step.following))

@@ -18,7 +18,6 @@ from mf_agents.planning.mean_field.newton.equations import NewtonSystem, over_ac
 from mf_agents.planning.mean_field.newton.systems import Systems
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs.checks import Floats
-from mf_envs.mean_field.envs.control import project
 from mf_envs.numerics import simplex
 
 
@@ -29,18 +28,18 @@ def active_set_newton(
     if start.crowd.temperature:
         return (yield from _in_logits(systems, start, settings))
     q_spread, step_size = search.scale.q_spread, 1.0
-    point = yield project(start.policy + settings.opening_step / q_spread * start.optimal_q)
+    point = yield simplex.project(start.policy + settings.opening_step / q_spread * start.optimal_q)
     while True:
         crowd, policy = point.crowd, point.policy
         values = point.optimal_q.max(axis=-1)
         advantages = (point.optimal_q - values[..., None]) / q_spread
-        in_use = (project(policy + min(step_size, 1.0) * advantages) > 0) | (advantages == 0)
+        in_use = (simplex.project(policy + min(step_size, 1.0) * advantages) > 0) | (advantages == 0)
 
         ahead = crowd.timeline.values_ahead(values, crowd.terminal)
         system = yield from systems.at(crowd, ahead, in_use * step_size / q_spread, in_occupancy=False)
         direction = yield from system.solve(np.where(in_use, step_size * advantages, -policy))
         unprojected = policy + direction.policy
-        table = project(np.where(in_use, unprojected, -np.inf))
+        table = simplex.project(np.where(in_use, unprojected, -np.inf))
         trial = yield table
         if trial.gap > settings.setback * point.gap and step_size > settings.shortest_step:
             step_size /= settings.setback
