@@ -159,7 +159,8 @@ class GridModel(MeanFieldModel):
     """
 
     def __init__(self, diffusion: Diffusion, agents: Agents, initial: Floats, **options: Any) -> None:
-        self.diffusion, self.agents, self.cells, self._options = diffusion, agents, agents.cells, options
+        self.diffusion, self.agents, self.cells = diffusion, agents, agents.cells
+        self._options = options | {"action_names": None}  # for other agents, whose actions have no names
         sigma, terminal = diffusion.sigma, diffusion.terminal_reward
         noise = None if callable(sigma) else Noise(agents.cells, sigma[None])
         moves = partial(_moves, diffusion, agents, noise)
@@ -242,7 +243,7 @@ class GridModel(MeanFieldModel):
     def with_agents(self, **changes: Any) -> "GridModel":
         """The same diffusion on other cells or with other actions: `changes` are fields of `Agents`."""
         agents, initial = dataclasses.replace(self.agents, **changes), self.agents.coarse(self.initial)
-        model = GridModel(self.diffusion, agents, initial, **self._options | {"action_names": None})
+        model = GridModel(self.diffusion, agents, initial, **self._options)
         # The functions are the same, so the checks for randomness go on and do not start again.
         return model._with(_spot_checks=self._spot_checks)
 

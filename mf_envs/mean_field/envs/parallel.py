@@ -106,8 +106,8 @@ class PopulationParallelEnv(LockstepParallelEnv):
         observations = observe(self.observer, population.grid.timeline, h, states, population.nodes.item(0))
         if self.steps_left:
             left = self.horizon - h if observations.dtype.kind == "i" else 1 - h / self.horizon
-            last = np.full((len(states), 1), 1 if self.truncates else left, dtype=observations.dtype)
-            observations = np.hstack([observations, last])
+            observations = np.concatenate((observations, observations[:, :1]), axis=1)
+            observations[:, -1] = 1 if self.truncates else left
         if not self.observe_population:
             return observations
         density = self._population.density()[0].astype(np.float32)

@@ -78,7 +78,6 @@ class Reward(Immutable):
         table: The part of the running reward that is a fixed table, if any.
         constant: Whether the running reward ignores the density.
         is_batched: Whether one call of its function serves all nodes.
-        is_separable: Whether only its term for each state depends on the density.
         has_gradient: Whether `gradient` is known.
         has_terminal: Whether there is a terminal reward.
         terminal_is_constant: Whether that, if any, ignores the density.
@@ -108,7 +107,7 @@ class Reward(Immutable):
         if function is not None:
             called = function.function if isinstance(function, Batched) else function
             timeline.require_takes_shock("the reward", called, "h", "mu")
-        self.is_batched, self.is_separable = isinstance(function, Batched), isinstance(source, Separable)
+        self.is_batched = isinstance(function, Batched)
         self._gradient = function.gradient if isinstance(function, Batched) else None
         if self._gradient is not None:
             timeline.require_takes_shock("the reward's gradient", self._gradient, "h", "mu", "weights")

@@ -1,7 +1,6 @@
 """MFGLib's games whose agents interact through a mean."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -133,39 +132,21 @@ def linear_quadratic(
 
     # MFGLib scales its seven shocks by sigma twice, and weights them after the first scaling.
     shocks = SHOCKS * sigma
-    transition = _Drift(
-        n_actions,
-        checks.real_number("reversion", reversion),
-        dt,
-        sigma * shocks * math.sqrt(dt),
-        np.tile(simplex.softmax(-(shocks**2) / 2), n_states * n_actions),
-    )
+    jumps, weights = sigma * shocks * math.sqrt(dt), simplex.softmax(-(shocks**2) / 2)
+    reversion = checks.real_number("reversion", reversion)
+    all_weights = np.tile(weights, n_states * n_actions)
+
+    def transition(h: int, density: Floats) -> Any:
+        if n_states > DENSE_STATES:
+            successors = _successors(density, n_actions, reversion, dt, jumps, 0)
+            return Rows.of(successors.reshape(-1, len(jumps)), weights)
+        entries = _successors(density, n_actions, reversion, dt, jumps, n_states)
+        return np.bincount(entries, all_weights, n_states**2 * n_actions).reshape(n_states, -1, n_states)
+
     start = shared.start(initial, n_states)
     return MeanFieldModel(
         horizon, start, n_actions, transition, Batched(reward), coordinates=shared.cells((n_states,))
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Drift:
-    """The density moves the successors and leaves their `probabilities` (S*A*7,) as they are."""
-
-    n_actions: int
-    reversion: float
-    dt: float
-    jumps: Floats
-    probabilities: Floats
-
-    def __call__(self, h: int, density: Floats) -> Any:
-        n_states = len(density)
-        dense = n_states <= DENSE_STATES
-        successors = _successors(
-            density, self.n_actions, self.reversion, self.dt, self.jumps, dense * n_states
-        )
-        if dense:
-            cells = np.bincount(successors, self.probabilities, n_states * self.n_actions * n_states)
-            return cells.reshape(n_states, self.n_actions, n_states)
-        return Rows.of(successors.reshape(-1, len(self.jumps)), self.probabilities[: len(self.jumps)])
 
 
 # No fast math: many points fall exactly between two cells, where the order of operations decides.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -98,15 +97,13 @@ def random_linear(
     def reward(steps: Ints, densities: Floats) -> Floats:
         return r1 @ densities + r2
 
-    transition = partial(
-        _linear_transition, p1.transpose(1, 0, 2).reshape(-1, size), p2.transpose(1, 2, 0).copy()
-    )
+    weights, biases = p1.transpose(1, 0, 2).reshape(-1, size), p2.transpose(1, 2, 0).copy()
+
+    def transition(h: int, density: Floats) -> Floats:
+        return _softmax_rows(weights.dot(density), biases)
+
     start = shared.start(initial, size)
     return MeanFieldModel(horizon, start, size, transition, Batched(reward), coupling="state_action")
-
-
-def _linear_transition(weights: Floats, biases: Floats, h: int, density: Floats) -> Floats:
-    return _softmax_rows(weights.dot(density), biases)
 
 
 @compiled
@@ -154,24 +151,18 @@ def treasure_hunting(
     confusions = shared.one_each("confusion", confusion, horizon - 1)
     if (confusions < 0).any():
         raise ValueError(f"confusion must not be negative, got {confusion!r}")
-    return MeanFieldModel(
-        horizon,
-        shared.start(initial, size),
-        size,
-        partial(_treasure_transition, [0.0, *confusions.tolist()]),
-        Batched(partial(_reward, shared.one_each("treasures", treasures, size))),
-        coupling="state_action",
-    )
+    by_step, pay = [0.0, *confusions.tolist()], shared.one_each("treasures", treasures, size)
 
+    def transition(h: int, density: Floats) -> Floats:
+        return _confused_moves(by_step[h], density)
 
-def _treasure_transition(confusions: list[float], h: int, density: Floats) -> Floats:
-    return _confused_moves(confusions[h], density)
+    def reward(steps: Ints, densities: Floats) -> Floats:
+        if densities.shape != (len(steps), size, size):
+            raise ValueError("a density must have one entry for each state and action")
+        return _treasure_shares(pay, steps, densities)
 
-
-def _reward(treasures: Floats, steps: Ints, densities: Floats) -> Floats:
-    if densities.shape != (len(steps), len(treasures), len(treasures)):
-        raise ValueError("a density must have one entry for each state and action")
-    return _treasure_shares(treasures, steps, densities)
+    start = shared.start(initial, size)
+    return MeanFieldModel(horizon, start, size, transition, Batched(reward), coupling="state_action")
 
 
 @compiled
