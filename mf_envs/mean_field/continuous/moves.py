@@ -108,11 +108,11 @@ class Noise:
 
     def smoothed(self, values: Floats) -> Floats:
         """The mean of `values` (2, S) after the noise, as a pair for each place where a hop may land."""
-        return _along_each_axis(self._from_landings, values.T).reshape(2, -1).T.ravel()
+        return np.array([_along_each_axis(self._from_landings, each) for each in values]).T.ravel()
 
     def scattered(self, masses: Floats) -> Floats:
         """The density (S,) after the noise, of `masses` where hops land."""
-        return _along_each_axis(self._to_cells, masses).ravel()
+        return _along_each_axis(self._to_cells, masses)
 
     @cached_property
     def n_landings(self) -> int:
@@ -136,10 +136,10 @@ class Noise:
 
 
 def _along_each_axis(matrices: list["csr_array"], values: Floats) -> Floats:
-    """Multiply the leading axes of `values` by a matrix each. An axis that is done moves to the end."""
+    """Multiply each axis of a flat grid of `values` by its matrix. An axis that is done moves to the end."""
     for matrix in matrices:
         values = (matrix @ values.reshape(matrix.shape[1], -1)).T
-    return values
+    return values.ravel()
 
 
 @dataclass(frozen=True, eq=False)
