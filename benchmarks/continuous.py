@@ -118,12 +118,15 @@ def crowded_plane(bins, horizon, herding=0.0, speed=0.05, sigma=0.04):
     )
 
 
-def solve_plane(**settings):
+def solve_plane(coarse_bins=None, **settings):
     """Run each in a process of its own, for its peak memory."""
     mf_agents.solve(crowded_plane(40, 12), iterations=25)  # compiles the kernels
     model = crowded_plane(100, 30, **settings)
     uniform = mf_envs.exploitability(model, None)
-    result, seconds = timed(model, tolerance=1e-3 * uniform, iterations=60)
+    start, seconds = None, 0.0
+    for each in [crowded_plane(coarse_bins, 30, **settings), model] if coarse_bins else [model]:
+        result, spent = timed(each, start=start, tolerance=1e-3 * uniform, iterations=60)
+        start, seconds = result.policy, seconds + spent
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     row = settings, result.status, result.iterations, result.certificate / uniform, seconds, peak
     header = ["settings", "status", "iterations", "gap / uniform", "seconds", "peak GB"]
@@ -136,6 +139,10 @@ def plane():
 
 def herding_plane():
     solve_plane(herding=0.02)
+
+
+def herding_plane_from_coarse():
+    solve_plane(coarse_bins=25, herding=0.02)
 
 
 def step():
@@ -152,4 +159,4 @@ def step():
 
 
 if __name__ == "__main__":
-    run_parts(systemic_risk, execution, kuramoto, step, plane, herding_plane)
+    run_parts(systemic_risk, execution, kuramoto, step, plane, herding_plane, herding_plane_from_coarse)

@@ -85,7 +85,7 @@ class Watch:
             held = (
                 _closure(thing) if isinstance(thing, types.FunctionType) else getattr(thing, "__dict__", {})
             )
-            return [part for part in held.values() if not isinstance(part, np.ndarray | list | dict | tuple)]
+            return [part for part in held.values() if not _is_private_copy(part)]
         elif package in LIBRARIES and (has_code or module):
             return ()
         elif isinstance(thing, types.FunctionType):
@@ -121,6 +121,11 @@ class Watch:
         if present := sorted(names & namespace.keys()):
             self._readers.append(partial(operator.itemgetter(*present), namespace))
         return [namespace[name] for name in present]
+
+
+def _is_private_copy(part: object) -> bool:
+    """Our own objects hold arrays, containers and graphs only as copies."""
+    return isinstance(part, np.ndarray | list | dict | tuple) or type(part).__module__.startswith("networkx")
 
 
 @lru_cache
