@@ -64,14 +64,16 @@ class NashVI(Learner):
     def ask(self) -> GameRequest:
         spec, settings, state = self.spec, self.settings, self.state
         policy: Policy = UniformPolicy(spec.action_counts)
+        episodes = min(settings.smallest_round, spec.max_episodes)
         if state.table is not None:
             rewards = penalties.reward_range(state.seen_rewards, spec.reward_range, state.ordinary_rewards)
             with one_thread():
                 game = self._game(exploring=True)
-                policy = self._policy(game.explore(settings, rewards)[0])
-        episodes = max(settings.smallest_round, int(settings.round_growth * state.episodes))
+                rules = game.explore(settings, rewards)[0]
+                episodes = game.round_length(game.leverage(rules), state.episodes, settings)
+            policy = self._policy(rules)
         return GameRequest(
-            episodes=min(episodes, spec.max_episodes),
+            episodes=episodes,
             policy=policy,
             action_counts=spec.action_counts,
             private=spec.shared is None,
@@ -103,7 +105,7 @@ class NashVI(Learner):
             return Report(UniformPolicy(self.spec.action_counts))
         with one_thread():
             game = self._game()
-            plan, notes = game.answer(settings)
+            plan, notes, _ = game.answer(settings)
         values = (game.start @ plan.values).tolist()
         details = {"values": values, "states": table.n_cells - 1, "pooled_steps": self._runs()}
         reason = " ".join([Status.BUDGET.message, *notes]) if notes else ""

@@ -150,6 +150,10 @@ class StepDecoder(Storable, ABC):
     def features(self, observations: Array) -> Array:
         return one_hot(self.cells(observations), self.n_cells)
 
+    def sparse_features(self, observations: Array) -> Array:
+        """The features, or just the cells (n,) where they are one-hot."""
+        return self.cells(observations) if self.cell_features is None else self.features(observations)
+
     def renamed_as(self, other: "StepDecoder", observations: Array) -> "StepDecoder | None":
         """This decoder with the other's names for its cells, if the two all but agree on every cell."""
         return self if self.n_cells == other.n_cells == 1 else None

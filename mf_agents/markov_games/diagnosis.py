@@ -10,7 +10,7 @@ from mf_agents.markov_games.experience import Experience
 from mf_agents.markov_games.representation import regression
 from mf_agents.markov_games.representation.columns import standardised
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
-from mf_agents.markov_games.representation.linear_algebra import Array, one_hot, whitened
+from mf_agents.markov_games.representation.linear_algebra import Array, numbered, one_hot, whitened
 from mf_agents.markov_games.representation.search import Fit
 from mf_agents.markov_games.representation.targets import standardised_rewards
 from mf_agents.markov_games.settings import SharedSettings
@@ -22,7 +22,7 @@ from mf_envs.policies import Policy
 # Limits on the cost of the tests: the episodes that one reads, and the columns that stand for their past.
 FEWEST_EPISODES, MOST_EPISODES = 256, 4096
 HISTORY_WIDTH = 128
-# The test of the Markov property reads one round, and in a shorter one it misses even a large fault.
+# On fewer episodes the test of the Markov property misses even a large fault.
 TELLING_EPISODES = 1024
 
 
@@ -54,11 +54,6 @@ def first_non_markov_step(
     return None
 
 
-def wants_long_round(state: State) -> bool:
-    """Whether the Markov property has yet to pass a test on `TELLING_EPISODES`."""
-    return state.tested_episodes < TELLING_EPISODES or state.non_markov_step is not None
-
-
 def check_markov(
     state: State, steps: Sequence[Transitions], settings: SharedSettings, rng: np.random.Generator
 ) -> None:
@@ -67,7 +62,7 @@ def check_markov(
     needed = (1.5 if tested < MOST_EPISODES else 8) * tested
     if state.non_markov_step is not None:
         needed = tested
-    if wants_long_round(state):
+    if tested < TELLING_EPISODES or state.non_markov_step is not None:
         needed = min(needed, TELLING_EPISODES)
     if episodes >= max(FEWEST_EPISODES, needed):
         state.tested_episodes = episodes
@@ -83,8 +78,8 @@ def _past_matters(
         past, step.actions, rewards, [standardised(step.next_observations)], none, rng
     )
     if decoder.cell_features is None:
-        used, cells = np.unique(decoder.cells(step.observations), return_inverse=True)
-        features = one_hot(cells, len(used))
+        cells = numbered(decoder.cells(step.observations))
+        features = one_hot(cells, cells.max() + 1)
     else:
         features = decoder.features(step.observations)
     if not _fails(regression.misfit_of(samples, features, rng), settings):

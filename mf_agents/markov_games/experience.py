@@ -63,18 +63,25 @@ class Buffer(Storable, tag="gerl-buffer"):
         return float(weights[rows].sum())
 
 
-def by_priority(buffers: Sequence[Buffer], limit: int | None = None) -> tuple[Transitions, Array]:
-    """Their transitions in order of priority, at most `limit` from each, and which of these are held out."""
-    rows = [np.argsort(buffer.keys)[:limit] for buffer in buffers]
-    keys = np.concatenate([buffer.keys[own] for buffer, own in zip(buffers, rows, strict=True)])
-    parts = [
-        (*vars(buffer.transitions[own]).values(), buffer.held_out[own])
-        for buffer, own in zip(buffers, rows, strict=True)
-        if buffer.transitions is not None
-    ]
-    order = keys.argsort(kind="stable")
-    *columns, held_out = (np.concatenate(column)[order] for column in zip(*parts, strict=True))
-    return Transitions(*columns), held_out
+def by_priority(
+    buffers: Sequence[Buffer], limit: int | None = None, stride: int = 0
+) -> tuple[Transitions, Array]:
+    """Their transitions in order of priority, at most `limit` from each, and which of these are held out.
+
+    The actions of each buffer are numbered `stride` higher than those of the one before.
+    """
+    parts = []
+    for number, buffer in enumerate(buffers):
+        if buffer.transitions is not None:
+            rows = (
+                buffer.keys.argpartition(limit)[:limit] if limit and limit < len(buffer.keys) else slice(None)
+            )
+            kept = buffer.transitions[rows]
+            kept.actions = kept.actions + number * stride
+            parts.append((buffer.keys[rows], buffer.held_out[rows], *vars(kept).values()))
+    keys, held_out, *columns = map(np.concatenate, zip(*parts, strict=True))
+    order = keys.argsort()
+    return Transitions(*columns)[order], held_out[order]
 
 
 @dataclass(eq=False)
@@ -110,12 +117,22 @@ class Experience(GameCounts, tag="gerl-experience"):
         return [h for h, buffer in enumerate(self.buffers) if buffer.offered]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether no buffer has dropped anything."""
+        return all(buffer.is_whole for buffer in self.buffers)
+
+    @property
     def groups(self) -> list[list[int]]:
         """The steps that have been reached, by the decoder that they share."""
         groups: dict[int, list[int]] = {}
         for h in self.reached_steps:
             groups.setdefault(self.labels[h], []).append(h)
         return list(groups.values())
+
+    @property
+    def has_one_decoder(self) -> bool:
+        """Whether a state that was found at one step is known at all the others."""
+        return self.table is not None or len(self.groups) == 1 < len(self.reached_steps)
 
     @property
     def table(self) -> ObservationTable | None:

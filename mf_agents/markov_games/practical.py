@@ -30,7 +30,7 @@ from mf_agents.markov_games.state import OptimisticIterate
 from mf_agents.planning.games import penalties
 from mf_agents.planning.games.counts import MAX_ENTRIES, Transitions, by_step
 from mf_agents.planning.games.empirical import cell_means
-from mf_agents.planning.games.estimated import UNIFORM, EstimatedGame
+from mf_agents.planning.games.estimated import EstimatedGame
 from mf_agents.planning.games.induction import GamePlan
 from mf_agents.planning.games.observations import ObservationTable
 from mf_agents.planning.games.policies import MixturePolicy
@@ -52,26 +52,16 @@ class Gerl(GerlBase):
         return Schedule(self.spec, self.settings, self.decoder_class, self.capacity)
 
     def ask(self) -> GameRequest:
-        """Follow the exploring policy. For the decoders' sake, turn uniform where it is least certain.
-
-        A round is about as long as it takes to double the counts at the most uncertain step, so it is short
-        while new states keep turning up and grows geometrically afterwards.
-        """
-        spec, state, settings = self.spec, self.state, self.settings
+        """Follow the exploring policy. For the sake of a step's own decoder, turn uniform at some step."""
+        spec, state = self.spec, self.state
         policy: Policy = UniformPolicy(spec.action_counts)
-        episodes, switches = min(settings.smallest_round, spec.max_episodes), None
+        episodes, switches = min(self.settings.smallest_round, spec.max_episodes), None
         if state.latest is not None:
             with one_thread():
-                leverage = self._pooled_game(exploring=True).leverage(state.latest.rules)
-            if (table := state.experience.table) is not None:
-                # The table numbers the cells of all steps, and only its own count towards a step's dimension.
-                leverage *= table.n_cells / np.maximum(state.experience.visited_cells, 1)
-            most = settings.round_growth * state.episodes
-            if diagnosis.wants_long_round(state):
-                most = max(most, min(state.episodes, diagnosis.TELLING_EPISODES))
-            needed = min(1 / leverage.max(), most, spec.max_episodes)
-            policy, episodes = state.latest.policy, max(episodes, int(needed))
-            if table is None:
+                game, policy = self._pooled_game(exploring=True), state.latest.policy
+                leverage = game.leverage(state.latest.rules)
+            episodes = game.round_length(leverage, state.episodes, self.settings)
+            if not state.experience.has_one_decoder:
                 switches = sampling.draw_many(leverage, episodes, self.rng)
         return GameRequest(
             episodes=episodes,
@@ -92,7 +82,7 @@ class Gerl(GerlBase):
             self._extend_table(steps)
             state.experience.add_episodes(steps, self.capacity, settings.held_out, self.rng)
             self._learn_representation(steps)
-            diagnosis.check_markov(state, steps, settings, self.rng)
+            self._check_markov(steps)
             state.ordinary_rewards = penalties.ordinary_range(
                 state.experience.counts, spec.action_counts, settings.penalty_ratio
             )
@@ -106,13 +96,22 @@ class Gerl(GerlBase):
             return Report(UniformPolicy(self.spec.action_counts))
         with one_thread():
             game = self._pooled_game()
-            plan, notes = game.answer(settings)
+            plan, notes, is_precise = game.answer(settings)
         details = state.latest.details() | {"values": (game.start @ plan.values).tolist()}
         details["pooled_steps"] = state.experience.runs(state.experience.labels, settings.change_score)
         # A finite class brings its decoders, so there is no search to wait for.
         searched = None if state.evidence is not None else state.episodes >= self.schedule.ample_episodes
-        policy = self._policy(plan, by_cell_only=UNIFORM in notes or game.legal is not None)
+        policy = self._policy(plan, by_cell_only=not is_precise or game.legal is not None)
         return diagnosis.report(policy, details, notes, state, self.decoder_class, searched)
+
+    def _check_markov(self, latest: list[Transitions]) -> None:
+        """Early rounds are too short for the test, but then the buffers still hold all episodes in order."""
+        state, steps = self.state, latest
+        is_due = state.episodes >= 4 * state.tested_episodes or state.non_markov_step is not None
+        if is_due and state.tested_episodes < diagnosis.MOST_EPISODES and state.experience.is_whole:
+            buffers = state.experience.buffers
+            steps = [buffer.transitions or step for buffer, step in zip(buffers, latest, strict=True)]
+        diagnosis.check_markov(state, steps, self.settings, self.rng)
 
     # Planning.
 
@@ -124,7 +123,7 @@ class Gerl(GerlBase):
     def _plan_optimistically(self) -> OptimisticIterate:
         state, settings, (low, high) = self.state, self.settings, self.state.reward_range(self.spec)
         game = self._pooled_game(exploring=True)
-        if state.experience.table is None:
+        if not state.experience.has_one_decoder:
             # These episodes stray once, where they turn uniform. Straying at every step too would keep them
             # from the deepest states, which a decoder must see often before any bonus points there.
             settings = replace(settings, spread=0)
@@ -133,7 +132,7 @@ class Gerl(GerlBase):
         return OptimisticIterate(state.policy(rules, self.spec), upper, lower, delta)
 
     def _policy(self, plan: GamePlan, by_cell_only: bool) -> Policy:
-        """Where features are soft, it solves each observation's own stage game, and then knows no masks."""
+        """Where features are soft, it can solve each observation's own game, with no margin or masks."""
         spec, decoders = self.spec, self.state.experience.decoders
         by_cell, features = self.state.policy(plan.rules, spec), [step.cell_features for step in decoders]
         if by_cell_only or all(step is None for step in features):
@@ -173,20 +172,20 @@ class Gerl(GerlBase):
         if experience.table is not None:
             return
         before, groups = after - len(steps[0]), experience.groups
+        is_due = schedule.is_due(before, after, period=2)
         # To join a group, a step must count all its samples again.
-        may_join = self.shares_decoders and all(buffer.is_whole for buffer in experience.buffers)
-        if may_join and schedule.is_due(before, after):
+        if is_due and self.shares_decoders and experience.is_whole:
             groups = alike_steps(experience.buffers, self.decoder_class.shape, self.settings, self.rng)
         for group in reversed(groups):
             effort = max(schedule.effort(experience, h, before, after) for h in group)
             if effort is Effort.NONE:
                 continue
             if len(group) > 1:
-                self._fit_together(group, effort)
+                self._fit_together(group, effort, tests_each=is_due)
             else:
                 experience.install(group, self._fit(group[0], effort), self.settings.misfit_score)
 
-    def _fit_together(self, group: list[int], effort: Effort) -> None:
+    def _fit_together(self, group: list[int], effort: Effort, tests_each: bool) -> None:
         """Search for one decoder on all these steps' samples. A step that it does not serve gets its own."""
         experience, least_gain = self.state.experience, self.settings.misfit_score
         # The decoder that most of them have comes first, and is the one to beat.
@@ -196,7 +195,9 @@ class Gerl(GerlBase):
         shared = search(self._problem(self._samples_of(group, previous, effort), effort), previous)
         members = []
         for h in group:
-            if not suffices(problem := self._problem(self._samples(h), effort), shared.decoder):
+            if tests_each and not suffices(
+                problem := self._problem(self._samples(h), effort), shared.decoder
+            ):
                 has_own = sharing[experience.labels[h]] == 1 and experience.fits[h].predictive
                 own = self._fit(h, effort) if has_own else search(problem, shared.decoder)
                 if own.decoder is not shared.decoder:
@@ -219,7 +220,9 @@ class Gerl(GerlBase):
 
     def _samples_of(self, steps: list[int], following: StepDecoder, effort: Effort) -> Samples:
         settings, settled = self.settings, self.state.experience.fits[steps[0]].settled
-        axes = settings.quick_axes if effort is Effort.QUICK or settled else settings.target_axes
+        axes = settings.target_axes
+        if effort is Effort.QUICK or settled:
+            axes = min(axes, max(settings.quick_axes, self.decoder_class.n_latent))
         kept, held_out = self._transitions(steps)
         return with_targets(kept, held_out, following, self.decoder_class.shape, axes, settings, self.rng)
 
@@ -227,4 +230,6 @@ class Gerl(GerlBase):
         """What to fit a decoder to, and which of it is held out. A settled one needs only a check."""
         experience = self.state.experience
         rows = self.schedule.checked_rows if experience.fits[steps[0]].settled else self.schedule.fitted_rows
-        return by_priority([experience.buffers[h] for h in steps], max(rows // len(steps), 1))
+        # Steps that look alike may have other rules. Many states have too few samples to allow for that.
+        stride = 0 if self.decoder_class.has_many_states else math.prod(self.spec.action_counts)
+        return by_priority([experience.buffers[h] for h in steps], max(rows // len(steps), 1), stride)

@@ -11,6 +11,8 @@ from mf_agents.markov_games.representation.decoder_class import DecoderClass
 from mf_agents.markov_games.representation.method import Effort
 from mf_agents.markov_games.settings import GerlSettings
 
+CLUSTERED_ENTRIES = 2**22
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -34,11 +36,18 @@ class Schedule:
     @property
     def checked_rows(self) -> int:
         """The samples on which a settled decoder is checked."""
-        return max(self.settings.checked_visits * self.dimension, SMALLEST_BUFFER)
+        return min(max(self.settings.checked_visits * self.dimension, SMALLEST_BUFFER), self.fitted_rows)
 
     @property
     def fitted_rows(self) -> int:
         """The most samples that a decoder is fitted to, from all the steps that share it."""
+        if self.decoders.has_many_states:
+            # The buffers put rare states first, and more samples of the common ones would only cost time.
+            enough = max(
+                3 * self.settings.samples_per_feature * self.dimension,
+                CLUSTERED_ENTRIES // self.spec.n_features,
+            )
+            return min(enough, max(self.capacity, LARGEST_BUFFER))
         return max(self.capacity, min(LARGEST_BUFFER, BUFFER_ENTRIES // (2 * self.spec.n_features)))
 
     def is_due(self, before: int, after: int, period: int = 1) -> bool:

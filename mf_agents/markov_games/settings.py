@@ -81,10 +81,14 @@ class GerlSettings(PlanSettings, SharedSettings):
         significance: In standard errors, the lead by which one candidate predicts better than another.
         samples_per_feature: The samples for each state and action that it takes to train or test a decoder.
         target_axes: The most principal components of the next observation that a decoder must predict.
-        quick_axes: The same where nothing is trained.
+        quick_axes: The same where nothing is trained, unless `n_latent` is larger.
         samples_per_axis: The samples that each of those components needs.
         separation: In standard deviations, the distance below which two classes are one cluster. Halves
             of one Gaussian lie 2.7 apart, and halves of a uniform density 3.5.
+        few_states: The most states that k-means looks for. More are found by joining small pieces.
+        pieces: The number of those pieces for each state.
+        spare_states: As a share of `n_latent`, the further clusters that such a decoder may keep, since
+            cutting a state in two costs some samples, but merging two is never made up.
         compactness: The distance, in their largest deviations, at which classes can hide no other clusters.
         product_axes: The principal components whose products a quadratic encoder takes. An observation of
             at most twice as many columns gets all products.
@@ -115,6 +119,9 @@ class GerlSettings(PlanSettings, SharedSettings):
     samples_per_axis: PositiveCount = 32
 
     separation: Positive = 5.0
+    few_states: PositiveCount = 16
+    pieces: PositiveCount = 3
+    spare_states: NonNegative = 0.5
     compactness: Positive = 7.0
     product_axes: PositiveCount = 12
     samples_per_product: PositiveCount = 8

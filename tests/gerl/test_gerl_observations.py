@@ -58,7 +58,7 @@ def pinwheel(h, states, rng):
 )
 def test_observations_are_grouped_by_what_they_predict(options, episodes, game_env, learned):
     env = game_env(horizon=1, **options)
-    result, gap = learned("gerl", env, episodes, seed=2)
+    result, gap = learned("gerl", env, episodes)
     assert accuracy(env, result.policy) > 0.97
     assert gap < 0.04
     assert result.status == "budget"
@@ -73,7 +73,7 @@ def test_a_sprite_that_jitters_in_changing_light(decoder, game_env):
 
 def test_steps_share_one_network(game_env):
     env = game_env(horizon=3, emission=pinwheel)
-    policy = mf_agents.make("gerl", env, decoder="mlp").learn(2000).policy
+    policy = mf_agents.make("gerl", env, decoder="mlp").learn(1000).policy
     assert min(accuracy(env, policy, h) for h in range(3)) > 0.95
     assert len({id(step.network.encoder[-1]) for step in policy.decoder.steps}) < 3
 

@@ -1,50 +1,64 @@
-"""The candidate decoders that need no training."""
+"""The candidate decoders that need no training. Each method clusters its own projection of a view."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from mf_agents.markov_games.decoders import Encoder, Quadratic
-from mf_agents.markov_games.representation import regression
-from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView
-from mf_agents.markov_games.representation.partitions import clusterings, with_outliers
+from mf_agents.markov_games.representation import partitions, regression
+from mf_agents.markov_games.representation.agglomeration import agglomerations
+from mf_agents.markov_games.representation.linear_algebra import Array, k_means, nearest, numbered
+from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView, least_error
 from mf_agents.markov_games.settings import GerlSettings
-
-# Decoders from the density alone: k-means on the top principal components.
-#
-# They need no signal in the outcomes, so they find a state as soon as exploration reaches it.
 
 
 def clusters(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
+    """From the top principal components. They show a state once it is reached, before it predicts."""
     n_latent, points = problem.decoders.n_latent, view.points
     deviations = view.axes.deviations[: n_latent + 4]
-    components = points[:, : len(deviations)] * (deviations / deviations[0])
-    partitions = clusterings(points, components, n_latent, problem.settings.separation, problem.rng)
-    candidates = [problem.blocks(view, partition) for partition in partitions]
+    components = np.eye(points.shape[1], len(deviations), dtype=points.dtype)
+    candidates = _clustered(problem, view, components * (deviations / deviations[0]))
     # A state that exploration has only just reached is too rare for k-means.
-    separated = [c for c in (*rivals, *candidates) if c.separated]
-    # Rare states may be chance, so the search also starts from the finest partition that has none.
-    sure = [c for c in separated if c.rarest >= problem.settings.known_visits]
-    for start in dict.fromkeys(max(some, key=lambda c: c.n_states) for some in (separated, sure) if some):
-        labels, split = start.labels, None
-        for size in range(start.n_states + 1, n_latent + 1):
-            partition = with_outliers(points, labels)
-            if len(partition.bias) != size or not partition.is_separated(points):
-                break
-            labels, split = partition.labels, partition
-        if split is not None:
-            candidates.append(problem.blocks(view, split))
-    return candidates
-
-
-# Decoders from what observations predict: reduced-rank regression, then k-means on its predictions.
+    finest = max((c for c in (*rivals, *candidates) if c.separated), key=lambda c: c.n_states)
+    labels, split = numbered(finest.labels), []
+    for size in range(labels.max() + 2, n_latent + 1):
+        partition = partitions.with_outliers(points, labels)
+        if len(partition.bias) != size or not partition.is_separated(points):
+            break
+        labels, split = partition.labels, [partition]
+    return candidates + [problem.blocks(view, partition) for partition in split]
 
 
 def spectral(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
-    samples, n_latent, points = problem.samples, problem.decoders.n_latent, view.points
-    predictions = points @ regression.predictive_directions(samples, points, samples.targets, n_latent - 1)
-    partitions = clusterings(points, predictions, n_latent, problem.settings.separation, problem.rng)
-    return [problem.blocks(view, partition) for partition in partitions]
+    """From the directions that predict the outcomes, as in reduced-rank regression."""
+    samples, n_latent = problem.samples, problem.decoders.n_latent
+    if problem.decoders.has_many_states:
+        # They seldom need a direction each, and the others would add only noise.
+        directions, lengths = regression.related(
+            view.points, samples.targets, samples.groups, samples.held_out
+        )
+        return _clustered(problem, view, directions * lengths / lengths.max(initial=1))
+    directions = regression.predictive_directions(samples, view.points, samples.targets, n_latent - 1)
+    return _clustered(problem, view, directions)
+
+
+def regrouped(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
+    """From the directions in which the best states so far differ. What common ones teach shows rare ones."""
+    best = least_error([c for c in rivals if c.view is view] or [problem.blind])
+    return _clustered(problem, view, partitions.discriminating_axes(view.points, best.labels))
+
+
+def _clustered(problem: DecodingProblem, view: EncodedView, projection: Array) -> list[Candidate]:
+    points, n_latent, settings = view.points, problem.decoders.n_latent, problem.settings
+    if not projection.shape[1]:
+        return []
+    if problem.decoders.has_many_states:
+        found = list(agglomerations(points, projection, n_latent, settings, problem.rng))
+    else:
+        places = points @ projection
+        labels = nearest(places, k_means(places[: partitions.CLUSTERED], n_latent, problem.rng))
+        found = partitions.refinements(points, labels, settings.separation)
+    return [problem.blocks(view, partition) for partition in found]
 
 
 # An encoder with no training: the columns, their squares, and products of the top principal components.

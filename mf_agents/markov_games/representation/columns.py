@@ -19,10 +19,11 @@ def standardise(observations: Array) -> tuple[Scaler, Array]:
     """The scaler that gives each column that varies mean 0 and variance 1, and what it gives."""
     sample = np.sort(observations[:: 1 + len(observations) // QUANTILE_SAMPLES].T, axis=1)
     low, median, high = sample[:, (np.array([0.1, 0.5, 0.9]) * sample.shape[1]).astype(int)].T.astype(float)
-    units, bounds = high - low, np.where(high > low, TAIL, np.inf)
+    extremes = np.maximum(observations.max(axis=0) - median, median - observations.min(axis=0))
     # A column that is mostly one value, such as a rare state's indicator, has no scale for tails.
-    mostly_constant = np.flatnonzero(high == low)
-    units[mostly_constant] = np.abs(observations[:, mostly_constant] - median[mostly_constant]).max(axis=0)
+    units = np.where(high > low, high - low, extremes)
+    # Bending only the odd point would move it out of the data's subspace, where it looks like a new state.
+    bounds = np.where(extremes > 2 * TAIL * units, TAIL, np.inf)
     columns = np.flatnonzero(units)
     gains = 1 / units[columns]
     values = Scaler(columns, median[columns], gains, bounds[columns], 0 * gains)(observations)

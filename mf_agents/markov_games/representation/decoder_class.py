@@ -10,7 +10,7 @@ from mf_agents.core.messages.specs import GameSpec
 from mf_agents.core.tools.torch_modules import CONVOLUTIONAL_FEATURES, TrainedModule, convolutional, is_image
 from mf_agents.markov_games.decoders import Network
 from mf_agents.markov_games.representation import training
-from mf_agents.markov_games.settings import PaperSettings, SharedSettings
+from mf_agents.markov_games.settings import GerlSettings, PaperSettings, SharedSettings
 from mf_agents.planning.games.counts import MAX_ENTRIES
 from mf_envs import checks
 
@@ -41,6 +41,10 @@ class DecoderClass:
     @property
     def kind(self) -> str:
         return self.settings.decoder if isinstance(self.settings.decoder, str) else "module"
+
+    @property
+    def has_many_states(self) -> bool:
+        return isinstance(self.settings, GerlSettings) and self.n_latent > self.settings.few_states
 
     @property
     def neural_kind(self) -> str:

@@ -11,10 +11,10 @@ from mf_agents.markov_games.decoders import BlockDecoder, Encoder, Network, Scal
 from mf_agents.markov_games.representation import training
 from mf_agents.markov_games.representation.columns import image_scaler
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
-from mf_agents.markov_games.representation.linear_algebra import Array, one_hot
+from mf_agents.markov_games.representation.linear_algebra import Array
 from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView, least_error
 from mf_agents.markov_games.representation.objectives import softmax
-from mf_agents.markov_games.representation.partitions import distinct, refinements
+from mf_agents.markov_games.representation.partitions import refinements
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.settings import GerlSettings
 from mf_envs.numerics import simplex
@@ -74,9 +74,9 @@ def propose(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candid
     features = simplex.softmax(np.asfortranarray(trained(view.points)))
     used, labels = np.unique(features.argmax(axis=1), return_inverse=True)
     rounded = BlockDecoder(view.network(trained.weights[:, used], trained.bias[used]))
-    partitions = distinct(refinements(view.points, labels, problem.settings.separation))
+    partitions = refinements(view.points, labels, problem.settings.separation)
     candidates = [problem.blocks(view, partition) for partition in partitions]
-    candidates.append(problem.candidate(rounded, one_hot(labels, len(used)), view))
+    candidates.append(problem.candidate(rounded, labels, view))
     if net_size := problem.decoders.net_size:
         soft = SoftDecoder.of(view.network(trained.weights, trained.bias), features, net_size, problem.rng)
         candidates.append(problem.candidate(soft, features, view))
@@ -98,7 +98,7 @@ def _softened(problem: DecodingProblem, view: EncodedView, guide: Candidate) -> 
     logits -= logits.mean(axis=1, keepdims=True)
     weights, bias = view.points.T @ logits / len(logits), logits.mean(axis=0)
     scale = 1 if guide.soft else 2 / max(float(np.linalg.norm(weights, axis=0).max()), 1e-9)
-    spare = problem.decoders.n_latent - len(bias)
+    spare = max(problem.decoders.n_latent - len(bias), 0)
     extra = 0.1 * problem.rng.standard_normal((len(weights), spare))
     return Network((), np.hstack([scale * weights, extra]), np.append(scale * bias, np.zeros(spare)))
 

@@ -67,10 +67,26 @@ def squared_norms(points: Array) -> Array:
     return np.einsum("nd,nd->n", points, points)
 
 
+def squared_distances(products: Array) -> Array:
+    """Between n points, from their inner products (n, n)."""
+    norms = np.diag(products)
+    return np.maximum(norms[:, None] + norms - products - products.T, 0)
+
+
+def noise_edge(rows: int, columns: int) -> float:
+    """A squared singular value just beyond the Marchenko–Pastur edge, which standard normal entries reach."""
+    return 1.1 * (math.sqrt(rows) + math.sqrt(columns)) ** 2
+
+
 def one_hot(labels: Ints, size: int) -> Array:
     rows = np.zeros((len(labels), size), dtype=np.float32)
     rows[np.arange(len(labels)), labels] = 1
     return rows
+
+
+def numbered(labels: Ints) -> Ints:
+    """The labels, renumbered without gaps."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
 
 
 def nearest(points: Array, centres: Array) -> Ints:

@@ -26,7 +26,6 @@ from mf_agents.markov_games.representation.linear_algebra import (
     MAX_AXES,
     Array,
     Axes,
-    one_hot,
     principal_axes,
 )
 from mf_agents.markov_games.representation.objectives import ObjectiveType
@@ -70,7 +69,7 @@ class Candidate:
     """A decoder and how it does on the samples.
 
     Attributes:
-        features: Its ψ, (n, Z).
+        features: Its ψ, (n, Z), or just the states (n,) where they are one-hot.
         errors: The squared error of each held-out sample's predicted outcome.
         view: That of its encoder, if it has one.
         separated: Its boundaries lie in gaps of the density.
@@ -94,16 +93,11 @@ class Candidate:
 
     @property
     def n_states(self) -> int:
-        return self.features.shape[1]
+        return self.features.shape[1] if self.soft else self.decoder.n_cells
 
     @cached_property
     def labels(self) -> Ints:
-        return self.features.argmax(axis=1)
-
-    @cached_property
-    def rarest(self) -> float:
-        """The samples of its rarest state. A few can lie apart by chance, in the place of a real state."""
-        return float(self.features.sum(axis=0).min())
+        return self.features.argmax(axis=1) if self.soft else self.features
 
     def refines(self, other: "Candidate") -> bool:
         """Whether it cuts the other's states along gaps. Then only thin counts can make it do worse."""
@@ -147,7 +141,7 @@ class DecodingProblem:
 
     @cached_property
     def blind(self) -> Candidate:
-        features = np.ones((len(self.samples.inputs), 1), dtype=np.float32)
+        features = np.zeros(len(self.samples.inputs), dtype=np.int64)
         return self.candidate(BlindDecoder(), features, None, separated=True)
 
     def view(self, encoder: Encoder) -> EncodedView:
@@ -178,8 +172,7 @@ class DecodingProblem:
     def blocks(self, view: EncodedView, partition: Partition) -> Candidate:
         """The block decoder that makes this partition of the view."""
         decoder = BlockDecoder(view.network(partition.weights, partition.bias))
-        features = one_hot(partition.labels, len(partition.bias))
-        return self.candidate(decoder, features, view, partition.is_separated(view.points))
+        return self.candidate(decoder, partition.labels, view, partition.is_separated(view.points))
 
 
 class Method(Protocol):

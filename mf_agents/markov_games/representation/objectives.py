@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mf_agents.markov_games.representation.linear_algebra import Array, k_means, nearest
-from mf_agents.markov_games.representation.partitions import discriminant
+from mf_agents.markov_games.representation.partitions import discriminant, separations
 from mf_agents.markov_games.representation.regression import Samples, predictive_directions
 from mf_agents.markov_games.representation.training import Batches, tensor
 
@@ -61,7 +61,7 @@ class Likelihood:
             points = successors @ predictive_directions(samples, centred, start, max(1, n_latent - 1))
             labels = nearest(points, k_means(points[:2048], n_latent, rng))
         components = discriminant(successors, labels)
-        softness = 1 / max(1.0, components.separations.max() ** 2 / 16)
+        softness = 1 / max(1.0, separations(successors, labels).max() ** 2 / 16)
         arrivals = np.eye(len(components.bias), dtype=np.float32)[components.labels]
         counts = samples.training_products(start, arrivals)[samples.training_sizes > 0]
         initial = (softness * components.weights, softness * components.bias, np.log(counts + 1))

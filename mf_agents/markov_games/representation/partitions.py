@@ -1,73 +1,95 @@
 """Partitions of whitened points by linear discriminants."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse.csgraph import connected_components
 
 from mf_agents.markov_games.representation.linear_algebra import (
     Array,
     class_means,
-    k_means,
-    nearest,
-    squared_norms,
+    noise_edge,
+    numbered,
+    squared_distances,
 )
 from mf_envs.checks import Floats, Ints
 
 _FEWEST = 3
 # Clustering needs only the most informative samples, which come first.
-_CLUSTERED, _PER_CLUSTER = 2048, 64
-_FEW_STATES = 6
+CLUSTERED = 2048
 # The least within-class variance, so that observations without noise need no special case.
 _FLOOR = 1e-4
 
 
 class Partition(NamedTuple):
-    """`labels` is the argmax of `points @ weights + bias`.
-
-    `separations` (Z, Z) holds the distances between the classes' means, in within-class deviations.
-    """
+    """`labels` is the argmax of `points @ weights + bias`."""
 
     labels: Ints
     weights: Array
     bias: Array
-    separations: Floats
+
+    @classmethod
+    def of(cls, points: Array, weights: Array, bias: Array) -> "Partition":
+        """Without the classes that win no point."""
+        labels = (points @ weights + bias).argmax(axis=1)
+        won = np.bincount(labels, minlength=len(bias)) > 0
+        return cls(numbered(labels), weights[:, won], bias[won])
 
     def is_separated(self, points: Array) -> bool:
-        """Whether the middle quarter of the way between any two classes is all but empty.
-
-        Of many classes some are always too rare to judge, so two in every ten may fail.
-        """
-        scores, sizes = self.weights.T @ points.T + self.bias[:, None], np.bincount(self.labels)
-        required = (self.separations**2 / 8).astype(scores.dtype).take(self.labels, axis=1)
-        between = np.bincount(self.labels, (scores.max(axis=0) - scores < required).any(axis=0))
-        failing = (sizes < _FEWEST) | (between > 1e-3 * sizes)
-        return int(failing.sum()) <= 2 * (len(sizes) // 10)
+        return are_separated(points @ self.weights + self.bias, self.labels)
 
 
-def discriminant(points: Array, labels: Ints) -> Partition:
-    """Fisher's discriminant for these labels, less the classes that win no point.
+def are_separated(scores: Array, labels: Ints) -> bool:
+    """Whether the middle quarter of the way between any two classes is all but empty.
 
-    The points' covariance must be the identity.
+    `scores` (n, Z) are affine, and a label is their argmax. Of many classes some are always too rare to
+    judge, so two in every ten may fail.
     """
-    weights, bias, separations = _fisher(points, labels)
-    labels = (points @ weights + bias).argmax(axis=1)
-    won = np.bincount(labels, minlength=len(bias)) > 0
-    return Partition((won.cumsum() - 1)[labels], weights[:, won], bias[won], separations[won][:, won])
+    sizes = np.bincount(labels, minlength=scores.shape[1])
+    margins = np.take_along_axis(scores, labels[:, None], axis=1) - scores
+    required = (class_means(margins, labels)[0] / 4).astype(scores.dtype).take(numbered(labels), axis=0)
+    between = np.bincount(labels, (margins < required).any(axis=1), len(sizes))
+    failing = (sizes < _FEWEST) | (between > 1e-3 * sizes)
+    return int(failing.sum()) <= 2 * (len(sizes) // 10)
 
 
-def _fisher(points: Array, labels: Ints) -> tuple[Array, Array, Floats]:
+def _fisher(points: Array, labels: Ints) -> tuple[Floats, Floats, Floats]:
+    """The weights (D, Z), the products (Z, Z) of the means in the within-class metric, and the shares."""
     means, sizes = class_means(points, labels)
     shares = sizes / len(points)
     # The within-class covariance is I - meansᵀ diag(shares) means; Woodbury inverts it at size Z.
     total = 1 + _FLOOR
     weights = means.T @ np.linalg.inv(total * np.eye(len(means)) - shares[:, None] * (means @ means.T))
-    products = means @ weights
-    norms = np.diag(products)
-    separations = np.sqrt(np.maximum(norms[:, None] + norms - products - products.T, 0))
-    return weights.astype(points.dtype), (np.log(shares) - norms / 2).astype(points.dtype), separations
+    return weights, means @ weights, shares
+
+
+def discriminant(points: Array, labels: Ints) -> Partition:
+    """Fisher's discriminant for these labels. The points' covariance must be the identity."""
+    weights, products, shares = _fisher(points, labels)
+    bias = np.log(shares) - np.diag(products) / 2
+    return Partition.of(points, weights.astype(points.dtype), bias.astype(points.dtype))
+
+
+def separations(points: Array, labels: Ints) -> Floats:
+    """(Z, Z): the distances between the classes' means, in within-class deviations."""
+    return np.sqrt(squared_distances(_fisher(points, labels)[1]))
+
+
+def discriminating_axes(points: Array, labels: Ints) -> Array:
+    """(D, R): the directions in which the classes differ by more than noise, in within-class deviations."""
+    means, sizes = class_means(points, labels)
+    between, axes = np.linalg.eigh(means.T * (sizes / len(points)) @ means)
+    within = np.maximum(1 - between, _FLOOR)
+    is_real = len(points) * between > noise_edge(*means.shape) * within
+    return (axes / np.sqrt(within))[:, is_real].astype(points.dtype)
+
+
+def overlapping(points: Array, labels: Ints, separation: float) -> Ints:
+    """For each class, the number of the set of classes that no linear function tells it from."""
+    # Noise alone sets the means of small classes apart.
+    noise = points.shape[1] / np.bincount(labels)
+    near = separations(points, labels) ** 2 < separation**2 + noise[:, None] + noise
+    return connected_components(near)[1].astype(np.int64)
 
 
 def recentred(points: Array, labels: Ints) -> Partition:
@@ -80,45 +102,13 @@ def recentred(points: Array, labels: Ints) -> Partition:
     return partition
 
 
-def refinements(points: Array, labels: Ints, separation: float) -> Iterator[Partition]:
+def refinements(points: Array, labels: Ints, separation: float) -> list[Partition]:
     """The recentred partition; then, if classes lie closer than `separation`, the one that joins them."""
     partition = recentred(points, labels)
-    yield partition
-    clusters = _joined(points, partition.labels, partition.separations, separation)
+    clusters = overlapping(points, partition.labels, separation)
     if 1 < clusters.max() + 1 < len(partition.bias):
-        yield recentred(points, clusters[partition.labels])
-
-
-def overlapping(points: Array, labels: Ints, separation: float) -> Ints:
-    """For each class, the number of the set of classes that no linear function tells it from."""
-    return _joined(points, labels, _fisher(points, labels)[2], separation)
-
-
-def _joined(points: Array, labels: Ints, separations: Floats, separation: float) -> Ints:
-    # Noise alone sets the means of small classes apart.
-    noise = points.shape[1] / np.bincount(labels)
-    return connected_components(separations**2 < separation**2 + noise[:, None] + noise)[1].astype(np.int64)
-
-
-def clusterings(
-    points: Array, coordinates: Array, k: int, separation: float, rng: np.random.Generator
-) -> list[Partition]:
-    """Partitions of the points into at most k classes, which start from k-means on their `coordinates`."""
-
-    def k_means_labels(places: Array, count: int) -> Ints:
-        return nearest(places, k_means(places[: max(_CLUSTERED, _PER_CLUSTER * k)], count, rng))
-
-    partitions = list(refinements(points, k_means_labels(coordinates, k), separation))
-    if k > _FEW_STATES:
-        # Among many clusters k-means joins some and cuts others, so cut them all and join the pieces.
-        # In directions alone, a cluster is not drawn out by a changing gain, such as an image's light.
-        directions = coordinates / np.sqrt(squared_norms(coordinates) + 1e-12)[:, None]
-        for places in (coordinates, directions):
-            pieces = np.unique(k_means_labels(places, 3 * k), return_inverse=True)[1]
-            if pieces.max() >= k:
-                joined = fcluster(linkage(class_means(places, pieces)[0], "average"), k, "maxclust")
-                partitions += refinements(points, joined.astype(np.int64)[pieces] - 1, separation)
-    return distinct(partitions)
+        return [partition, recentred(points, clusters[partition.labels])]
+    return [partition]
 
 
 def with_outliers(points: Array, labels: Ints) -> Partition:
@@ -133,19 +123,6 @@ def with_outliers(points: Array, labels: Ints) -> Partition:
     return recentred(points, np.where(straying, labels.max() + 1, labels))
 
 
-def distinct(partitions: Iterable[Partition]) -> list[Partition]:
-    """Those that differ from all before them in more than the names of their classes."""
-    kept: list[Partition] = []
-    for partition in partitions:
-        size = len(partition.bias)
-        rivals = (other for other in kept if len(other.bias) == size)
-        if all(
-            np.count_nonzero(np.bincount(other.labels * size + partition.labels)) > size for other in rivals
-        ):
-            kept.append(partition)
-    return kept
-
-
 def is_compact(features: Array, points: Array, deviations: Array, labels: Ints, compactness: float) -> bool:
     """Whether there are several classes, each tight enough to be one cluster.
 
@@ -156,11 +133,10 @@ def is_compact(features: Array, points: Array, deviations: Array, labels: Ints, 
         return False
     means = means * deviations
     within = np.diag(deviations.astype(np.float64) ** 2) - means.T * (sizes / len(points)) @ means
-    norms = squared_norms(means)
-    closest = (norms[:, None] + norms - 2 * means @ means.T)[np.triu_indices(len(means), 1)].min()
+    closest = squared_distances(means @ means.T)[np.triu_indices(len(means), 1)].min()
     if closest <= compactness**2 * np.linalg.eigvalsh(within)[-1]:
         return False
     # A class of many sparse patterns, such as one bright pixel anywhere, has little variance along any axis.
-    features, labels = features[:_CLUSTERED], np.unique(labels[:_CLUSTERED], return_inverse=True)[1]
+    features, labels = features[:CLUSTERED], numbered(labels[:CLUSTERED])
     strays = np.abs(features - class_means(features, labels)[0][labels]).max(axis=1)
     return bool(np.quantile(strays, 0.9) < np.sqrt(closest) / 2)

@@ -12,6 +12,8 @@ from mf_agents.markov_games.representation.columns import standardise
 from mf_agents.markov_games.representation.linear_algebra import (
     Array,
     class_means,
+    noise_edge,
+    numbered,
     principal_axes,
     shared_spectrum,
     squared_norms,
@@ -104,8 +106,7 @@ def samples_of(
     limit = int(np.clip(len(inputs) // 250, 6, 64))
     successors = whitened(np.hstack([whitened(block, rng, limit) for block in following]), rng)
     sizes = np.array([np.abs(column).max() or 1 for column in rewards.T])
-    numbers = np.cumsum(np.bincount(groups) > 0) - 1
-    return Samples(inputs, numbers[groups], whitened(rewards / sizes, rng), successors, held_out)
+    return Samples(inputs, numbered(groups), whitened(rewards / sizes, rng), successors, held_out)
 
 
 def predictive_directions(samples: Samples, left: Array, right: Array, count: int) -> Array:
@@ -122,9 +123,39 @@ def predictive_directions(samples: Samples, left: Array, right: Array, count: in
     return (directions * lengths)[:, ::-1][:, :count].astype(np.float32)
 
 
+def related(left: Array, right: Array, groups: Ints, held_out: Array) -> tuple[Array, Array]:
+    """The directions (L, K) of `left` that go with `right` in some groups, and by how much beyond chance.
+
+    Both are whitened.
+    """
+    folds = 2 * groups + held_out
+    sizes = np.bincount(folds, minlength=2 * groups.max() + 2)
+    moments = grouped.products(left, right, folds, len(sizes))[::2]
+    strengths, directions = shared_spectrum(moments / np.sqrt(np.maximum(sizes[::2], 1))[:, None, None])
+    chance = np.count_nonzero(sizes[::2]) * right.shape[1]
+    is_real = strengths > noise_edge(chance, left.shape[1])
+    return directions[:, is_real].astype(left.dtype), np.sqrt(strengths[is_real] - chance).astype(left.dtype)
+
+
 def _leading(moments: Floats, count: int) -> Floats:
     """(L, count): the leading left singular vectors that the matrices (G, L, R) share."""
     return shared_spectrum(moments)[1][:, ::-1][:, :count]
+
+
+def n_states(features: Array) -> int:
+    """The length of ψ. Features are (n, Z), or just the states (n,) where they are one-hot."""
+    return features.shape[1] if features.ndim == 2 else int(features.max()) + 1
+
+
+def _regressions(features: Array, groups: Ints, n_groups: int) -> tuple[Array, Ints, int]:
+    """Each sample's regressors, the number of the regression that it is part of, and how many there are.
+
+    With one-hot features each state has a regression of its own, on a constant.
+    """
+    if features.ndim == 2:
+        return features, groups, n_groups
+    size = n_states(features)
+    return np.ones((len(groups), 1), dtype=np.float32), groups * size + features, n_groups * size
 
 
 def held_out_errors(samples: Samples, features: Array) -> Floats:
@@ -132,13 +163,15 @@ def held_out_errors(samples: Samples, features: Array) -> Floats:
 
     Coefficients are shrunk as by James and Stein, so that a state costs nothing where it has no effect.
     """
-    scales, axes = np.linalg.eigh(samples.training_products(features, features))
+    features, groups, n_groups = _regressions(features, samples.groups, samples.n_groups)
+    training = features * ~samples.held_out[:, None]
+    scales, axes = np.linalg.eigh(grouped.products(training, features, groups, n_groups))
     root = axes / np.sqrt(scales + 0.1)[:, None] @ axes.mT
-    effects = root @ samples.training_products(features, samples.targets)
+    effects = root @ grouped.products(training, samples.targets, groups, n_groups)
     noise = effects.shape[-1]
     effects *= 1 - noise / np.maximum(np.square(effects).sum(axis=-1, keepdims=True), noise)
     rows = np.flatnonzero(samples.held_out)
-    predicted = grouped.predictions(features.take(rows, axis=0), root @ effects, samples.groups[rows])
+    predicted = grouped.predictions(features.take(rows, axis=0), root @ effects, groups[rows])
     return squared_norms(samples.targets.take(rows, axis=0) - predicted).astype(np.float64)
 
 
@@ -162,18 +195,18 @@ def misfit(samples: Samples, features: Array, probes: Array) -> Misfit:
     This is the rival's part in Algorithm 3, line 5, in closed form. One half of each group picks the
     direction and the other half tests it, which needs no assumption on the noise.
     """
-    groups, n_halves, n_features = samples.groups, 2 * samples.n_groups, features.shape[1]
+    groups, n_halves, n_features = samples.groups, 2 * samples.n_groups, n_states(features)
     halves = 2 * groups + np.arange(len(groups)) % 2
     sizes = np.bincount(halves, minlength=n_halves)[1::2]
     if sizes.max() < 2 * n_features:
         return Misfit(0.0, 0.0)
-    inverse = np.linalg.inv(
-        grouped.products(features, features, halves, n_halves) + 1e-6 * np.eye(n_features)
-    )
+    features, parts, n_parts = _regressions(features, halves, n_halves)
+    gram = grouped.products(features, features, parts, n_parts)
+    inverse = np.linalg.inv(gram + 1e-6 * np.eye(features.shape[1]))
 
     def fitted(values: Array) -> Array:
         return grouped.predictions(
-            features, inverse @ grouped.products(features, values, halves, n_halves), halves
+            features, inverse @ grouped.products(features, values, parts, n_parts), parts
         )
 
     explained = fitted(samples.targets)

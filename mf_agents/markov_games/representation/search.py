@@ -16,6 +16,7 @@ from mf_agents.markov_games.decoders import (
 )
 from mf_agents.markov_games.representation import closed_forms, gradient, regression
 from mf_agents.markov_games.representation.decoder_class import DecoderClass
+from mf_agents.markov_games.representation.linear_algebra import one_hot
 from mf_agents.markov_games.representation.method import (
     Candidate,
     DecodingProblem,
@@ -24,7 +25,7 @@ from mf_agents.markov_games.representation.method import (
     Method,
     least_error,
 )
-from mf_agents.markov_games.representation.partitions import discriminant
+from mf_agents.markov_games.representation.partitions import are_separated
 from mf_agents.markov_games.representation.regression import Samples
 from mf_envs.storage import Storable
 
@@ -50,11 +51,13 @@ class Fit(Storable, tag="gerl-fit"):
     @classmethod
     def tested(cls, decoder: StepDecoder, samples: Samples, rng: np.random.Generator) -> "Fit":
         """A given decoder, with what it misses."""
-        return cls(decoder, misfit=regression.misfit_of(samples, decoder.features(samples.inputs), rng))
+        return cls(
+            decoder, misfit=regression.misfit_of(samples, decoder.sparse_features(samples.inputs), rng)
+        )
 
     def is_complete(self, decoders: DecoderClass) -> bool:
         """Whether it is settled and has all `n_latent` states, so that there is little left to find."""
-        return self.settled and min(self.decoder.sizes) == decoders.n_latent
+        return self.settled and min(self.decoder.sizes) >= decoders.n_latent
 
 
 def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
@@ -76,8 +79,7 @@ def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
     def misses_something() -> bool:
         return judged(choose(problem, candidates)).misfit[0] >= settings.misfit_score
 
-    is_sure = incumbent.separated and incumbent.rarest >= settings.known_visits
-    if is_sure and judged(incumbent).is_complete(problem.decoders):
+    if incumbent.separated and judged(incumbent).is_complete(problem.decoders):
         return judged(incumbent)
     candidates = [incumbent, problem.blind]
     for view, method in _attempts(problem, choose(problem, candidates), misses_something):
@@ -96,7 +98,7 @@ def suffices(problem: DecodingProblem, decoder: StepDecoder) -> bool:
     """Whether a decoder that several steps share predicts this one's outcomes and misses nothing there."""
     if problem.lacks_samples:
         return True
-    shared = problem.candidate(decoder, decoder.features(problem.samples.inputs), None)
+    shared = problem.candidate(decoder, decoder.sparse_features(problem.samples.inputs), None)
     misfit = regression.misfit_of(problem.samples, shared.features, problem.rng)
     return misfit.score < problem.settings.misfit_score and problem.is_better(shared, problem.blind)
 
@@ -111,8 +113,7 @@ def choose(problem: DecodingProblem, candidates: Sequence[Candidate]) -> Candida
 
     def complexity(candidate: Candidate) -> tuple[float, ...]:
         if candidate.separated:
-            support = min(candidate.rarest, problem.settings.known_visits)
-            return 0, -candidate.n_states, not candidate.linear, -support
+            return 0, -candidate.n_states, not candidate.linear
         return 1, not candidate.linear, candidate.soft, candidate.errors.sum()
 
     best = least_error(candidates)
@@ -122,7 +123,7 @@ def choose(problem: DecodingProblem, candidates: Sequence[Candidate]) -> Candida
 def _shows_real_states(problem: DecodingProblem, candidate: Candidate) -> bool:
     """It takes two of three signs: any one can come about by chance, or from a nuisance with few values."""
     predictive = problem.is_better(candidate, problem.blind)
-    has_all_states = candidate.n_states == problem.decoders.n_latent
+    has_all_states = candidate.n_states >= problem.decoders.n_latent
     if candidate.compact:
         return predictive or (has_all_states and candidate.linear)
     return candidate.separated and predictive and has_all_states
@@ -133,12 +134,20 @@ def _attempts(
     start: Candidate,
     misses_something: Callable[[], bool],
 ) -> Iterator[tuple[EncodedView, Method]]:
-    methods: list[Method] = [closed_forms.clusters, closed_forms.spectral]
-    if problem.effort is not Effort.QUICK:
-        methods.append(gradient.propose)
+    has_many_states, is_quick = problem.decoders.has_many_states, problem.effort is Effort.QUICK
     for view in _views(problem, start, misses_something):
-        if view.points.shape[1]:
-            yield from ((view, method) for method in methods)
+        if not view.points.shape[1]:
+            continue
+        # Many states take long to find anew, so a quick search starts from those that it has.
+        if not (has_many_states and is_quick and start.n_states > problem.settings.few_states):
+            yield view, closed_forms.clusters
+            yield view, closed_forms.spectral
+        if has_many_states:
+            yield view, closed_forms.regrouped
+        # Moving the boundaries of many takes long too, so it needs a reason.
+        is_wanted = not has_many_states or start.soft or problem.effort is Effort.EXHAUSTIVE
+        if not is_quick and (is_wanted or misses_something()):
+            yield view, gradient.propose
 
 
 def _views(
@@ -188,7 +197,7 @@ def _imitation(problem: DecodingProblem) -> Iterator[EncodedView]:
     teacher = choose(problem, blind + closed_forms.clusters(problem, problem.linear_view, blind))
     if teacher.compact:
         # Its labels have no noise and depend on no action, so nothing need be held out.
-        inputs, labels = problem.samples.inputs, teacher.features
+        inputs, labels = problem.samples.inputs, one_hot(teacher.labels, teacher.n_states)
         one_group, none = np.zeros(len(inputs), dtype=np.int64), np.zeros(len(inputs), dtype=bool)
         lessons = Samples(inputs, one_group, labels, labels[:, :0], none)
         yield problem.view(gradient.train(lessons, problem.decoders, problem.settings, problem.rng))
@@ -198,13 +207,11 @@ def _inherited(problem: DecodingProblem, decoder: StepDecoder) -> Candidate:
     """A decoder that was fitted to other samples, as a candidate for these."""
     if not isinstance(decoder, (BlockDecoder, SoftDecoder)):
         return problem.blind
-    encoder, features = decoder.network.encoder, decoder.features(problem.samples.inputs)
+    encoder, inputs = decoder.network.encoder, problem.samples.inputs
     reads_all_columns = decoder.is_linear and not problem.is_screening(encoder)
     view = problem.linear_view if reads_all_columns else problem.view(encoder)
-    if isinstance(decoder, SoftDecoder) or not view.points.shape[1]:
-        return problem.candidate(decoder, features, view)
-    # It stays separated only if recentring on these samples would move none of them.
-    labels = features.argmax(axis=1)
-    partition = discriminant(view.points, labels)
-    separated = np.array_equal(partition.labels, labels) and partition.is_separated(view.points)
-    return problem.candidate(decoder, features, view, separated)
+    if isinstance(decoder, SoftDecoder):
+        return problem.candidate(decoder, decoder.features(inputs), view)
+    scores = decoder.network(inputs)
+    labels = scores.argmax(axis=1)
+    return problem.candidate(decoder, labels, view, are_separated(scores, labels))

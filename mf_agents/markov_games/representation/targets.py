@@ -4,21 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mf_agents.core.tools import grouped
 from mf_agents.markov_games.decoders import StepDecoder
 from mf_agents.markov_games.experience import Buffer, by_priority
 from mf_agents.markov_games.representation.columns import coarse, standardised
-from mf_agents.markov_games.representation.linear_algebra import Array, shared_spectrum, whitened
-from mf_agents.markov_games.representation.partitions import overlapping
-from mf_agents.markov_games.representation.regression import Samples, samples_of
+from mf_agents.markov_games.representation.linear_algebra import Array, class_means, numbered, whitened
+from mf_agents.markov_games.representation.partitions import discriminating_axes, overlapping
+from mf_agents.markov_games.representation.regression import Samples, related, samples_of
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.planning.games.counts import Transitions
 from mf_envs.checks import Floats, Ints
-
-# What a decoder must predict: the rewards, and the part of the next observation that actions move.
-
-# How far an eigenvalue must lie beyond the Marchenko–Pastur edge, which noise alone reaches.
-MARGIN = 1.05
 
 
 def standardised_rewards(rewards: Floats, groups: Ints) -> Floats:
@@ -41,19 +35,11 @@ def controllable(now: Array, then: Array, groups: Ints, held_out: Array) -> Arra
     Both are whitened. What moves on its own, like a clock or drifting clutter, is predictable but says
     nothing about the state. If it matters to the players, the rewards and the next states show that.
     """
-    if not then.shape[1]:
-        return then
+    # Among the few directions that predict anything, a weak effect of the actions stands out.
+    now = now @ related(now, then, groups, held_out)[0]
     residuals = then - now @ (now.T @ then / len(now))
     inputs = np.column_stack([now, np.ones(len(now), dtype=now.dtype)])
-    folds = 2 * groups + held_out
-    sizes = np.bincount(folds, minlength=2 * groups.max() + 2)
-    moments = grouped.products(residuals, inputs, folds, len(sizes))[::2]
-    strengths, directions = shared_spectrum(moments / np.sqrt(np.maximum(sizes[::2], 1))[:, None, None])
-    edge = (np.sqrt(np.count_nonzero(sizes[::2]) * inputs.shape[1]) + np.sqrt(then.shape[1])) ** 2
-    return then @ directions[:, strengths > MARGIN * edge].astype(then.dtype)
-
-
-# The samples on which the default form fits a step's decoder.
+    return then @ related(residuals, inputs, groups, held_out)[0]
 
 
 def with_targets(
@@ -77,7 +63,11 @@ def with_targets(
 
     now, then = components(kept.observations), components(kept.next_observations)
     ahead = [controllable(now, then, kept.actions, held_out)]
-    if following.n_cells > 1:
+    if following.n_cells > settings.few_states and following.cell_features is None:
+        # Each of many states is too rare to predict. Its mean observation shows what it shares with others.
+        cells = numbered((following.cells(kept.next_observations) + 1) * ~kept.ended)
+        ahead.append(class_means(then @ discriminating_axes(then, cells), cells)[0].astype(np.float32)[cells])
+    elif following.n_cells > 1:
         ahead.append(following.features(kept.next_observations) * ~kept.ended[:, None])
     rewards = standardised_rewards(kept.outcomes, kept.actions)
     return samples_of(kept.observations, kept.actions, rewards, ahead, held_out, rng)
@@ -90,6 +80,8 @@ def alike_steps(
     steps = [by_priority([one], settings.compared_samples)[0] for one in buffers if one.offered]
     observations = coarse(np.vstack([step.observations for step in steps]), shape, settings.target_axes)
     numbers = np.repeat(np.arange(len(steps)), list(map(len, steps)))
-    points = whitened(standardised(observations), rng, max(len(numbers) // 4, 1))
+    # A column that is constant within each step is a clock.
+    varies = np.any([np.ptp(observations[numbers == h], axis=0) for h in range(len(steps))], axis=0)
+    points = whitened(standardised(observations[:, varies]), rng, max(len(numbers) // 4, 1))
     groups = overlapping(points, numbers, settings.separation)
     return [np.flatnonzero(groups == group).tolist() for group in range(groups.max() + 1)]

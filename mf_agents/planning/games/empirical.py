@@ -74,7 +74,7 @@ class StepModel(ABC):
     Attributes:
         rewards: (C, J, M) means, and `variances` of the same shape.
         widths: (C, J, F): ‖φ‖ in the norm of Σ⁻¹ (Eq. 4), for each of the bonus's F terms.
-        dimension: The length d of φ.
+        dimension: The length d of φ, without the cells that have no visits.
     """
 
     rewards: Floats
@@ -133,7 +133,8 @@ def ridge_model(counts: TransitionCounts, features: Floats | None, ridge: float,
     visits = counts.visits
     rewards, squares = (ridge_means(sums, visits, ridge, prior) for sums in (counts.rewards, counts.squares))
     variances, widths = np.maximum(squares - rewards**2, 0), (counts.counted[..., None] + ridge) ** -0.5
-    return CountedModel(rewards, variances, widths, visits.size, counts.arrivals[0], visits, ridge, prior)
+    dimension = max(int(visits.any(axis=1).sum()), 1) * visits.shape[1]
+    return CountedModel(rewards, variances, widths, dimension, counts.arrivals[0], visits, ridge, prior)
 
 
 def _linear_model(counts: TransitionCounts, features: Floats, ridge: float, prior: Prior) -> LinearModel:

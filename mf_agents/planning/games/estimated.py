@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class PlanSettings:
             actions by their bonuses. The rest follows an optimistic equilibrium.
         caution: In standard errors, the margin that the returned plan allows for errors in its estimates.
         safety: In standard errors, the margin with which that plan must beat uniform play to be returned.
+        precise_share: The bound on the plan's gap, as a share of uniform play's gap, below which the
+            margin no longer matters.
         surprise: The standard error that an untried joint action has beyond its state's own variance, as a
             share of the range of the step's values. It fades quickly with visits.
         change_score: In standard errors, the difference between steps at which they stop sharing counts.
@@ -55,11 +57,20 @@ class PlanSettings:
     spread: Share = 0.8
     caution: NonNegative = 0.6
     safety: NonNegative = 1.0
+    precise_share: Share = 0.1
     surprise: NonNegative = 0.15
     change_score: NonNegative = 4.0
     penalty_ratio: Positive = 10.0
     smallest_round: PositiveCount = 256
     round_growth: Positive = 0.25
+
+
+class Answer(NamedTuple):
+    """A plan, what its user must be told, and whether its estimates would do without a margin."""
+
+    plan: GamePlan
+    notes: list[str]
+    is_precise: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,10 +177,18 @@ class EstimatedGame:
             distribution /= max(1, distribution.sum())
         return by_step
 
+    def round_length(self, leverage: Floats, episodes: int, settings: PlanSettings) -> int:
+        """About what it takes to double the counts at the most uncertain step, after so many episodes.
+
+        So rounds are short while new states keep turning up, and grow geometrically afterwards.
+        """
+        needed = min(1 / leverage.max(), settings.round_growth * episodes)
+        return min(max(settings.smallest_round, int(needed)), self.spec.max_episodes)
+
     # Answering.
 
-    def answer(self, settings: PlanSettings) -> tuple[GamePlan, list[str]]:
-        """The plan with the least upper bound on its gap, and what its user must be told.
+    def answer(self, settings: PlanSettings) -> Answer:
+        """The plan with the least upper bound on its gap.
 
         The bound is a player's optimistic value of its best deviation, less its value of following. In a
         zero-sum game, lowering it is each player planning against its opponent's optimistic payoffs.
@@ -177,12 +196,13 @@ class EstimatedGame:
         uniform = [self._uniform(h) for h in range(self.spec.horizon)]
         rules, _ = self._bounded(lambda h, stage: stage.safest(), settings, settings.caution)
         _, bound = self._bounded(lambda h, stage: rules[h], settings, settings.safety)
-        _, uniform_gap = self._bounded(lambda h, stage: uniform[h], settings, 0)
-        plan, baseline = self.evaluate(rules), self.evaluate(uniform)
-        # Uniform play can be near an equilibrium that is bad for all, so what all gain counts too.
-        shared_gain = max((self.start @ (plan.values - baseline.values)).min(), 0)
+        # Noise alone would make uniform play look exploitable.
+        _, uniform_gap = self._bounded(lambda h, stage: uniform[h], settings, -settings.safety / 2)
         notes = [JOINED_VIEWS] if self.spec.shared is None else []
-        return (plan, notes) if bound < uniform_gap + shared_gain else (baseline, [*notes, UNIFORM])
+        # On a tie the plan wins, since uniform play can be an equilibrium that is bad for all.
+        if bound <= max(uniform_gap, 0):
+            return Answer(self.evaluate(rules), notes, bound < settings.precise_share * uniform_gap)
+        return Answer(self.evaluate(uniform), [*notes, UNIFORM], is_precise=False)
 
     def _bounded(
         self, choose: Callable[[int, "_Stage"], Floats], settings: PlanSettings, margin: float
@@ -192,18 +212,26 @@ class EstimatedGame:
         rules, following, deviating = [], self._end, self._end
         for h in reversed(range(self.spec.horizon)):
             upper, variances = self._backup(h, deviating)
-            # 1 / (n + 1): besides the n samples, one more stands for what has not been seen.
-            weights = 1 / (1 + 1 / np.square(self.models[h].widths).mean(axis=-1, keepdims=True))
-            surprises = settings.surprise * np.ptp(upper, axis=(0, 1)) * weights
-            squared_errors = margin**2 * (variances + surprises**2) * weights
+            visits = 1 / np.square(self.models[h].widths).mean(axis=-1, keepdims=True)
+            squared_errors = _squared_errors(upper, variances, visits, settings.surprise)
             q, upper, squared_errors = (
                 t.reshape(shape) for t in (self.q_values(h, following), upper, squared_errors)
             )
-            stage = _Stage(q, upper, squared_errors, self._allowed(h), settings.concept)
+            stage = _Stage(q, upper, squared_errors, margin, self._allowed(h), settings.concept)
             rule = choose(h, stage).reshape(shape[:-1])
             following, deviating = stage.following(rule), stage.deviating(rule)
             rules.append(rule.reshape(len(rule), -1))
         return rules[::-1], float((self.start @ (deviating - following)).max())
+
+
+def _squared_errors(q: Floats, variances: Floats, visits: Floats, surprise: float) -> Floats:
+    """Of the means `q` (C, J, M). Besides the samples, one more stands for what has not been seen."""
+    # A few samples show too little of their own variance, so they borrow that of the whole step.
+    repeats = np.maximum(np.round(visits) - 1, 0)
+    scatter = (visits * variances * (repeats > 0)).sum(axis=(0, 1))
+    noise = (scatter + q.var(axis=(0, 1))) / (repeats.sum() + 1)
+    weights = 1 / (1 + visits)
+    return (variances + 2 * noise * weights + (surprise * np.ptp(q, axis=(0, 1)) * weights) ** 2) * weights
 
 
 @dataclass(frozen=True)
@@ -213,11 +241,13 @@ class _Stage:
     Attributes:
         q: The payoffs if all follow the later rules.
         upper: Those of a player who deviates from them, and `squared_errors` their independent errors.
+        margin: The standard errors that are added to a deviation's gain.
     """
 
     q: Floats
     upper: Floats
     squared_errors: Floats
+    margin: float
     legal: Sequence[Mask]
     concept: str
 
@@ -243,7 +273,7 @@ class _Stage:
                 others = told.sum(axis=1, keepdims=True)
                 changed = (others * (others - 2 * told) * squared_errors).sum(axis=2)[:, None]
                 errors = np.maximum(changed + kept.sum(axis=1, keepdims=True), 0)
-            payoffs = others @ means.mT + np.sqrt(errors)
+            payoffs = others @ means.mT + self.margin * np.sqrt(errors)
             bounds[:, i] = np.where(allowed[:, None], payoffs, -np.inf).max(axis=2).sum(axis=1)
         return bounds
 

@@ -90,7 +90,7 @@ class BlockEstimator:
         )
         models = [*(shared[h % game.n_tables] for h in range(game.horizon - 1)), last]
         legal = None if game.legal is None else [game.legal] * game.horizon
-        plan, notes = EstimatedGame(spec, models, game.initial, legal).answer(settings)
+        plan, notes, _ = EstimatedGame(spec, models, game.initial, legal).answer(settings)
         policy = DecodedPolicy(
             game.decoder(), np.reshape(plan.rules, (game.horizon, -1, *game.action_counts))
         )
