@@ -122,7 +122,7 @@ PSRO = {
     "population": [16, 8, 32],
     "resamples": [32, 1],
     "memory": [2, 1, 4],
-    "updates": [32, 64],
+    "updates": [32, 64, 96],
 }
 SHORTER = [("mf/SIS-v0", {"horizon": 20, "recovery_rate": 0.25}, 5000), *MEAN_FIELD[1:]]
 

@@ -24,6 +24,7 @@ TAGS = {
     ],
     "mf_agents.baselines.sb3.from_sb3": ["sb3-master-policy", "sb3-policy"],
     "mf_agents.baselines.tabular": ["q-tables"],
+    "mf_agents.core.messages.axes": ["axes"],
     "mf_agents.core.messages.replies": [
         "reply",
         "probe-episodes",
@@ -38,7 +39,7 @@ TAGS = {
         "game-request",
         "query-request",
     ],
-    "mf_agents.core.messages.states": ["axes", "state-layout", "simulator-table", "uniform-actions"],
+    "mf_agents.core.messages.states": ["state-layout", "simulator-table", "uniform-actions"],
     "mf_agents.core.recovery": ["account"],
     "mf_agents.core.tools.torch_modules": ["trained-module"],
     "mf_agents.markov_games.decoders": [

@@ -13,10 +13,10 @@ import numpy as np
 from mf_agents.core.agent import Agent
 from mf_agents.core.learner import Learner, Result, Status
 from mf_agents.core.making import make
+from mf_agents.core.messages.axes import finite_bounds
 from mf_agents.core.messages.replies import GameEpisodes
 from mf_agents.core.messages.requests import GameRequest
 from mf_agents.core.messages.specs import GameSpec, MeanFieldSpec, Spec
-from mf_agents.core.messages.states import finite_bounds
 from mf_agents.core.registry import learner_class
 from mf_agents.core.samplers.choosing import answer, sampler_for
 from mf_agents.core.samplers.stepping import UNREPEATABLE

@@ -262,3 +262,24 @@ def test_an_sb3_model_that_sees_the_crowd_is_a_master_policy(horizon):
 def test_a_simulator_with_no_table_has_a_trained_exploiter():
     gain = mf_agents.trained_exploitability(Herd(np.inf), None, 400, horizon=H, algorithm="ppo", updates=4)
     assert gain > 3 * gain.standard_error > 0
+
+
+def test_sac_follows_a_shock():
+    model = mf_envs.GaussianModel(
+        2,
+        np.full(8, 1 / 8),
+        9,
+        lambda h, x, a, mu, z: x,
+        lambda h, x, a, mu, z: -((a[:, 0] - z + 0.5) ** 2),
+        *(0.1, 0, 1, 8),
+        actions=(-1, 1),
+        shocks=mf_envs.Shocks([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]]),
+    )
+    env = gym.make("mf/MeanField-v0", model=model)
+    agent = mf_agents.make("sac-fp", env, hidden=(16,), batch_size=64, round_episodes=50, updates=100)
+    policy = agent.learn(500).policy
+    assert [policy(1, [[0.5]], z).item() for z in (0, 1)] == pytest.approx([-0.5, 0.5], abs=0.15)
+    assert mf_envs.exploitability(model, policy) < 0.05 * mf_envs.exploitability(model, None)
+    assert agent.predict(env.reset(seed=0)[0])[0] in env.action_space
+    with pytest.raises(ValueError, match="the shock must be given"):
+        policy(1, [[0.5]])

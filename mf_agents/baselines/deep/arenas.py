@@ -124,7 +124,7 @@ class PointArena(_OneProbe, _Mixtures):
         if spec.layout is not None:
             return SimulatorNetworks(mixture, spec.layout, self.bounds is not None, spec.timeline.n_steps)
         assert spec.action_values is not None
-        return ControlNetworks(mixture, spec.action_values)
+        return ControlNetworks(mixture, spec.action_values, spec.timeline.n_shocks)
 
     def average_policy(self, average: NetworkPolicy) -> Policy:
         """With real actions the uniform start is left out, as its share would outweigh other errors."""
@@ -146,10 +146,15 @@ class PointArena(_OneProbe, _Mixtures):
         if self.bounds is not None:
             actions = 2 * (actions - self.bounds[0]) / np.ptp(self.bounds, axis=0) - 1
             # PPO's Gaussian is that before the squashing, which SAC does itself.
-            actions = np.arctanh(actions.clip(-SQUASHED, SQUASHED)) if self.on_policy else np.float32(actions)
+            if self.on_policy:
+                actions = np.arctanh(actions.clip(-SQUASHED, SQUASHED))
+            else:
+                actions = actions.astype(np.float32)
         elif reply.masks is not None:
             allowed[:, :-1] = reply.masks
         points = reply.states if spec.layout is None else spec.layout.points(reply.states)
+        if spec.shocks is not None:
+            points = np.dstack([points, spec.timeline.shocks[path_of(reply.nodes, n, horizon, False)]])
         played = played_steps(reply.lengths, horizon)
         episodes = Trajectories.of(points, actions, reply.rewards, allowed, played, None, spec.stationary)
         return self.own(episodes, reply)

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from mf_agents.baselines.networks import ActionNetwork
+from mf_agents.core.messages.axes import finite_bounds
 from mf_agents.core.messages.specs import MeanFieldSpec
-from mf_agents.core.messages.states import finite_bounds
 from mf_agents.core.tools.networks import Reals
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.models.timeline import Timeline
@@ -191,6 +191,8 @@ class CrowdFeatures(Storable, tag="crowd-features"):
 class PointFeatures(Storable, tag="point-features"):
     """For states of d numbers: each scaled to its range, and interpolated between knots along that range.
 
+    Under common noise, the latest shock is one more number.
+
     Attributes:
         bounds: (2, d) those of the space, which may be infinite.
         ranges: (2, d) those of whole numbers, or else the part of them where the first episodes were.
@@ -208,13 +210,15 @@ class PointFeatures(Storable, tag="point-features"):
         if spec.layout is None:
             assert spec.grid is not None
             bounds, whole = np.array(spec.grid.corners), False
+            if spec.shocks is not None:
+                bounds = np.column_stack([bounds, [0, spec.timeline.n_shocks - 1]])
         else:
             bounds, whole = spec.layout.axes.bounds, spec.layout.axes.whole
         sizes = np.ptp(bounds, axis=0) + 1 if whole else np.full(bounds.shape[1], MAX_KNOTS)
         # Many axes get few knots each, or none.
         most = sizes.max() if whole and sizes.sum() <= MAX_ONE_HOT else MAX_REAL_KNOTS // len(sizes)
         knots = tuple(int(n) if n > 2 else 0 for n in np.minimum(sizes, most))
-        return cls(node_features(spec.timeline), bounds, finite_bounds(bounds), knots, whole)
+        return cls(step_features(spec.timeline.n_steps), bounds, finite_bounds(bounds), knots, whole)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

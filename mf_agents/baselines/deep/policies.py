@@ -43,7 +43,7 @@ class CrowdNetworks(MasterPolicy, tag="crowd-networks"):
             raise ValueError(f"mu must have shape {allowed.shape[:1]}, got {densities.shape[1:]}")
         if (shocks is None) != (n_shocks == 0):
             raise ValueError(f"this policy was learned {'with' if n_shocks else 'without'} a shock z")
-        latest = checks.indices("z", shocks, n_shocks) if n_shocks else np.zeros(len(densities), np.int64)
+        latest = np.zeros(len(densities), int) if shocks is None else checks.indices("z", shocks, n_shocks)
         rules = np.empty((len(densities), *allowed.shape))
         for part in cached_parts(len(densities), len(allowed)):
             shared, local = self.features.of_crowds(densities[part], latest[part])
@@ -97,20 +97,32 @@ def _atoms(mixture: NetworkPolicy, levels: Floats, h: int, points: Floats) -> At
 
 @dataclass(frozen=True, eq=False)
 class ControlNetworks(RealActionPolicy, tag="control-networks"):
-    """Networks that choose real actions at any position. `action_values` are the model's levels."""
+    """Networks that choose real actions by the step, the position and the latest of any `n_shocks`.
+
+    `action_values` are the model's levels.
+    """
 
     mixture: NetworkPolicy
     action_values: Floats
+    n_shocks: int = 0
 
-    def __call__(self, h: int, positions: ArrayLike) -> Floats:
+    def __call__(self, h: int, positions: ArrayLike, shock: int | None = None) -> Floats:
         """The mean actions (n, k) at positions (n, d)."""
-        return np.einsum("nmk,nm->nk", *self.atoms(h, checks.finite("positions", positions)))
+        return np.einsum("nmk,nm->nk", *self.atoms(h, checks.finite("positions", positions), shock))
 
     def atoms(self, h: int, positions: Floats, shock: int | None = None) -> Atoms:
-        return _atoms(self.mixture, self.action_values, h, positions)
+        return _atoms(self.mixture, self.action_values, h, self._points(positions, shock))
 
     def draw(self, h: int, positions: Floats, rng: np.random.Generator, shock: int | None = None) -> Floats:
-        return _draw_reals(self.mixture, self.action_values[[0, -1]], h, positions, rng)
+        return _draw_reals(self.mixture, self.action_values[[0, -1]], h, self._points(positions, shock), rng)
+
+    def _points(self, positions: Floats, shock: int | None) -> Floats:
+        if not self.n_shocks:
+            return positions
+        if shock is None:
+            raise ValueError("this policy was learned under common noise, so the shock must be given")
+        latest = checks.index("shock", shock, self.n_shocks)
+        return np.column_stack([positions, np.full(len(positions), latest)])
 
 
 @dataclass(frozen=True, eq=False)

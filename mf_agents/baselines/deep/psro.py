@@ -94,7 +94,8 @@ class PSRO(DQNFictitiousPlay):
         self.table = MetaGame(members, np.zeros((1,) * n_players + (3, n_players)), [])
 
     def changes(self, family: str) -> Changes:
-        return {"round_episodes": 24}
+        # Its rounds are fewer than those of fictitious play, so each takes more gradient steps.
+        return {"round_episodes": 24} | ({"updates": 96} if family == "dqn" else {})
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"table": self.table}

@@ -222,10 +222,13 @@ def family_of(algorithm: object) -> str:
 
 
 def plays_reals(spec: Spec, family: str) -> bool:
-    """Whether the probe chooses in the whole `Box` of actions. Under shocks, as for DQN, it uses the grid."""
-    if isinstance(spec, GameSpec) or spec.mode == "control" or spec.shocks is not None:
+    """Whether the probe chooses in the whole `Box` of actions.
+
+    DQN uses the grid. Under shocks so do PPO and A2C, since a table can tell the histories apart.
+    """
+    if isinstance(spec, GameSpec) or spec.mode == "control" or spec.action_bounds is None:
         return False
-    return spec.action_bounds is not None and family != "dqn"
+    return family == "sac" or (family != "dqn" and spec.shocks is None)
 
 
 def reading_crowd(spec: Spec, settings: BaselineSettings) -> bool:
@@ -270,8 +273,8 @@ def recipe_of(
     real = plays_reals(spec, family) and not given["reads_crowd"]
     if family == "sac" and not real:
         raise ValueError(
-            "SAC needs one agent with a Box of actions, in a game without shocks and from one start. "
-            "Use ppo-fp or dqn-md, which choose among the grid's actions where there is a Box."
+            "SAC needs one agent with a Box of actions, and cannot read the crowd as starts= or a large "
+            "tree of shocks requires. Use ppo-fp or dqn-md, which choose among a grid's actions."
         )
     if (
         not real

@@ -11,18 +11,13 @@ import numpy as np
 
 from mf_agents.planning.mean_field import kernels
 from mf_agents.planning.mean_field.auto.mistakes import Mistakes
+from mf_agents.planning.mean_field.auto.settings import MarketSettings
 from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.newton.coupling import Coupling
 from mf_agents.planning.mean_field.search import Search, Steps
 from mf_envs import masks
 from mf_envs.checks import Floats
 from mf_envs.mean_field.stationary.markov_chains import chain_of
-
-# With fewer policy entries, the other methods are done before a search has been set up.
-FEWEST_ENTRIES = 1000
-MOST_TRIALS, MOST_FAILURES = 80, 5
-# Responses that differ in no more states than this are only a few steps of the supply apart.
-FEW_SWITCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +32,9 @@ class Trial:
     supply: float
 
 
-def clear_market(search: Search, start: Point) -> Steps[None]:
+def clear_market(search: Search, start: Point, settings: MarketSettings) -> Steps[None]:
     """Yield mixtures that clear the market. Ends at once where the game is not of this kind."""
-    if start.policy.size < FEWEST_ENTRIES:
+    if start.policy.size < settings.fewest_entries:
         return
     model, crowd, response = search.model, start.crowd, start.best_response()
     coupling = Coupling(model)
@@ -79,9 +74,9 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
     if high is None or high.supply >= 1:
         return
     latest, least_gap, failures = high, np.inf, 0
-    for _ in range(MOST_TRIALS):
+    for _ in range(settings.most_trials):
         yield pass_calls
-        if (trial := respond(_next_place(low, high), latest.response)) is None:
+        if (trial := respond(_next_place(low, high, settings), latest.response)) is None:
             return
         latest, is_new = trial, all(abs(trial.supply - end.supply) > 1e-12 for end in (low, high))
         low, high = (trial, high) if trial.supply > trial.place else (low, trial)
@@ -93,7 +88,7 @@ def clear_market(search: Search, start: Point) -> Steps[None]:
             # Where the mixed chain falls into parts, the population does not reach the mixture's density.
             failures += not point.gap < 0.99 * least_gap
             least_gap = min(least_gap, point.gap)
-        if high.place - low.place < 1e-14 or failures == MOST_FAILURES:
+        if high.place - low.place < 1e-14 or failures == settings.most_failures:
             return
 
 
@@ -109,10 +104,10 @@ def _indifference(low: Trial, high: Trial) -> float:
     return low.place + share * (high.place - low.place)
 
 
-def _next_place(low: Trial, high: Trial) -> float:
+def _next_place(low: Trial, high: Trial, settings: MarketSettings) -> float:
     """By the secant method while the supply looks smooth, and by indifference once its steps show."""
     width = high.place - low.place
-    if np.count_nonzero(low.response > high.response) <= FEW_SWITCHES or width < 1e-6:
+    if np.count_nonzero(low.response > high.response) <= settings.few_switches or width < 1e-6:
         return _indifference(low, high)
     if low.place == 0 or high.place == 1:
         # An end of the line says little of where the root is.

@@ -81,7 +81,9 @@ class Portfolio:
         if model.timeline.stationary and self._has_fixed_transitions and has_prices:
             from mf_agents.planning.mean_field.auto.market_clearing import clear_market
 
-            yield from self._attempt(clear_market(self._search, start), start, math.inf)
+            yield from self._attempt(
+                clear_market(self._search, start, self._settings.market), start, math.inf
+            )
 
     def repeat_responses(self, start: Point, response: Point) -> Steps[None]:
         """Go on with best responses if the first has halved the gap. The more it gained, the longer."""

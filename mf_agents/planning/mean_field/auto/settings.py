@@ -185,6 +185,23 @@ class SubgameSettings:
 
 
 @dataclass(frozen=True)
+class MarketSettings:
+    """The search for the aggregate that clears a stationary market.
+
+    Attributes:
+        fewest_entries: With a smaller policy, the other methods are done before it has been set up.
+        most_trials: The aggregates that it tries,
+        most_failures: and the mixtures that may fail to lower the gap.
+        few_switches: Responses that differ in no more states are only a few steps of the supply apart.
+    """
+
+    fewest_entries: int = 1000
+    most_trials: int = 80
+    most_failures: int = 5
+    few_switches: int = 4
+
+
+@dataclass(frozen=True)
 class RenewalSettings:
     """Stationary games in which a share of the population is drawn afresh at each step.
 
@@ -284,6 +301,7 @@ class AutoSettings:
     active_set: ActiveSetSettings = ActiveSetSettings()
     paths: PathSettings = PathSettings()
     subgames: SubgameSettings = SubgameSettings()
+    market: MarketSettings = MarketSettings()
     renewal: RenewalSettings = RenewalSettings()
 
 

@@ -31,9 +31,10 @@ class SparseSystem(NewtonSystem):
         ahead = line.discount * sparse.hstack([terminal, children], format="csr")
         before = sparse.hstack([before, sparse.csr_array((size, size))], format="csr")
 
-        slopes = self._jacobian("reward", slice(pairs), pairs)
-        slopes += self._jacobian("transition", slice(pairs), pairs)
-        self._q = slopes @ before + moves @ ahead
+        of_rewards, of_moves = (
+            self._jacobian(name, slice(pairs), pairs) for name in ("reward", "transition")
+        )
+        self._q = (of_rewards + of_moves) @ before + moves @ ahead
         mean_q = by_state(self.weights) @ self._q
         response = self.density[..., None] * sensitivity
         flows = (
