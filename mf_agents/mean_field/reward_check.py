@@ -140,7 +140,8 @@ def miss_without_class(spec: MeanFieldSpec, batches: Sequence[tuple[Floats, Visi
     reward, line = spec.reward, spec.timeline
     if reward is None or spec.continuous:
         return None
-    start_is_known = spec.initial is not None and spec.n_agents is None
+    # In a stationary game the crowd has long left its start.
+    start_is_known = spec.initial is not None and spec.n_agents is None and not spec.stationary
     has_terminal = reward.has_terminal & (line.steps == line.steps[-1])
     checked = (reward.constant | (start_is_known & (line.steps == 0))) & ~has_terminal
     if not len(nodes := np.flatnonzero(checked)):

@@ -21,16 +21,27 @@ def test_the_sparse_regression_keeps_the_true_terms_and_knows_their_evidence():
     best, squares = np.linalg.lstsq(design[:, 3:6], targets)[:2]
     assert list(fit.kept) == [3, 4, 5]
     assert 10 * fit.means[3:6] == pytest.approx(best, rel=0.02)
-    explained = (targets @ targets - squares[0]) / (squares[0] / 397)
-    assert fit.evidence(owners == 1) == pytest.approx(explained / 2, rel=0.05)
+    # Schwarz's criterion approximates the log Bayes factor.
+    schwarz = (400 * np.log(targets @ targets / squares[0]) - 3 * np.log(400)) / 2
+    assert fit.evidence == pytest.approx(schwarz, rel=0.02)
 
 
 def test_the_spread_gram_is_that_of_the_whole_design():
     values = np.random.default_rng(0).standard_normal((5, 2))
     # Column 0 is shared, and column 1 has a coefficient for each of two runs.
-    design = np.column_stack([values[:, 0], values[:, 1:] * np.eye(2)[[0, 0, 1, 1, 1]]])
-    gram = regression.spread_gram(values, np.array([0, 2, 5]), np.arange(2), np.array([[0, 1], [0, 2]]))
+    design = np.column_stack([values[:, 0], values[:, 1:] * np.diag([2, -3])[[0, 0, 1, 1, 1]]])
+    targets, scales = np.array([[0, 1], [0, 2]]), np.array([[1.0, 2], [1, -3]])
+    gram = regression.spread_gram(values, np.array([0, 2, 5]), np.arange(2), targets, scales, 3)
     assert gram == pytest.approx(design.T @ design)
+
+
+def test_nested_contrasts_are_those_of_generalised_least_squares():
+    rng, inner = np.random.default_rng(0), np.array([0, 0, 1, 1, 1, 2, 3, 3])
+    values, weights, outer = rng.standard_normal((8, 3)), rng.uniform(1, 5, 8), inner // 2
+    contrasts = regression.nested_contrasts(values, weights, inner, outer, 0.3, np.array([2.0, 0.5]))
+    shared = 0.3 * (inner[:, None] == inner) + (outer[:, None] == outer) * np.array([2.0, 0.5])[outer]
+    expected = values.T @ np.linalg.solve(np.diag(1 / weights) + shared, values)
+    assert contrasts.T @ contrasts == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

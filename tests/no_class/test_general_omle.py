@@ -326,3 +326,23 @@ def test_the_uniform_policy_stands_in_while_the_samples_say_nothing():
     env = gym.make("mf/BuildingEvacuation-v0", n_floors=3)
     result = mf_agents.make("omle", env, given="sizes").learn(100)
     assert result.policy.table == pytest.approx(mf_agents.spec_of(env).uniform())
+
+
+@pytest.mark.parametrize("given", ["reward", "sizes"])
+def test_a_stationary_crowd_far_from_its_start_does_not_contradict_the_reward(given):
+    model = mf_envs.MeanFieldModel(
+        None, [1, 0, 0], 3, GO_TO, lambda h, mu: np.tile(-5 * mu[:, None], 3), discount=0.8
+    )
+    result = learn(model, 500, given=given, reward_patience=100)
+    assert mf_envs.flow(model, result.policy)[0] == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_a_bad_round_does_not_lose_the_answer():
+    env = gym.make("mf/RockPaperScissors-v0", horizon=3)
+    agent, shares = mf_agents.make("omle", env, given="sizes", seed=6), []
+    while agent.episodes < 2000:
+        request = agent.ask()
+        agent.tell(mf_agents.answer(env, request))
+        shares.append(share(env.unwrapped.model, agent.policy))
+    assert shares[-1] < 0.05
+    assert (np.array(shares) < 1 + np.minimum.accumulate(shares))[len(shares) // 2 :].all()

@@ -21,8 +21,8 @@ from mf_agents.planning.mean_field.scale import scale_of
 from mf_envs import masks
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.classes.finite import FiniteClass
-from mf_envs.mean_field.envs.control import project
 from mf_envs.mean_field.models.model import MeanFieldModel
+from mf_envs.numerics.simplex import project
 from mf_envs.storage import Storable
 
 

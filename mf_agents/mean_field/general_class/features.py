@@ -12,7 +12,9 @@ from mf_envs.checks import Floats, Ints
 # Congestion is often the logarithm of a mass, which would be infinite in an empty state.
 LOG_OFFSET = 1e-12
 N_STEPS = 5
-Curve = Literal["linear", "square", "logarithm", "saturating", "proportional", "steps", "own steps"]
+Curve = Literal["linear", "square", "logarithm", "steep", "saturating", "steps", "own steps"]
+# These curves are log(mass + offset), with the offset in units of the mean mass.
+OFFSETS = {"logarithm": 0.0, "steep": 0.1, "saturating": 1.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,17 @@ def _mean_index(shares: Floats) -> Floats:
 OWN_STATE = Statistic("the mass in the agent's state", lambda x: _by_state(x)[:, :, None, None], False)
 OWN_PAIR = Statistic("the mass on the agent's state and action", lambda x: x[..., None], True)
 OWN_ACTION = Statistic("the mass on the agent's action", lambda x: _by_action(x)[:, None, :, None], True)
-MEAN_STATE = Statistic("the mean state", lambda x: _mean_index(_by_state(x)), False)
-MEAN_ACTION = Statistic("the mean action", lambda x: _mean_index(_by_action(x)), True)
+MASSES = OWN_STATE, OWN_PAIR, OWN_ACTION
+MEANS = (
+    Statistic("the mean state", lambda x: _mean_index(_by_state(x)), False),
+    Statistic("the mean action", lambda x: _mean_index(_by_action(x)), True),
+)
+
+
+def likeliest_successors(transitions: csr_array, bias: Floats | float = 1.0) -> Ints:
+    """(rows,) where each row most often leads, with its entries' probabilities multiplied by `bias`."""
+    rows = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
+    return transitions.indices[np.lexsort((-transitions.data * bias, rows))[transitions.indptr[:-1]]]
 
 
 def destinations(transitions: csr_array) -> tuple[Statistic, Statistic]:
@@ -95,22 +106,27 @@ def principal_axes(points: Floats, weights: Floats, rank: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """A curve in a statistic. `knots` and `sizes` (S or 1, 1, K) say where it bends, and how much."""
+    """A curve in a statistic, which is zero at its mean or, for steps, halfway up each.
+
+    Attributes:
+        statistic, curve: What it is a function of, and its shape.
+        centres: (S or 1, 1, K) the mean, or each step's place on a logarithmic scale.
+        widths: (S or 1, 1, K) of the steps. For a square, the largest distance from the mean that was seen.
+    """
 
     statistic: Statistic
     curve: Curve
-    knots: Floats
-    sizes: Floats
+    centres: Floats
+    widths: Floats
 
     @classmethod
-    def of(cls, statistic: Statistic, curve: Curve, values: Floats, states: Ints, levels: Floats) -> Self:
-        """Place it among the `values` (n, 1) seen in these `states`, whose mean rewards are `levels` (S,)."""
+    def of(cls, statistic: Statistic, curve: Curve, values: Floats, states: Ints, n_states: int) -> Self:
+        """Place it among the `values` (n, K) that were seen in these `states`."""
         if "steps" not in curve:
-            knot = values.max() if curve == "square" else values.mean() + LOG_OFFSET
-            sizes = levels if curve == "proportional" else np.ones(1)
-            return cls(statistic, curve, np.full((1, 1, 1), knot), sizes[:, None, None])
+            mean = values.mean(axis=0)[None, None]
+            return cls(statistic, curve, mean, np.abs(values - mean).max(axis=1, keepdims=True))
         # Steps lie between quantiles of the masses, in all states or in the agent's own.
-        groups, n_groups = (states, len(levels)) if curve == "own steps" else (0 * states, 1)
+        groups, n_groups = (states, n_states) if curve == "own steps" else (0 * states, 1)
         counts = np.bincount(groups, minlength=n_groups)[:, None, None]
         ranks = counts.cumsum(axis=0) - counts + counts * np.linspace(0.02, 0.98, N_STEPS + 1)
         ranked = values[np.lexsort((values[:, 0], groups)), 0]
@@ -119,18 +135,17 @@ class Feature:
 
     def __call__(self, values: Floats, states: Ints | None = None) -> Floats:
         """From values (n, S or 1, A or 1, K), or from (n, K) in these `states`."""
-        if self.curve == "linear":
-            return values
-        if self.curve == "logarithm":
-            return np.log(values + LOG_OFFSET)
-        knots, sizes = self.knots, self.sizes
+        centres, widths = self.centres, self.widths
         if states is not None:
-            knots, sizes = (one[:, 0] if len(one) == 1 else one[states, 0] for one in (knots, sizes))
+            centres, widths = (one[:, 0] if len(one) == 1 else one[states, 0] for one in (centres, widths))
+        if self.curve == "linear":
+            return values - centres
         if self.curve == "square":
             # Beyond the values seen the square goes on as a line, which a wrong fit cannot blow up.
-            within = np.minimum(values, knots)
-            return within * (values - within / 2)
-        if self.curve in ("saturating", "proportional"):
-            return sizes * np.log1p(values / knots)
-        distances = (np.log(values + LOG_OFFSET) - knots) / sizes
+            within = np.minimum(values, centres + widths)
+            return within * (2 * values - within) - centres**2
+        if self.curve in OFFSETS:
+            offset = OFFSETS[self.curve] * centres + LOG_OFFSET
+            return np.log((values + offset) / (centres + offset))
+        distances = (np.log(values + LOG_OFFSET) - centres) / widths
         return distances / np.sqrt(1 + distances * distances)

@@ -94,7 +94,7 @@ class FittedModel:
 
     def findings(self) -> list[str]:
         """What the data have shown the model to depend on, in words."""
-        found = [f"reward: {name}" for name in self.reward.terms.findings]
+        found = [f"reward: {name}" for name in self.reward.findings]
         if self.transitions.depends_on_density:
             # Its slopes are linear, and what they miss also differs between the steps.
             return [*found, "transitions: the density"]

@@ -13,6 +13,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.special import gammaln, softmax
 
 from mf_agents.mean_field.general_class.regression import mixture_posteriors
+from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_agents.mean_field.general_class.settings import ModelSettings
 from mf_envs.checks import Floats, Ints
 
@@ -38,6 +39,36 @@ def ways_to_tie(n_shocks: int, n_states: int, n_actions: int, has_final_state: b
     # The final state is never played. In a family of its own it borrows nothing, and so stays put.
     final = has_final_state & (states == n_states - 1)
     return [Tying(np.where(final, families.max() + 1, families), origins) for families, origins in found]
+
+
+def twin_actions(samples: StackedSamples, least_score: float) -> Ints:
+    """(S*A,) for each state and action, the first pair of that state whose action has the same effect.
+
+    Actions that led to the same states are compared within each context (Mantel and Haenszel, 1959), since
+    they may have been played at other steps and densities. They differ from a z-score of `least_score`.
+    """
+    n_states, n_pairs, pairs = samples.n_states, samples.n_states * samples.n_actions, samples.pairs
+    counts = csr_array(
+        (samples.entry_counts, (pairs[samples.cells], samples.successors)), (n_pairs, n_states)
+    )
+    supports = counts.sign() @ np.sqrt(np.arange(n_states) + np.pi)
+    _, firsts, groups = np.unique(np.arange(n_pairs) // samples.n_actions + 1j * supports, True, True)
+    strata = np.unique(samples.contexts * n_pairs + groups[pairs], return_inverse=True)[1]
+    totals, n_strata = np.bincount(strata, samples.counts)[strata], strata.max() + 1
+    shares = samples.entry_counts / totals[samples.cells]
+    pooled = csr_array((shares, (strata[samples.cells], samples.successors)), (n_strata, n_states))
+    expected, variances = (
+        csr_array((samples.counts * factors, (pairs, strata)), (n_pairs, n_strata)) @ pooled
+        for factors in (1, (totals - samples.counts) / np.maximum(totals - 1, 1))
+    )
+    variances.eliminate_zeros()
+    squares = np.bincount(groups, ((counts - expected) ** 2 * variances.power(-1)).sum(axis=1))
+    freedom = np.bincount(groups, np.maximum(np.diff(variances.indptr) - 1, 0))
+    # With few samples side by side, the test would pass any two actions.
+    are_alike = (squares < freedom + least_score * np.sqrt(2 * freedom))[groups] & (
+        variances.sum(axis=1) > 10
+    )
+    return np.where(are_alike & are_alike[firsts[groups]], firsts[groups], np.arange(n_pairs))
 
 
 def smoothed_rows(

@@ -20,67 +20,111 @@ class SparseRegression:
     Args:
         gram: (P + 1, P + 1) of the weighted features, with the targets first.
         owners: (P,) each coefficient's term.
-        charges: (terms,) about the log evidence that each must gain to stay.
+        charges: (terms,) about the log evidence that each must gain to stay. One with none always stays.
         freedom: The number of independent samples.
-        settings: The iterations, and what a term must pay to stay.
+        settings: The iterations.
+        allowed: (P,) the coefficients that may be used.
 
     Attributes:
         means: (P,) the posterior means.
         kept: The coefficients whose prior variance is not zero.
+        evidence: The log Bayes factor against all coefficients being zero.
     """
 
     def __init__(
-        self, gram: Floats, owners: Ints, charges: Floats, freedom: float, settings: ModelSettings
+        self,
+        gram: Floats,
+        owners: Ints,
+        charges: Floats,
+        freedom: float,
+        settings: ModelSettings,
+        allowed: Mask | bool = True,
     ) -> None:
         # In these units, a term whose prior variance is 1 is as large as the targets.
         energy, scores, gram = gram[0, 0], gram[0, 1:], gram[1:, 1:]
         sizes = np.sqrt(np.bincount(owners, gram.diagonal()))[owners].clip(1e-150)
-        kept: Ints = np.flatnonzero((gram.diagonal() > 0) & (energy > 0) & (freedom > 2))
-        gram, scores = gram / np.outer(sizes, sizes), scores / sizes / np.sqrt(energy or 1)
-        self.means, self.kept = np.zeros(len(owners)), kept[:0]
+        kept: Ints = np.flatnonzero((gram.diagonal() > 0) & (energy > 0) & (freedom > 2) & allowed)
+        gram = gram[kept][:, kept] / np.outer(sizes[kept], sizes[kept])
+        scores = scores[kept] / sizes[kept] / np.sqrt(energy or 1)
         variances, noise = np.full(len(kept), 0.1), 1e-3 / max(freedom, 1)
         for iteration in range(settings.prior_iterations):
             if not len(kept):
-                self.means[:], self.kept = 0, kept
-                break
-            ridges, own = np.maximum(noise / variances, 1e-11), gram[np.ix_(kept, kept)]
-            root = dtrtri(dpotrf(own + np.diag(ridges), lower=1)[0], lower=1)[0]
-            means = root.T @ (root @ scores[kept])
-            self._root, self._scores, self.kept = (
-                root * np.sqrt(ridges),
-                means / np.sqrt(noise / ridges),
-                kept,
-            )
-            self.means = np.bincount(kept, means * np.sqrt(energy) / sizes[kept], len(owners)).astype(float)
+                self.means, self.kept, self.evidence = np.zeros(len(owners)), kept, 0.0
+                return
+            ridges, terms = np.maximum(noise / variances, 1e-11), owners[kept]
+            root = dtrtri(dpotrf(gram + np.diag(ridges), lower=1)[0], lower=1)[0]
+            means = root.T @ (root @ scores)
+            self.kept, left = kept, max(1 - means @ scores, 1e-13)
             # The share of each coefficient that the data decide, summed over its term.
-            decided = np.bincount(owners[kept], 1 - np.einsum("ij,ij->j", self._root, self._root))
-            unexplained = max(1 - means @ scores[kept] - ridges @ means**2, 1e-13)
-            noise = unexplained / max(freedom - decided.sum(), freedom / 10)
+            shares = 1 - ridges * np.einsum("ij,ij->j", root, root)
+            decided = np.bincount(terms, shares)[terms]
+            noise = max(left - ridges @ means**2, 1e-13) / max(freedom - shares.sum(), freedom / 10)
             # Terms that resemble each other share the credit at first, so the charge comes in slowly.
-            charge = charges[: len(decided)] * min((iteration + 0.2) / 4, 1)
-            variances = (np.bincount(owners[kept], means**2) / (decided + charge))[owners[kept]]
-            stays = (decided > 0.05 * charge)[owners[kept]] & (variances > 1e-3 * noise)
-            kept, variances = kept[stays], variances[stays]
-
-    def evidence(self, chosen: Mask) -> float:
-        """The log Bayes factor against these coefficients (P,) all being zero, by Savage and Dickey."""
-        root, scores = self._root[:, chosen[self.kept]], self._scores[chosen[self.kept]]
-        triangle = np.linalg.qr(root).R
-        whitened = np.linalg.solve(triangle.T, scores)
-        return float(whitened @ whitened / 2 + np.log(np.abs(triangle.diagonal())).sum())
+            charge = charges[terms] * min((iteration + 0.2) / 4, 1)
+            variances = np.bincount(terms, means**2)[terms] / np.maximum(decided + charge, 1e-9)
+            variances += settings.certain_variance * noise * (charge == 0)
+            if not (stays := (decided >= 0.05 * charge) & (variances > 1e-3 * noise)).all():
+                kept, variances, scores, gram = (
+                    kept[stays],
+                    variances[stays],
+                    scores[stays],
+                    gram[stays][:, stays],
+                )
+        self.means = np.bincount(self.kept, means * np.sqrt(energy) / sizes[self.kept], len(owners))
+        self.evidence = float(np.log(root.diagonal() * np.sqrt(ridges)).sum() - freedom * np.log(left) / 2)
 
 
 @compiled
-def spread_gram(values: Floats, starts: Ints, columns: Ints, targets: Ints) -> Floats:
-    """The Gram matrix of a design in which run r of the rows has `values[:, columns]` at `targets[r]`."""
-    gram = np.zeros((targets.max() + 1, targets.max() + 1))
+def nested_contrasts(
+    values: Floats, weights: Floats, inner: Ints, outer: Ints, inner_variance: float, outer_variances: Floats
+) -> Floats:
+    """Whiten the columns of `values` for errors of three kinds (Fuller and Battese, 1973).
+
+    Each row has its own, of variance 1 / `weights`, one that its `inner` group shares, and one that its
+    `outer` group shares. Inner groups lie within outer ones.
+    """
+    n_rows, n_columns = values.shape
+    inner_means, outer_means = np.zeros((inner.max() + 1, n_columns)), np.zeros((outer.max() + 1, n_columns))
+    inner_totals = np.bincount(inner, weights)
+    inner_kept = 1 / (1 + inner_variance * inner_totals)
+    outer_totals = np.bincount(outer, weights * inner_kept[inner])
+    inner_roots, outer_roots = np.sqrt(inner_kept), 1 / np.sqrt(1 + outer_variances * outer_totals)
+    for i in range(n_rows):
+        own, wider = (
+            weights[i] / inner_totals[inner[i]],
+            weights[i] * inner_kept[inner[i]] / outer_totals[outer[i]],
+        )
+        for k in range(n_columns):
+            inner_means[inner[i], k] += own * values[i, k]
+            outer_means[outer[i], k] += wider * values[i, k]
+    contrasts = np.empty((n_rows, n_columns))
+    for i in range(n_rows):
+        root, inner_root, outer_root = np.sqrt(weights[i]), inner_roots[inner[i]], outer_roots[outer[i]]
+        for k in range(n_columns):
+            near, far = inner_means[inner[i], k], outer_means[outer[i], k]
+            contrast = values[i, k] - near + inner_root * (near - far + outer_root * far)
+            # What is left of a constant is rounding, which must not pass for a signal.
+            contrasts[i, k] = root * contrast * (abs(contrast) > 1e-13 * abs(values[i, k]))
+    return contrasts
+
+
+@compiled
+def spread_gram(
+    values: Floats, starts: Ints, columns: Ints, targets: Ints, scales: Floats, size: int
+) -> Floats:
+    """The Gram matrix of a sparse design with `size` columns.
+
+    Its run r of rows has `values[:, columns] * scales[r]` in the columns `targets[r]`, which rise.
+    """
+    gram = np.zeros((size, size))
     for run in range(len(targets)):
         rows = values[starts[run] : starts[run + 1]]
-        block = rows.T @ rows
+        block, own_targets, own_scales = rows.T @ rows, targets[run], scales[run]
         for i in range(len(columns)):
-            for j in range(len(columns)):
-                gram[targets[run, i], targets[run, j]] += block[columns[i], columns[j]]
-    return gram
+            products, sums, scale = block[columns[i]], gram[own_targets[i]], own_scales[i]
+            for j in range(i + 1):
+                sums[own_targets[j]] += products[columns[j]] * scale * own_scales[j]
+    return gram + np.tril(gram, -1).T
 
 
 def shrunk_means(values: Floats, weights: Floats, groups: Ints, n_groups: int, charge: float) -> Floats:

@@ -9,13 +9,12 @@ from scipy.sparse import csr_array
 from mf_agents.mean_field.estimates.visits import pooled_moments
 from mf_agents.mean_field.general_class.arrivals import ArrivalRewards, fit_arrival_rewards
 from mf_agents.mean_field.general_class.regression import group_means, means_of
+from mf_agents.mean_field.general_class.reward_regression import Errors, FittedTerms, RewardRegression
 from mf_agents.mean_field.general_class.reward_table import foreseen_penalties, penalties, smoothed_table
-from mf_agents.mean_field.general_class.reward_terms import Errors, FittedTerms, fit_terms, terms_of
+from mf_agents.mean_field.general_class.reward_terms import Levels, Terms
 from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_agents.mean_field.general_class.settings import ModelSettings
 from mf_envs.checks import Floats, Ints
-
-GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,20 +24,24 @@ class FittedReward:
     Attributes:
         table: (stages, S, A).
         terms: The parts that depend on the density.
+        findings: What of the density the data show it to depend on, in words.
         arrivals: The part that depends on the state that follows.
         risks: (stages, S, A) the part of the table that guards against penalties on untried actions.
         variances: (stages, S, A) of the table's errors.
         noise: The typical variance of one sample.
+        error: That of a state's mean reward, if all states had been visited evenly.
         spread: The standard deviation of the rewards, without penalties.
         has_penalties: Whether some rewards lie far below all the others.
     """
 
     table: Floats
     terms: FittedTerms
+    findings: list[str]
     arrivals: ArrivalRewards
     risks: Floats
     variances: Floats
     noise: float
+    error: float
     spread: float
     has_penalties: bool
 
@@ -107,13 +110,21 @@ class CellRewards(NamedTuple):
             misfits = np.maximum(misfits + changes, misfits / 1e3)
         return noise + np.maximum(misfits, misfits.max() / 100)[last] * distances
 
-    def stage_variance(self, variances: Floats) -> float:
-        """The variance between the rows of one pair beyond their noise, by DerSimonian and Laird (1986)."""
-        weights, (means, rows, pairs) = 1 / variances, (self.means, self.rows, self.pairs)
-        deviations = means_of(means, weights, rows) - means_of(means, weights, pairs)
-        excess = weights @ deviations**2 - (len(np.unique(rows)) - len(np.unique(pairs)))
-        information = weights @ (1 - np.bincount(rows, weights)[rows] / np.bincount(pairs, weights)[pairs])
-        return float(np.maximum(excess, 0) / np.maximum(information, 1e-16 * weights.sum()))
+
+def _variance_between(
+    deviations: Floats, weights: Floats, groups: Ints, fitted: int, least_score: float
+) -> float:
+    """The variance that a group's `deviations` share, beyond their noise (DerSimonian and Laird, 1986).
+
+    They are residuals from so many `fitted` parameters. Only an excess over `least_score` errors counts.
+    """
+    totals = np.bincount(groups, weights)
+    n_groups = np.count_nonzero(totals)
+    freedom = max(n_groups - fitted, 1)
+    excess = (
+        weights @ means_of(deviations, weights, groups) ** 2 - freedom - least_score * np.sqrt(2 * freedom)
+    )
+    return float(max(excess, 0) / (totals.sum() * freedom / n_groups))
 
 
 def fit_reward(
@@ -159,8 +170,10 @@ def fit_reward(
     distances, left = samples.distances[samples.contexts], means - known - huge.flat[rows]
     cells = CellRewards(left, samples.counts, scatters, distances, rows, pairs, samples.regimes % 2)
 
-    terms = _fit_terms(samples, transitions, cells, rounding, settings) if with_terms else FittedTerms({}, [])
-    cells = cells._replace(means=(left := left - terms.at_cells(samples)))
+    terms, findings = FittedTerms(np.zeros(shape), {}), list[str]()
+    if with_terms:
+        terms, findings = _fit_terms(samples, transitions, cells, rounding, settings)
+    cells = cells._replace(means=(left := left - terms.at_cells(samples) - terms.table.flat[rows]))
     noise = cells.noise(settings) + rounding
     weights = 1 / cells.variances(noise)
     # The largest lone reward, in units of its pair's noise, is what one sample might add to any row.
@@ -180,13 +193,16 @@ def fit_reward(
             table[kind], variances[kind] = estimates[kind], errors[kind]
     pooled = np.bincount(pairs, weights, stages.n_regimes * n_pairs).reshape(-1, *shape[1:])[stages.regimes]
     variances += 1 / (pooled + 1 / spread**2)
+    error = float(np.sqrt(np.median(noise) * samples.n_states / samples.counts.sum()))
     return FittedReward(
-        table + certain + risks,
-        terms,
+        table + terms.table + certain + risks,
+        terms.with_crowding(settings.crowding_caution * error, samples.n_states),
+        findings,
         arrivals,
         risks,
         variances,
         float(np.median(noise)),
+        error,
         spread,
         has_penalties,
     )
@@ -198,27 +214,44 @@ def _fit_terms(
     cells: CellRewards,
     rounding: Floats,
     settings: ModelSettings,
-) -> FittedTerms:
+) -> tuple[FittedTerms, list[str]]:
     """Fit twice: the residuals of the plainest terms show how to weigh the cells for all of them."""
-    # Whole rows are kept or left, evenly, since the terms rest on comparisons within a row.
-    kept = np.flatnonzero(cells.rows * GOLDEN_RATIO % 1 < settings.most_cells / len(cells.rows))
-    if not len(kept := kept[cells.pairs[kept].argsort(kind="stable")]):
-        return FittedTerms({}, [])
-    cells, terms = (
-        CellRewards._make(column[kept] for column in cells),
-        terms_of(samples, transitions, settings),
-    )
-    rewards, between = cells.means, np.inf
-    for chosen in (terms[: settings.plain_terms], terms):
-        noise = cells.noise(settings) + rounding[kept]
-        variances = cells.variances(noise)
-        if chosen is terms:
-            between = settings.stage_caution * cells.stage_variance(variances)
-        errors = Errors(variances, between, 1 - float(np.mean(noise / cells.counts / variances)))
-        fitted = fit_terms(samples, kept, rewards, errors, chosen, settings)
-        if chosen is not terms:
-            cells = cells._replace(means=rewards - fitted.at_cells(samples)[kept])
-    return fitted
+    # The cells with the most samples say the most.
+    kept = np.argsort(cells.counts, kind="stable")[-settings.most_cells :]
+    kept = kept[cells.pairs[kept].argsort(kind="stable")]
+    cells, rounding = CellRewards._make(column[kept] for column in cells), rounding[kept]
+    states, actions, pairs = samples.states[kept], samples.actions[kept], samples.pairs[kept]
+    regression = RewardRegression(samples, kept, cells.means - np.median(cells.means), settings)
+    terms = Terms(samples, transitions, settings)
+
+    def errors_and_levels(residuals: CellRewards, rewards: Floats) -> tuple[Errors, Levels]:
+        noise = residuals.noise(settings) + rounding
+        variances = residuals.variances(noise)
+        by_state = _row_means(rewards, 1 / variances, states, (1, samples.n_states, 1))
+        by_pair = _row_means(rewards, 1 / variances, pairs, (1, samples.n_states, samples.n_actions))
+        return Errors(variances, 1 - float(np.mean(noise / cells.counts / variances))), (by_state, by_pair)
+
+    errors, levels = errors_and_levels(cells, cells.means)
+    first, _ = regression.fit(terms.plain(levels) + terms.drifts(), errors, with_findings=False)
+    at_mean_density = cells.means - first.at_cells(samples)[kept]
+    residuals = at_mean_density - first.table.flat[cells.rows]
+    errors, levels = errors_and_levels(cells._replace(means=residuals), at_mean_density)
+    chosen = terms.plain(levels) + terms.drifts() * bool(first.table.any()) + terms.flexible(levels)
+
+    # The crowd's changes over the steps show the slopes well, unless the steps differ in themselves.
+    weights = 1 / errors.of_cells
+    deviations, n_pairs = residuals - means_of(residuals, weights, cells.pairs), len(np.unique(cells.pairs))
+    between_stages = _variance_between(deviations, weights, cells.rows, n_pairs, settings.common_misfit)
+    errors = errors._replace(between_stages=settings.stage_caution * between_stages)
+    if samples.n_states <= settings.most_states and len(running := np.flatnonzero(cells.last == 0)):
+        # The fixed terms explain about what effects of the state, the action and staying put do.
+        weights, deviations = 1 / (errors.of_cells + between_stages)[running], residuals[running]
+        for groups in 3 * (states, actions, 1 * terms.stays.flat[pairs]):
+            deviations = deviations - means_of(deviations, weights, groups[running])
+        n_effects = samples.n_states + samples.n_actions
+        between_pairs = _variance_between(deviations, weights, cells.pairs[running], n_effects, 0)
+        errors, chosen = errors._replace(between_pairs=between_pairs), terms.fixed() + chosen
+    return regression.fit(chosen, errors, with_findings=True)
 
 
 def _row_means(values: Floats, weights: Floats, rows: Ints, shape: tuple[int, ...]) -> Floats:

@@ -18,17 +18,21 @@ class ModelSettings:
         fewest_samples: A row with fewer gets no slopes.
         decisive_evidence: The log Bayes factor from which the game depends on the density.
         row_misfit: The z-score from which one row differs between stages.
-        common_misfit: The same for all rows together.
+        common_misfit: The same for all rows together, and for the actions of one state.
         model_samples: In the estimate of a batch's density, the model counts as this many of the batch's
             samples of a row.
         stage_caution: When slopes are fitted, the variance between stages counts this many times. What sets
             a stage apart is shared by many rows, and a wrong slope hides some of it.
         most_cells, most_coefficients: The reward regression's size; the latter without and with misfit.
-        plain_terms: The number of terms in its first pass.
+        most_states: In a larger game the regression leaves all fixed rewards to the table.
+        smoothings: How fast a smooth reward's waves fall off, with their frequency over the slowest one's.
+        most_waves, clock_waves: How many waves it has over the states, and over the steps.
         reward_rank: The principal components of the density that the reward may depend on.
         prior_iterations: Those that fit the regression's prior.
         term_charge: About the log evidence that a term must gain to stay, times the root of its size.
-        congestion_charge: The same for the two plainest terms, in the mass of the agent's own state.
+        expected_charge: The same for a term that most games have, whatever its size.
+        certain_variance: The least prior variance of a term that always stays, over its sampling variance.
+        crowding_caution: The multiple of a state's sampling error that is added as a cost of crowding.
         table_charge: The log odds against each fine effect in the reward's table, and for each coarse one.
         misfit_samples: Cells whose errors are all misfit, and no noise, count as at most this many samples.
         outlier_shares: The shares of the cells that are tried as outliers, from the largest down.
@@ -47,13 +51,18 @@ class ModelSettings:
     common_misfit: float = 3.0
     model_samples: float = 200.0
     stage_caution: float = 30.0
-    most_cells: int = 12_000
-    most_coefficients: tuple[int, int] = (70, 320)
-    plain_terms: int = 13
+    most_cells: int = 8000
+    most_coefficients: tuple[int, int] = (260, 380)
+    most_states: int = 128
+    most_waves: int = 16
+    clock_waves: int = 4
+    smoothings: tuple[float, ...] = (0.15, 0.6)
     reward_rank: int = 8
     prior_iterations: int = 9
-    term_charge: float = 2.5
-    congestion_charge: float = 0.1
+    term_charge: float = 5.0
+    expected_charge: float = 0.1
+    certain_variance: float = 4.0
+    crowding_caution: float = 0.6
     table_charge: float = 2.0
     outlier_shares: tuple[float, ...] = (0.2, 0.05, 0.01, 0.002)
     misfit_samples: float = 600

@@ -22,6 +22,13 @@ class LinearRows(NamedTuple):
     places: Ints  # (rows, features) where each row's features lie among the `statistics`
     axes: Floats  # (S*A, components) the weights of the density's principal components
 
+    def take(self, rows: Ints) -> "LinearRows":
+        widths = np.diff(self.starts)[rows]
+        starts = np.append(0, widths.cumsum())
+        entries = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], widths)
+        by_entry = self.successors[entries], self.table[entries], self.offsets.take(entries, axis=1)
+        return LinearRows(starts, *by_entry, self.slopes[entries], self.places[rows], self.axes)
+
 
 class Cells(NamedTuple):
     """The cells of `StackedSamples`, and their entries."""

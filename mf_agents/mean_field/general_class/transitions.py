@@ -18,8 +18,8 @@ from scipy.sparse import coo_array, csr_array
 from mf_agents.core.tools import grouped
 from mf_agents.mean_field.general_class import regression
 from mf_agents.mean_field.general_class import transition_kernels as kernels
-from mf_agents.mean_field.general_class.features import principal_axes
-from mf_agents.mean_field.general_class.priors import smoothed_rows, ways_to_tie
+from mf_agents.mean_field.general_class.features import likeliest_successors, principal_axes
+from mf_agents.mean_field.general_class.priors import smoothed_rows, twin_actions, ways_to_tie
 from mf_agents.mean_field.general_class.samples import PopulationSamples, StackedSamples, Stages
 from mf_agents.mean_field.general_class.settings import ModelSettings
 from mf_agents.mean_field.general_class.transition_kernels import Cells, LinearRows, Residuals
@@ -27,7 +27,7 @@ from mf_envs.checks import Floats, Ints
 
 # Up to this many states, a dense array is made and read sooner than a sparse one.
 DENSE_STATES = 40
-RANK = 4
+RANK = 6
 # The columns of a row's features. "Ahead" is its likeliest destination; the last two sets are the
 # principal components of the density of states, and of states and actions.
 HERE, HERE_ROOT, AHEAD, AHEAD_ROOT, OWN_PAIR, OWN_ACTION = range(6)
@@ -113,7 +113,10 @@ class _TransitionRegression:
         self._samples, self._tables = samples, samples.layout.shocks % n_tables
         self._settings = settings
         self._shape = (n_tables * n_pairs, samples.n_states)
-        self._rows = self._tables[samples.stages] * n_pairs + samples.pairs
+        twins = twin_actions(samples, settings.common_misfit)
+        self._twins = (np.arange(n_tables)[:, None] * n_pairs + twins).ravel()
+        self._own_rows = self._tables[samples.stages] * n_pairs + samples.pairs
+        self._rows = self._twins[self._own_rows]
         self._tyings = ways_to_tie(n_tables, samples.n_states, samples.n_actions, samples.has_final_state)
         self._axes = _principal_components(samples)
         self._statistics = kernels.statistics(samples.observed, self._axes)
@@ -151,8 +154,13 @@ class _TransitionRegression:
             rows = rows._replace(offsets=rows.offsets + residuals.sums * shares[:, _owners(starts)])
         # A row that differs between stages counts as little more than its own stage's samples.
         sample_sizes = np.minimum(sample_sizes, residuals.counts + 1 / np.maximum(between_stages, 1e-12))
+        # Twins keep their own shares of the samples, so that probes go on testing whether they are alike.
+        own = np.bincount(self._own_rows, samples.counts, len(self._twins)) + 1e-9
+        sample_sizes = sample_sizes[:, self._twins] * own / np.bincount(self._twins, own)[self._twins]
         sample_sizes = sample_sizes.reshape(len(self._tables), -1, *samples.observed.shape[1:])
-        return FittedTransitions(rows, sample_sizes[np.arange(len(self._tables)), self._tables])
+        return FittedTransitions(
+            rows.take(self._twins), sample_sizes[np.arange(len(self._tables)), self._tables]
+        )
 
     def _moments(
         self, rows: LinearRows, cells: Cells, between_stages: Floats
@@ -253,7 +261,10 @@ def _between_stages(rows: LinearRows, residuals: Residuals, settings: ModelSetti
     If the stages are alike, the product of two samples' residuals has mean zero.
     """
     owners = _owners(rows.starts)
-    products = np.bincount(owners, (residuals.sums**2).sum(axis=0)) - residuals.squares
+    # What all stages share is the prior's pull on the table, and no difference between them.
+    shares = (residuals.counts / residuals.counts.sum(axis=0).clip(1))[:, owners]
+    centred = residuals.sums - shares * residuals.sums.sum(axis=0)
+    products = np.bincount(owners, (centred**2).sum(axis=0)) - residuals.squares
     couples = (residuals.counts * (residuals.counts - 1)).sum(axis=0)
     squares, cubes = np.bincount(owners, rows.table**2), np.bincount(owners, rows.table**3)
     if_equal = couples * (1 - squares)
@@ -287,8 +298,7 @@ def _places(table: csr_array, n_actions: int) -> Ints:
     n_states, owners = table.shape[1], _owners(table.indptr.astype(np.int64))
     pairs = np.arange(table.shape[0]) % (n_states * n_actions)
     states, actions = np.divmod(pairs, n_actions)
-    order = np.lexsort((-table.data * (table.indices != states[owners]), owners))
-    ahead = table.indices[order[table.indptr[:-1]]]
+    ahead = likeliest_successors(table, table.indices != states[owners])
     first_action = 2 * n_states + n_states * n_actions
     local = [states, n_states + states, ahead, n_states + ahead, 2 * n_states + pairs, first_action + actions]
     components = np.broadcast_to(first_action + n_actions + np.arange(2 * RANK), (len(pairs), 2 * RANK))

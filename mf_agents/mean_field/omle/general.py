@@ -68,8 +68,6 @@ class GeneralOmleSettings(EpisodeSettings):
         largest_step: The limit of that share. A full step would empty a state on the model's word alone.
         step_factors: What multiplies the share when a move reverses the last one, and when it does not.
         reversal: The cosine between two moves below which the second reverses the first.
-        largest_rise: A move that multiplies the gap in the model by more than this is not made, until the
-            crowd has played the solution and the next model still has it.
         largest_estimate: The uniform policy is reported while the estimate is this many times its gap.
         precision: The model is solved to this share of the population's gap in it.
         own_share: The share of a batch's probes that follow the population.
@@ -83,13 +81,12 @@ class GeneralOmleSettings(EpisodeSettings):
     fit_episodes: Count = 800
     untried_chance: Probability = 0.01
     least_tries: Count = 8
-    batch_growth: NonNegative = 0.25
+    batch_growth: NonNegative = 0.35
     first_batch: tuple[PositiveCount, PositiveCount] = (8, 64)
     first_step: Probability = 0.5
     largest_step: Share = 0.6
     step_factors: tuple[Positive, Positive] = (0.6, 1.3)
     reversal: float = -0.4
-    largest_rise: Positive = 1.5
     largest_estimate: Positive = 4.0
     precision: Share = 0.03
     own_share: Share = 0.4
@@ -105,8 +102,8 @@ class GeneralOmleSettings(EpisodeSettings):
 
 @dataclass
 class GeneralOmleState(Storable, tag="general-omle"):
-    policy: Floats  # the answer
-    population: Floats  # what the crowd plays next: the answer, dithered for the social objective
+    policy: Floats  # the present one, which each round moves towards the model's solution
+    population: Floats  # what the crowd plays next: that policy, dithered
     probe: Floats
     densities: Floats  # (nodes, S) of that population, as predicted
     seen_masks: SeenMasks
@@ -120,7 +117,8 @@ class GeneralOmleState(Storable, tag="general-omle"):
     findings: list[str] = field(default_factory=list)  # what the model depends on, in words
     episodes: int = 0
     untried: float = 0.0  # the most untried actions that an episode can expect to meet
-    stand_in: Floats | None = None  # the uniform policy, while that is the safer one to report
+    best_played: Floats | None = None  # of all policies so far, by the last model
+    answer: Floats | None = None  # what is reported, if that is not `policy`
 
 
 class GeneralOmle(Learner):
@@ -163,12 +161,13 @@ class GeneralOmle(Learner):
 
     def tell(self, request: ProbeRequest, reply: ProbeEpisodes) -> dict[str, float | None]:
         self._record(request, reply)
+        priors = ModelSettings() if self.settings.objective == "nash" else ModelSettings(crowding_caution=0)
         with one_thread():
             try:
-                self._plan(ModelSettings())
+                self._plan(priors)
             except (UnsettledError, FloatingPointError):
                 # Slopes from few samples may keep a stationary crowd from settling. Fixed transitions cannot.
-                self._plan(ModelSettings(fewest_samples=np.inf))
+                self._plan(replace(priors, fewest_samples=np.inf))
         return {"estimate": self.state.estimate, "step_size": self.state.step_size}
 
     def _plan(self, priors: ModelSettings) -> None:
@@ -179,22 +178,30 @@ class GeneralOmle(Learner):
         model, scale = fitted.model, scale_of(fitted.model)
         # A penalised action is dropped at once: even a trace of it would be the whole gap.
         usable = scale.crowd.policy > 0 if fitted.reward.has_penalties else fitted.legal
-        present = model.crowd_of_table(masks.restricted(fitted.widened(state.policy), usable))
-        solved = self._solved(fitted, present, usable, scale)
-        answer = self._step_towards(model, present, solved)
+
+        def crowds_of(*tables: Floats | None) -> list[Crowd]:
+            known = (masks.restricted(fitted.widened(table), usable) for table in tables if table is not None)
+            return [model.crowd_of_table(table) for table in known]
+
+        present, *_ = starts = crowds_of(state.policy, state.solution)
+        solved = self._solved(fitted, min(starts, key=self._loss), present, scale)
+        moved = self._step_towards(model, present, solved)
+        # Far from its samples a model may be wrong, so a move may lose what had been reached.
+        best_played = min([present, *crowds_of(state.best_played)], key=self._loss)
+        answer = min(moved, best_played, key=self._loss)
         uncertainty = Uncertainty(fitted, answer)
-        state.estimate = self._estimated_gap(present, solved, answer, uncertainty)
-        crowd = self._dithered(fitted, solved if answer is present else answer, usable, scale, priors)
+        state.estimate = self._estimated_gap(best_played, solved, answer, uncertainty)
+        crowd = self._dithered(fitted, moved, usable, scale, priors)
         state.epsilon = self.settings.target(scale)
         state.untried, explorer = self._untried_actions(fitted, crowd)
         only_untried_remain = self._within_epsilon() and not self._is_done()
         probe = explorer if only_untried_remain else self._optimistic_probe(fitted, crowd, uncertainty)
-        state.policy, state.population = answer.policy[:, :n_states], crowd.policy[:, :n_states]
+        state.policy, state.population = moved.policy[:, :n_states], crowd.policy[:, :n_states]
         state.probe, state.densities = probe[:, :n_states], crowd.present[:, :n_states]
-        state.solution = solved.policy[:, :n_states]
+        state.solution, state.best_played = solved.policy[:, :n_states], best_played.policy[:, :n_states]
         is_guess = state.estimate > self.settings.largest_estimate * scale.gap
         is_guess &= self.settings.objective == "nash"
-        state.stand_in = scale.crowd.policy[:, :n_states] if is_guess else None
+        state.answer = (scale.crowd if is_guess else answer).policy[:, :n_states]
         state.batches, state.findings = fitted.batches, fitted.findings()
 
     def report(self) -> Report:
@@ -212,7 +219,7 @@ class GeneralOmle(Learner):
                 "Some actions within reach are still untried, and the estimate leaves out what they may "
                 "pay. Give it more budget to go on."
             )
-        table = state.policy if state.stand_in is None else state.stand_in
+        table = state.policy if state.answer is None else state.answer
         table = masks.restricted(table, state.seen_masks.likely(self.spec.legal))
         policy = TabularPolicy(table, self.spec.horizon)
         return Report(policy, status, None, state.estimate, details, reason)
@@ -247,15 +254,11 @@ class GeneralOmle(Learner):
         state.first_states = state.first_states + steps.first_states
         state.episodes += len(reply.actions)
 
-    def _solved(self, fitted: FittedModel, present: Crowd, usable: Mask, scale: Scale) -> Crowd:
-        settings, starts = self.settings, [present]
-        if self.state.solution is not None:
-            starts.append(fitted.model.crowd(masks.restricted(fitted.widened(self.state.solution), usable)))
-        start = (
-            min(starts, key=Crowd.exploitability)
-            if settings.objective == "nash"
-            else max(starts, key=Crowd.value)
-        )
+    def _loss(self, crowd: Crowd) -> float:
+        return crowd.exploitability() if self.settings.objective == "nash" else -crowd.value()
+
+    def _solved(self, fitted: FittedModel, start: Crowd, present: Crowd, scale: Scale) -> Crowd:
+        settings = self.settings
         # Precision far below the sampling error would be wasted.
         gap = min(max(present.exploitability(), 0.1 * (self.state.estimate or 0)), scale.gap)
         tolerance = settings.precision * gap if settings.objective == "nash" else scale.target(1e-4)
@@ -287,28 +290,18 @@ class GeneralOmle(Learner):
         if answer.allowed is not None and answer.policy[~answer.allowed].any():
             # A known reward may forbid at the mixed density what it allowed at both ends.
             answer = model.crowd_of_table(masks.restricted(answer.policy, answer.allowed))
-        if (
-            settings.objective == "social"
-            or answer.exploitability() <= settings.largest_rise * present.exploitability()
-        ):
-            return answer
-        # Beyond a ridge in the gap may lie an equilibrium of the model's own making. So it is tried first.
-        played, n_states = state.densities[..., None] * state.population, self.spec.n_states
-        away, tried = (
-            norm(solved.occupancy[:, :n_states] - x) for x in (present.occupancy[:, :n_states], played)
-        )
-        return solved if tried < away / 4 else present
+        return answer
 
-    def _estimated_gap(self, present: Crowd, solved: Crowd, answer: Crowd, uncertainty: Uncertainty) -> float:
-        """What the latest batch showed the last answer to lack, plus what sampling errors may hide."""
+    def _estimated_gap(self, played: Crowd, solved: Crowd, answer: Crowd, uncertainty: Uncertainty) -> float:
+        """What the best `played` policy was seen to lack, plus what sampling errors may hide."""
         # A row's error is much the same at all steps, since they pool their samples.
         signs = self.rng.standard_normal((2, *answer.policy.shape[1:]))
         errors = NormalDist().inv_cdf(1 - self.settings.delta / 2) * uncertainty.errors()
         if self.settings.objective == "social":
             exposures = np.einsum("n,nsa->sa", answer.timeline.weights, answer.occupancy * errors)
-            return max(solved.value() - present.value(), 0) + float(np.linalg.norm(exposures))
+            return max(solved.value() - played.value(), 0) + float(np.linalg.norm(exposures))
         hidden = np.mean([_with_bonus(answer, sign * errors / 2).exploitability() for sign in signs])
-        return min(present.exploitability() + float(hidden), np.finfo(float).max)
+        return min(played.exploitability() + float(hidden), np.finfo(float).max)
 
     def _dithered(
         self, fitted: FittedModel, answer: Crowd, usable: Mask, scale: Scale, priors: ModelSettings
@@ -318,8 +311,7 @@ class GeneralOmle(Learner):
         share = settings.dither
         if settings.objective == "nash":
             # The sampling error of a return, if all states were visited evenly.
-            steps = self.state.episodes * self.spec.horizon
-            error = answer.timeline.total_weight * np.sqrt(fitted.reward.noise * shape[1] / steps)
+            error = answer.timeline.total_weight * fitted.reward.error
             factor, largest = settings.dithers
             share = min(factor * np.sqrt(error / max(scale.gap, 1e-300)), largest)
         if share < 1e-3:
