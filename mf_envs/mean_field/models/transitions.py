@@ -219,9 +219,9 @@ class Dynamics:
         return type(matrix) is np.ndarray and matrix.shape == self._shape and matrix.dtype.kind != "c"
 
     def _room_for(self, n: int) -> Floats:
-        """Where n results are copied if they are arrays. Past the limit, only sparse results will do."""
-        size = self._starts.item(-1)
-        return np.empty((n if n * size <= checks.MAX_ENTRIES else 0, size))
+        """Where n results are copied if they are arrays. There is none past the limit, or for sparse ones."""
+        size, is_sparse = self._starts.item(-1), len(self._latest_pattern[0]) > 0
+        return np.empty((0 if is_sparse or n * size > checks.MAX_ENTRIES else n, size))
 
     def _collected(self, written: Floats, others: dict[int, Rows], n: int) -> EpisodeRows:
         pattern = self._starts, self._successors
