@@ -132,3 +132,20 @@ def test_a_smooth_optimum_is_reached_in_few_passes():
     assert result.status == "estimated"
     tolled = mf_agents.solve(game(20), tolerance=1e-8).policy
     assert result.details["value"] == pytest.approx(mf_envs.value(game(10), tolled), abs=1e-5)
+
+
+def test_a_stationary_optimum_shares_out_a_crowd_that_stays_put():
+    """Moving costs, so all stay, and a mass m in a cell earns m (taste - cost · m). Marginals are equal."""
+    size, cost = 12, 8
+    tastes = np.random.default_rng(0).random(size)
+    moves = np.eye(size)[(np.arange(size)[:, None] + [-1, 0, 1]) % size]
+
+    def reward(h, mu):
+        return (tastes - cost * mu)[:, None] - [0.1, 0, 0.1]
+
+    model = mf_envs.MeanFieldModel(None, np.eye(size)[0], 3, moves, reward, discount=0.9)
+    result = mf_agents.solve(model, objective="social", restarts=0, iterations=2000)
+    masses = 1 / size + (tastes - tastes.mean()) / (2 * cost)
+    assert result.status == "estimated"
+    assert result.details["value"] == pytest.approx(10 * masses @ (tastes - cost * masses), abs=1e-5)
+    assert mf_envs.flow(model, result.policy)[0] == pytest.approx(masses, abs=1e-3)

@@ -27,12 +27,8 @@ class Marginals:
         self._model, self._is_first, self._has_jacobians = model, True, True
         self._coupling = Coupling(model, accuracy=1e-6)
 
-    def q_values(self, crowd: Crowd) -> Calls[Floats]:
-        """Q-values (nodes, S, A) that include each agent's effect on the others, less each state's largest.
-
-        The return's derivative in π(a | node, s) is the node's weight times its density at s times this,
-        up to a constant for each state.
-        """
+    def rewards(self, crowd: Crowd) -> Calls[Floats]:
+        """Rewards (nodes, S, A) that include each agent's effect on the others' rewards."""
         model, line, coupling = self._model, crowd.timeline, self._coupling
         if self._is_first and not model.reward.has_gradient:
             yield from coupling.look_for_state_coupling(crowd)
@@ -50,7 +46,15 @@ class Marginals:
             for node in range(line.n_nodes):
                 gradient = model.reward.gradient(node, crowd.densities[node], occupancy[node])
                 q[node] += gradient.reshape(model.n_states, -1)
-        q += yield from self._externality("reward", slice(None), occupancy.reshape(line.n_nodes, -1))
+        return q + (yield from self._externality("reward", slice(None), occupancy.reshape(line.n_nodes, -1)))
+
+    def q_values(self, crowd: Crowd) -> Calls[Floats]:
+        """Q-values (nodes, S, A) that include each agent's effect on the others, less each state's largest.
+
+        The return's derivative in π(a | node, s) is the node's weight times its density at s times this,
+        up to a constant for each state.
+        """
+        line, q = crowd.timeline, (yield from self.rewards(crowd))
         if line.stationary:
             q += yield from self._continuation(crowd, slice(1), self._long_run_values(crowd, q))
             return q - q.max(axis=-1, keepdims=True)

@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from mf_agents.core.learner import Report, Status
 from mf_agents.planning.mean_field.auto.first_order import MirrorAscent
@@ -17,6 +18,7 @@ from mf_agents.planning.mean_field.auto.race import auto
 from mf_agents.planning.mean_field.auto.settings import AscentSettings
 from mf_agents.planning.mean_field.iterates import Point
 from mf_agents.planning.mean_field.marginal import FORBIDDEN, Marginals
+from mf_agents.planning.mean_field.newton.operators import as_matrix, by_state, factorised
 from mf_agents.planning.mean_field.search import FAILURES, RELATIVE_TOLERANCE, Search, Steps
 from mf_envs.checks import Floats
 from mf_envs.mean_field.stationary.crowd import starting_from
@@ -33,7 +35,7 @@ class SocialSettings:
         scouting: The most steps of a first climb, and how many of them it may take with neither a
             higher return nor a smaller slope.
         final: The same for the last climb.
-        mirror_patience: The steps that mirror ascent may take without halving the slope.
+        patience: The steps without progress that end mirror ascent, or affine scaling.
         line_search_memory: The line search compares with the worst of this many recent values
             (Birgin, Martínez and Raydan, 2000).
         kink_steps: The steps of the subgradient method, which follows a climb that has stalled.
@@ -45,7 +47,7 @@ class SocialSettings:
     draws_per_restart: int = 8
     scouting: tuple[int, int] = (40, 6)
     final: tuple[int, int] = (3000, 60)
-    mirror_patience: int = 150
+    patience: int = 150
     line_search_memory: int = 10
     kink_steps: int = 6000
     kink_step_sizes: tuple[float, float] = (0.1, 3e-4)
@@ -122,7 +124,8 @@ def social(
     # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
     ascent = _Ascent(search, settings)
     climb = functools.partial(ascent.climb, steps=settings.final[0], patience=settings.final[1])
-    for method in (ascent.mirror, climb, ascent.follow_kinks):
+    is_fixed_chain = search.model.timeline.stationary and search.model.transitions.fixed is not None
+    for method in (ascent.shift_occupancy if is_fixed_chain else ascent.mirror, climb, ascent.follow_kinks):
         with contextlib.suppress(*FAILURES):
             yield from method(search.best)
         _, gain = yield from ascent.gradient(search.best)
@@ -148,13 +151,14 @@ class _Ascent:
 
     def __init__(self, search: SocialSearch, settings: SocialSettings) -> None:
         self._search, self._settings, self._marginals = search, settings, Marginals(search.model)
+        self._ceiling = math.inf  # of the return's linear approximation, where `shift_occupancy` ended
 
     def gradient(self, point: Point) -> Steps[tuple[Floats, float]]:
         """The marginal Q-values, and the most that they promise to gain: zero at a local optimum."""
         q = yield from self._marginals.q_values(point.crowd)
         gain = abs(float(np.vdot(_mass(point) * point.policy, q)))
         if point is self._search.best:
-            self._search.gain = gain
+            gain = self._search.gain = min(gain, abs(self._ceiling - point.value))
         return q, gain
 
     def climb(self, point: Point, steps: int, patience: int) -> Steps[None]:
@@ -198,10 +202,53 @@ class _Ascent:
             q, gain = yield from self.gradient(point)
             if gain < least_gain / 2:
                 least_gain, improved = gain, taken
-            is_slow = taken - improved > max(self._settings.mirror_patience, taken / 2)
+            is_slow = taken - improved > max(self._settings.patience, taken / 2)
             if gain <= self._search.tolerance / 4 or is_slow:
                 return
             point = yield ascent.moved(point.policy, np.where(q > FORBIDDEN / 2, q, -np.inf), gain)
+
+    def shift_occupancy(self, point: Point) -> Steps[None]:
+        """Affine scaling among the invariant occupancies of a stationary game with fixed transitions.
+
+        Where agents may stay put, the density hangs on rare crossings, so the return is steep in the
+        policy. In the occupancy it is as smooth as the rewards are.
+        """
+        search, uniform, settings = self._search, self._search.scale.crowd, self._settings
+        n_states, shape = search.model.n_states, point.policy.shape
+        # An invariant occupancy x has balanceᵀ x = 0. The last column keeps its total.
+        outflows = by_state(np.ones(shape)).T - as_matrix(uniform.rows.at(0), n_states)
+        balance = sparse.hstack([outflows, np.ones((outflows.shape[0], 1))], format="csr")
+
+        # A trace of the uniform crowd keeps the chain in one piece, at a small share of the tolerance.
+        weight, step = search.model.timeline.total_weight, 1 / search.scale.q_spread
+        trace = min(0.01, 0.02 * search.tolerance * step / weight)
+
+        def policy_of(occupancy: Floats, share: float = trace) -> Floats:
+            mixed = (1 - share) * occupancy.reshape(shape) + share * uniform.occupancy
+            return simplex.normalise(mixed + 1e-200 * point.policy)
+
+        point = yield policy_of(point.crowd.occupancy, 0.1)
+        record, improved, last_move = point.value, 0, np.zeros(point.policy.size)
+        for taken in range(settings.final[0]):
+            rewards = (yield from self._marginals.rewards(point.crowd)).ravel()
+            occupancy = point.crowd.occupancy.ravel()
+            # The weighted least squares of the rewards on the balance leave a direction that keeps it.
+            weighted = balance.T * occupancy
+            normal = weighted @ balance
+            solve = factorised(normal + sparse.diags_array(1e-15 * normal.diagonal() + 1e-200))
+            advantages = rewards - balance @ solve(weighted @ rewards)
+            if point.value > record + search.tolerance / 10:
+                record, improved, self._ceiling = point.value, taken, math.inf
+            self._ceiling = min(self._ceiling, point.value + weight * advantages.max())
+            # The ceiling comes down only long after the return has stopped rising.
+            is_slow = taken - improved > max(settings.patience, 4 * improved)
+            if self._ceiling - point.value <= search.tolerance / 2 or is_slow:
+                return
+            # The step shrinks whenever a move would undo the last.
+            step *= 0.5 if np.vdot(last_move, advantages) < 0 else 1.1
+            step = min(step, 0.9 / -advantages.min(where=occupancy > 0, initial=-1e-200))
+            last_move = step * occupancy * advantages
+            point = yield policy_of(occupancy + last_move)
 
     def follow_kinks(self, point: Point) -> Steps[None]:
         """The projected subgradient method, with momentum and steps that shrink geometrically (Goffin, 1977).
