@@ -276,8 +276,8 @@ def test_sac_follows_a_shock():
         shocks=mf_envs.Shocks([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]]),
     )
     env = gym.make("mf/MeanField-v0", model=model)
-    agent = mf_agents.make("sac-fp", env, hidden=(16,), batch_size=64, round_episodes=50, updates=100)
-    policy = agent.learn(500).policy
+    agent = mf_agents.make("sac-fp", env, batch_size=128, round_episodes=50, updates=100)
+    policy = agent.learn(300).policy
     assert [policy(1, [[0.5]], z).item() for z in (0, 1)] == pytest.approx([-0.5, 0.5], abs=0.15)
     assert mf_envs.exploitability(model, policy) < 0.05 * mf_envs.exploitability(model, None)
     assert agent.predict(env.reset(seed=0)[0])[0] in env.action_space

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -124,8 +125,11 @@ def social(
     # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
     ascent = _Ascent(search, settings)
     climb = functools.partial(ascent.climb, steps=settings.final[0], patience=settings.final[1])
-    is_fixed_chain = search.model.timeline.stationary and search.model.transitions.fixed is not None
-    for method in (ascent.shift_occupancy if is_fixed_chain else ascent.mirror, climb, ascent.follow_kinks):
+    model, fixed = search.model, search.model.transitions.fixed
+    # Dense transitions mix the population under any policy.
+    is_local = fixed is not None and fixed.width < search.best.policy.size * model.n_states / 4
+    may_part = model.timeline.stationary and is_local
+    for method in (ascent.shift_occupancy if may_part else ascent.mirror, climb, ascent.follow_kinks):
         with contextlib.suppress(*FAILURES):
             yield from method(search.best)
         _, gain = yield from ascent.gradient(search.best)
@@ -217,7 +221,7 @@ class _Ascent:
         n_states, shape = search.model.n_states, point.policy.shape
         # An invariant occupancy x has balanceᵀ x = 0. The last column keeps its total.
         outflows = by_state(np.ones(shape)).T - as_matrix(uniform.rows.at(0), n_states)
-        balance = sparse.hstack([outflows, np.ones((outflows.shape[0], 1))], format="csr")
+        balance = sparse.hstack([outflows, sparse.csr_array(np.ones((math.prod(shape), 1)))], format="csr")
 
         # A trace of the uniform crowd keeps the chain in one piece, at a small share of the tolerance.
         weight, step = search.model.timeline.total_weight, 1 / search.scale.q_spread
@@ -233,7 +237,7 @@ class _Ascent:
             rewards = (yield from self._marginals.rewards(point.crowd)).ravel()
             occupancy = point.crowd.occupancy.ravel()
             # The weighted least squares of the rewards on the balance leave a direction that keeps it.
-            weighted = balance.T * occupancy
+            weighted: Any = balance.T * occupancy
             normal = weighted @ balance
             solve = factorised(normal + sparse.diags_array(1e-15 * normal.diagonal() + 1e-200))
             advantages = rewards - balance @ solve(weighted @ rewards)
