@@ -14,6 +14,9 @@ Successors = NDArray[np.int32]
 # Stands for the outcomes of rows that list every outcome in order.
 DENSE: Successors = np.empty(0, dtype=np.int32)
 SHORT_ROW = 16
+Guides = NDArray[np.int32]
+# A power of two, so that a uniform number falls into its slice without rounding.
+SLICES = 32
 
 
 def draw(probabilities: NDArray[np.floating], rng: np.random.Generator) -> Ints:
@@ -71,6 +74,36 @@ def draw_rows(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
         for k in range(low, high):
             passed += cumulative[row, np.uint64(k)] <= threshold
         drawn[i] = passed
+    return drawn
+
+
+@compiled
+def guides_of(cumulative: Floats) -> Guides:
+    """Guide tables (Chen and Asau, 1974): the first outcome in each equal slice of each row's mass."""
+    guides = np.empty((len(cumulative), SLICES), dtype=np.int32)
+    for row in range(len(cumulative)):
+        outcome, last = 0, cumulative.shape[1] - 1
+        for part in range(SLICES):
+            while outcome < last and cumulative[row, outcome] <= part / SLICES * cumulative[row, last]:
+                outcome += 1
+            guides[row, part] = outcome
+    return guides
+
+
+@compiled
+def draw_guided(cumulative: Floats, guides: Guides, rows: Ints, uniforms: Floats) -> Ints:
+    """`draw_rows` for rows that are drawn from so often that guide tables repay."""
+    last = np.uint64(cumulative.shape[1] - 1)
+    drawn = np.empty(len(rows), dtype=np.int64)
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        threshold, outcome = (
+            uniforms[i] * cumulative[row, last],
+            np.uint64(guides[row, np.uint64(uniforms[i] * SLICES)]),
+        )
+        while outcome < last and cumulative[row, outcome] <= threshold:
+            outcome += np.uint64(1)
+        drawn[i] = outcome
     return drawn
 
 

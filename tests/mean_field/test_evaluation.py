@@ -187,4 +187,7 @@ def test_every_way_to_draw_inverts_the_distribution_function():
     scanned = sampling.draw_successors(
         np.arange(6) * 70, sampling.DENSE, probabilities.ravel(), rows, uniforms
     )
-    assert scanned.tolist() == sampling.draw_rows(sums, rows, uniforms).tolist() == expected
+    guided = sampling.draw_guided(sums, sampling.guides_of(sums), rows, uniforms)
+    assert (
+        scanned.tolist() == guided.tolist() == sampling.draw_rows(sums, rows, uniforms).tolist() == expected
+    )

@@ -212,8 +212,9 @@ class Crowd:
 
     def _draw(self, node: int, rows: Ints, rng: np.random.Generator) -> Ints:
         if len(rows) >= LARGE_BATCH and self._running_sums is not None:
-            sums = self._running_sums[self.rows.matrices[node]]
-            return sampling.draw_rows(sums, rows, rng.random(len(rows)))
+            sums, guides = self._running_sums
+            matrix = self.rows.matrices[node]
+            return sampling.draw_guided(sums[matrix], guides[matrix], rows, rng.random(len(rows)))
         return self._nodes[node][0].draw(rows, rng)
 
     @property
@@ -230,12 +231,13 @@ class Crowd:
         return bool(self.reward_tables.by_state.any())
 
     @cached_property
-    def _running_sums(self) -> Floats | None:
+    def _running_sums(self) -> tuple[Floats, sampling.Guides] | None:
         """For long dense rows, which a search draws from faster than a scan."""
         n_states, probabilities = self.flow.shape[1], self.rows.probabilities
         if self.rows.successors.size or n_states <= sampling.SHORT_ROW:
             return None
-        return probabilities.reshape(len(probabilities), -1, n_states).cumsum(axis=-1)
+        sums = probabilities.reshape(len(probabilities), -1, n_states).cumsum(axis=-1)
+        return sums, sampling.guides_of(sums.reshape(-1, n_states)).reshape(*sums.shape[:2], -1)
 
     @cached_property
     def _nodes(self) -> list[tuple[Rows, Floats, Floats]]:
