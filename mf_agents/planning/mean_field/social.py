@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from mf_agents.core.learner import Report, Status
+from mf_agents.planning.mean_field.auto.attempts import Attempt
 from mf_agents.planning.mean_field.auto.first_order import MirrorAscent
 from mf_agents.planning.mean_field.auto.race import auto
 from mf_agents.planning.mean_field.auto.settings import AscentSettings
@@ -37,6 +38,7 @@ class SocialSettings:
             higher return nor a smaller slope.
         final: The same for the last climb.
         patience: The steps without progress that end mirror ascent, or affine scaling.
+        smooth_gain: The later methods go on from their end if they have cut the slope to this share.
         line_search_memory: The line search compares with the worst of this many recent values
             (Birgin, Martínez and Raydan, 2000).
         kink_steps: The steps of the subgradient method, which follows a climb that has stalled.
@@ -49,6 +51,7 @@ class SocialSettings:
     scouting: tuple[int, int] = (40, 6)
     final: tuple[int, int] = (3000, 60)
     patience: int = 150
+    smooth_gain: float = 0.01
     line_search_memory: int = 10
     kink_steps: int = 6000
     kink_step_sizes: tuple[float, float] = (0.1, 3e-4)
@@ -123,18 +126,26 @@ def social(
         if chosen is not None:
             yield from ascent.climb(chosen, *settings.scouting)
     # The structure of the model's Jacobians is sought afresh, in case it is another near the optimum.
-    ascent = _Ascent(search, settings)
-    climb = functools.partial(ascent.climb, steps=settings.final[0], patience=settings.final[1])
-    model, fixed = search.model, search.model.transitions.fixed
+    yield from _finish(search, _Ascent(search, settings), settings)
+
+
+def _finish(search: SocialSearch, ascent: "_Ascent", settings: SocialSettings) -> Steps[None]:
+    """Go on from the best policy, by ever more cautious methods, until its slope has vanished."""
+    start, model, fixed = search.best, search.model, search.model.transitions.fixed
     # Dense transitions mix the population under any policy.
-    is_local = fixed is not None and fixed.width < search.best.policy.size * model.n_states / 4
-    may_part = model.timeline.stationary and is_local
-    for method in (ascent.shift_occupancy if may_part else ascent.mirror, climb, ascent.follow_kinks):
-        with contextlib.suppress(*FAILURES):
-            yield from method(search.best)
+    is_local = fixed is not None and fixed.width < start.policy.size * model.n_states / 4
+    smooth = ascent.shift_occupancy if model.timeline.stationary and is_local else ascent.mirror
+    climb = functools.partial(ascent.climb, steps=settings.final[0], patience=settings.final[1])
+    _, first_gain = yield from ascent.gradient(start)
+    for method in (smooth, climb, ascent.follow_kinks):
+        attempt = Attempt(search, method(start), start)
+        yield from attempt.run_while(lambda: True)
         _, gain = yield from ascent.gradient(search.best)
         if gain <= search.tolerance:
             return
+        # Where the smooth method has met kinks, its end is a worse start than its own was.
+        if method is not smooth or gain < settings.smooth_gain * first_gain:
+            start = attempt.best
 
 
 def _equilibrium(search: SocialSearch) -> Steps[Point]:
