@@ -45,7 +45,7 @@ class Point:
 
         `near` is as in `crowd_of_table`, and the Q-values go into `out`.
         """
-        if not kernels.is_finite(table):
+        if not math.isfinite(table.sum()):
             raise FloatingPointError("the method's own arithmetic overflowed")
         crowd = model.crowd_of_table(table, near)
         # A stationary game's values cost far more than a look at its actions does.

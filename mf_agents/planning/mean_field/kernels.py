@@ -1,10 +1,9 @@
 """Compiled policy updates. Arrays are (nodes, S, A) and C-ordered. A forbidden action's Q is -inf."""
 
-import numba
 import numpy as np
 
 from mf_envs.checks import Floats
-from mf_envs.numerics.compiling import Threaded, Unroll, compiled, unroll
+from mf_envs.numerics.compiling import Unroll, compiled, unroll
 
 # The weight of an action that a policy never takes: low, but not so low that it cannot return.
 UNUSED = 1e-10
@@ -72,15 +71,3 @@ def _mark_best(q: Floats, policy: Floats) -> Floats:
                     best = a
             policy[node, s, best] = 1.0
     return policy
-
-
-def is_finite(table: Floats) -> bool:
-    return _is_finite.for_size(table.size // 50)(table)
-
-
-@Threaded
-def _is_finite(table: Floats) -> bool:
-    total, flat = 0.0, table.reshape(table.size)
-    for k in numba.prange(len(flat)):
-        total += flat[k]
-    return abs(total) < np.inf

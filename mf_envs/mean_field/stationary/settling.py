@@ -8,6 +8,7 @@ stay as they are at one density.
 
 import itertools
 import warnings
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +17,6 @@ import numpy as np
 from mf_envs.checks import Floats, Ints
 from mf_envs.mean_field.evaluation import kernels
 from mf_envs.mean_field.evaluation.rows import Rows
-from mf_envs.mean_field.stationary.extrapolation import Extrapolation
 from mf_envs.mean_field.stationary.markov_chains import chain_of
 from mf_envs.numerics import simplex
 from mf_envs.numerics.compiling import compiled
@@ -45,7 +45,8 @@ class SettlingSettings:
         jitter: Functions computed in float32 may move a settled density by this much in each step,
         blur: and blur the limit by this much.
         longest_stride, most_strides: Of the walk along a leak.
-        extrapolations: The most steps of Anderson acceleration near a guess.
+        extrapolations: The most steps of Anderson acceleration near a guess,
+        secants: and the most that it remembers.
         implicit_steps: The most implicit steps, each of which takes a Jacobian.
         time_steps: The time that the first one spans, and that from which one is Newton's step.
         time_growth: The factor of that time after each,
@@ -68,7 +69,8 @@ class SettlingSettings:
     blur: float = 1e-6
     longest_stride: float = 0.02
     most_strides: int = 400
-    extrapolations: int = 80
+    extrapolations: int = 40
+    secants: int = 20
     implicit_steps: int = 60
     time_steps: tuple[float, float] = (10.0, 1e13)
     time_growth: float = 30.0
@@ -128,13 +130,18 @@ def settle_near(rows_at: RowsAt, rule: Floats, guess: Floats) -> Floats | None:
 
     It takes few calls, but the population need not reach this density from its start.
     """
-    population, density, extrapolation = Population(rows_at, rule), guess.copy(), Extrapolation(len(guess))
+    population, density = Population(rows_at, rule), guess
+    seen: deque[tuple[Floats, Floats]] = deque(maxlen=1 + min(len(guess), SETTINGS.secants))
     for _ in range(SETTINGS.extrapolations):
         arrivals, movement = population.step(density)
         if movement <= SETTINGS.settled / 10:
             has_traces = ((arrivals > 0) & (arrivals < SETTINGS.trace)).any()
             return population.confirmed(arrivals) if has_traces else arrivals
-        extrapolation.improve(density, arrivals)
+        # The mix of the latest images whose residuals cancel best (Anderson, 1965).
+        seen.append((arrivals - density, arrivals))
+        residuals, images = np.diff(seen, axis=0).transpose(1, 2, 0)
+        weights = np.linalg.lstsq(residuals, arrivals - density)[0]
+        density = simplex.normalise(np.maximum(arrivals - images @ weights, arrivals / 100))
     return population.after_implicit_steps(guess) if len(guess) <= SETTINGS.largest_jacobian else None
 
 
