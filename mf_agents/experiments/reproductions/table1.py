@@ -24,15 +24,20 @@ PAPER = {
 }
 # Only the agents whose time grows slowly with the budget also run on these.
 LARGE_BUDGETS = {3: 30_000_000, 10: 4_000_000}
+# A run of the paper's own baseline takes minutes, and its seeds differ less than its games do.
+PRINTED_SEEDS = 2
 
 
 def sweep(quick: bool) -> dict[str, object]:
     fast = ["gerl", "latent-oracle"]
-    everyone = [*fast, "dqn-fp", {"name": "dqn-fp", "settings": {"literal": True}}]
+    printed = {
+        "agents": [{"name": "dqn-fp", "settings": {"literal": True}}],
+        "seeds": 1 if quick else PRINTED_SEEDS,
+    }
     envs: list[dict[str, object]] = []
     for horizon, large in LARGE_BUDGETS.items():
-        game = {"id": "BlockGame", "settings": {"horizon": horizon}}
-        envs.append(game | {"agents": everyone, "episodes": 2_000 if quick else 100_000})
+        game = {"id": "BlockGame", "settings": {"horizon": horizon}, "episodes": 2_000 if quick else 100_000}
+        envs += [game | {"agents": [*fast, "dqn-fp"]}, game | printed]
         envs.append(game | {"agents": fast, "episodes": 50_000 if quick else large})
     return {
         "envs": envs,
