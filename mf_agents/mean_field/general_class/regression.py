@@ -52,7 +52,8 @@ class SparseRegression:
                 self.means, self.kept, self.evidence = np.zeros(len(owners)), kept, 0.0
                 return
             ridges, terms = np.maximum(noise / variances, 1e-11), owners[kept]
-            root = dtrtri(dpotrf(gram + np.diag(ridges), lower=1)[0], lower=1)[0]
+            root = dpotrf((gram + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
+            root = dtrtri(root, lower=1, overwrite_c=1)[0]
             means = root.T @ (root @ scores)
             self.kept, left = kept, max(1 - means @ scores, 1e-13)
             # The share of each coefficient that the data decide, summed over its term.

@@ -47,9 +47,12 @@ class FittedTerms:
 
     def at_cells(self, samples: StackedSamples) -> Floats:
         """(cells,) the density's part, at the estimated densities."""
-        rewards = np.zeros(samples.occupancies.shape)
-        self.add_to(rewards, samples.layout.regimes[samples.context_stages], samples.occupancies)
-        return samples.at_cells(rewards)
+        total, places = np.zeros(len(samples.states)), (samples.regimes, samples.states, samples.actions)
+        for feature, coefficients in self.coefficients.items():
+            values = feature(samples.at_cells(feature.statistic.of(samples.occupancies)), samples.states)
+            own = tuple(place % size for place, size in zip(places, coefficients.shape, strict=False))
+            total += np.einsum("nk,nk->n", values, coefficients[own])
+        return total
 
 
 class Errors(NamedTuple):
@@ -127,11 +130,11 @@ class RewardRegression:
         """The terms that there is room for, and their numbers of coefficients."""
         # Flexible terms cost time, and come in as the plain ones misfit.
         room = np.interp(misfit_share, [0, 0.2], self._settings.most_coefficients)
-        room, chosen, sizes = min(room, len(self._rewards) + 2), [], []
+        room, chosen, sizes = min(room, len(self._rewards) + 30), [], []
         for term in terms:
             size = self._width(term.source) * (int(term.profile.numbers.max()) + 1)
             if 0 < size <= room or term.source == "constant":
-                room -= size * (term.source != "constant")
+                room -= size
                 chosen.append(term)
                 sizes.append(size)
         return chosen, np.array(sizes)

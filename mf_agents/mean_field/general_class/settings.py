@@ -52,7 +52,7 @@ class ModelSettings:
     model_samples: float = 200.0
     stage_caution: float = 30.0
     most_cells: int = 8000
-    most_coefficients: tuple[int, int] = (260, 380)
+    most_coefficients: tuple[int, int] = (240, 340)
     most_states: int = 128
     most_waves: int = 16
     clock_waves: int = 4

@@ -41,7 +41,7 @@ FEATURE_SETS = (
     [OWN_ACTION],
     STATE_TOTALS,
     PAIR_TOTALS,
-    list(range(6 + 2 * RANK)),
+    [HERE, AHEAD, OWN_PAIR, OWN_ACTION, *STATE_TOTALS],
 )
 
 

@@ -84,11 +84,11 @@ class GeneralOmleSettings(EpisodeSettings):
     batch_growth: NonNegative = 0.35
     first_batch: tuple[PositiveCount, PositiveCount] = (8, 64)
     first_step: Probability = 0.5
-    largest_step: Share = 0.6
+    largest_step: Share = 0.8
     step_factors: tuple[Positive, Positive] = (0.6, 1.3)
     reversal: float = -0.4
     largest_estimate: Positive = 4.0
-    precision: Share = 0.03
+    precision: Share = 0.08
     own_share: Share = 0.4
     optimisms: tuple[NonNegative, ...] = (1.0, 2.0, 4.0, 16.0, 1000.0)
     dither: Share = 0.1
