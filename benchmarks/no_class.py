@@ -15,7 +15,7 @@ import numpy as np
 import mf_agents
 import mf_envs
 from benchmarks.harness import run_parts, show
-from benchmarks.noisy_games import HELD_OUT, STATIONARY, TUNED
+from benchmarks.noisy_games import HELD_OUT, STATIONARY, STATIONARY_HELD_OUT, TUNED
 from benchmarks.user_games import Charging, Commute, Fishing, Simulator
 from mf_agents.planning.mean_field.scale import scale_of
 
@@ -116,7 +116,8 @@ def noisy():
 
 
 def stationary():
-    compare("Stationary games", STATIONARY, ("omle", "q-md"))
+    compare("Stationary games, tuned on", STATIONARY, ("omle", "q-md"))
+    compare("Stationary games, held out", STATIONARY_HELD_OUT, ("omle", "q-md"))
 
 
 def falling(budgets=(10_000, 100_000)):

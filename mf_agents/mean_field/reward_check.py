@@ -28,6 +28,8 @@ STANDARD_ERRORS = 6.0
 BIAS_SHARE = 0.25
 # Paying nothing is what a sparse reward does, and gets this many times the patience.
 SPARSE_PATIENCE = 5
+# A prize or a fine that has not come yet misses on one side. A miss on both gets less patience.
+TWO_SIDED_HASTE = 4
 # A miss this many times the largest declared reward is no prize's absence, and gets no patience.
 GROSS_MISS = 20
 MEMBERS_AT_ONCE = 16
@@ -206,6 +208,7 @@ def _miss(
         above = _longest_excess(spec, paid, paid.means - high - slack, noise, gross)
         below = _longest_excess(spec, paid, low - paid.means - slack, noise, gross)
         visits, entry = above[0] + below[0], max(above, below)[1]
+        visits *= TWO_SIDED_HASTE if above[0] and below[0] else 1
     if not visits:
         return None
     node, state, action = np.unravel_index(paid.rows[entry], spec.policy_shape)

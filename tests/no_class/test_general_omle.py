@@ -186,7 +186,7 @@ def test_it_stops_at_epsilon_and_a_bare_learn_ends():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"budget": 2000, "reward_patience": 1500}, {"budget": 10_000, "batch_growth": 1}]
+    "settings", [{"budget": 2000}, {"budget": 10_000, "batch_growth": 1}]
 )
 def test_rewards_that_contradict_the_declared_ones_are_refused(settings):
     env = env_of(random_game())

@@ -29,6 +29,7 @@ class SparseRegression:
         means: (P,) the posterior means.
         kept: The coefficients whose prior variance is not zero.
         evidence: The log Bayes factor against all coefficients being zero.
+        unexplained: The share of the targets' energy that is left.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class SparseRegression:
         variances, noise = np.full(len(kept), 0.1), 1e-3 / max(freedom, 1)
         for iteration in range(settings.prior_iterations):
             if not len(kept):
-                self.means, self.kept, self.evidence = np.zeros(len(owners)), kept, 0.0
+                self.means, self.kept, self.evidence, self.unexplained = np.zeros(len(owners)), kept, 0.0, 1.0
                 return
             ridges, terms = np.maximum(noise / variances, 1e-11), owners[kept]
             root = dpotrf((gram + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
@@ -72,6 +73,7 @@ class SparseRegression:
                     gram[stays][:, stays],
                 )
         self.means = np.bincount(self.kept, means * np.sqrt(energy) / sizes[self.kept], len(owners))
+        self.unexplained = left
         self.evidence = float(np.log(root.diagonal() * np.sqrt(ridges)).sum() - freedom * np.log(left) / 2)
 
 

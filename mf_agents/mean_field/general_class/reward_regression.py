@@ -11,7 +11,7 @@ from mf_agents.mean_field.general_class.regression import SparseRegression, nest
 from mf_agents.mean_field.general_class.reward_terms import Source, Term
 from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_agents.mean_field.general_class.settings import ModelSettings
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,19 +117,23 @@ class RewardRegression:
         names = np.array(["" if isinstance(one, str) else one[0].name for one, _, _ in terms])[owners]
         is_kept = np.isin(owners, owners[regression.kept])
         rivals = is_kept | (sizes[owners] <= self._shape[2])
-        # It must also explain about as much as the misfit, of which it may be a mere echo.
+
+        def without(columns: Mask) -> SparseRegression:
+            return SparseRegression(gram, owners, prices, freedom, settings, rivals & ~columns)
+
+        # Errors in the estimated densities leave a misfit, whose echoes must not be named.
         bar = regression.evidence - settings.decisive_evidence - errors.misfit_share * freedom / 3
-
-        def is_needed(columns: Floats) -> bool:
-            return SparseRegression(gram, owners, prices, freedom, settings, rivals & ~columns).evidence < bar
-
-        found = [str(name) for name in np.unique(names[is_kept]) if name and is_needed(names == name)]
-        return fitted, found or ["the density"] * is_needed(names != "")
+        if (blind := without(names != "")).evidence >= bar:
+            return fitted, []
+        least = regression.unexplained + settings.least_effect * (blind.unexplained - regression.unexplained)
+        fits = {str(name): without(names == name) for name in np.unique(names[is_kept]) if name}
+        found = [name for name, fit in fits.items() if fit.evidence < bar and fit.unexplained > least]
+        return fitted, found or ["the density"]
 
     def _with_room(self, terms: list[Term], misfit_share: float) -> tuple[list[Term], Ints]:
         """The terms that there is room for, and their numbers of coefficients."""
         # Flexible terms cost time, and come in as the plain ones misfit.
-        room = np.interp(misfit_share, [0, 0.2], self._settings.most_coefficients)
+        room = float(np.interp(misfit_share, [0, 0.2], self._settings.most_coefficients))
         room, chosen, sizes = min(room, len(self._rewards) + 30), [], []
         for term in terms:
             size = self._width(term.source) * (int(term.profile.numbers.max()) + 1)
@@ -152,7 +156,7 @@ class RewardRegression:
             numbers, factors = (np.broadcast_to(one, shape)[self._places] for one in profile)
             columns.append(places[source].tolist() * shape[-1])
             targets.append((first + numbers[..., None] * len(own) + own).reshape(n_pairs, -1))
-            scales.append(factors.repeat(len(own), axis=1))
+            scales.append(factors.repeat(len(own), axis=1).astype(np.float64))
         groups = self._rows, self._pairs, errors.between_stages, between_pairs
         contrasts = nested_contrasts(np.hstack(values), 1 / errors.of_cells, *groups)
         layout = np.concatenate(columns), np.hstack(targets), np.hstack(scales)

@@ -119,7 +119,7 @@ def _variance_between(
     They are residuals from so many `fitted` parameters. Only an excess over `least_score` errors counts.
     """
     totals = np.bincount(groups, weights)
-    n_groups = np.count_nonzero(totals)
+    n_groups = int(np.count_nonzero(totals))
     freedom = max(n_groups - fitted, 1)
     excess = (
         weights @ means_of(deviations, weights, groups) ** 2 - freedom - least_score * np.sqrt(2 * freedom)

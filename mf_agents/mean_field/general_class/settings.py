@@ -32,6 +32,7 @@ class ModelSettings:
         term_charge: About the log evidence that a term must gain to stay, times the root of its size.
         expected_charge: The same for a term that most games have, whatever its size.
         certain_variance: The least prior variance of a term that always stays, over its sampling variance.
+        least_effect: A statistic is named only if no other gives this share of the density's effect.
         crowding_caution: The multiple of a state's sampling error that is added as a cost of crowding.
         table_charge: The log odds against each fine effect in the reward's table, and for each coarse one.
         misfit_samples: Cells whose errors are all misfit, and no noise, count as at most this many samples.
@@ -60,9 +61,10 @@ class ModelSettings:
     reward_rank: int = 8
     prior_iterations: int = 9
     term_charge: float = 5.0
-    expected_charge: float = 0.1
+    expected_charge: float = 0.04
     certain_variance: float = 4.0
-    crowding_caution: float = 0.6
+    least_effect: float = 0.002
+    crowding_caution: float = 0.8
     table_charge: float = 2.0
     outlier_shares: tuple[float, ...] = (0.2, 0.05, 0.01, 0.002)
     misfit_samples: float = 600

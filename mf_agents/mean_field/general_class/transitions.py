@@ -165,7 +165,7 @@ class _TransitionRegression:
     def _moments(
         self, rows: LinearRows, cells: Cells, between_stages: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Each row's mean features and centred Gram matrix, and each entry's sum of centred features.
+        """Each row's mean features and centred Gram matrix, and each cell's centred features.
 
         Where a row differs `between_stages`, only the differences within a stage count in full.
         """
@@ -185,8 +185,7 @@ class _TransitionRegression:
             whitened, scored = within + (np.sqrt(kept) * between)[groups], within + (kept * between)[groups]
         weighted = whitened * np.sqrt(masses)[:, None]
         grams = grouped.products(weighted, weighted, cells.rows, n_rows)
-        sums = regression.weighted_sums(scored[samples.cells], cells.counts, cells.slots, len(rows.table))
-        return centres, grams, sums
+        return centres, grams, scored
 
     def _with_slopes(
         self, rows: LinearRows, cells: Cells, counts: csr_array, between_stages: Floats
@@ -195,15 +194,20 @@ class _TransitionRegression:
         testable = (totals >= self._settings.fewest_samples) & (widths > 1)
         if not testable.any():
             return rows
-        centres, grams, sums = self._moments(rows, cells, between_stages)
+        centres, grams, scored = self._moments(rows, cells, between_stages)
+        samples, n_entries = self._samples, len(rows.table)
+        sums = regression.weighted_sums(scored[samples.cells], cells.counts, cells.slots, n_entries)
         # Each feature is measured in its spread, and the components of one set in their common spread.
         spreads = np.einsum("rkk->k", grams[testable]) / totals[testable].sum()
         spreads[STATE_TOTALS], spreads[PAIR_TOTALS] = spreads[STATE_TOTALS].sum(), spreads[PAIR_TOTALS].sum()
         units = np.where(spreads > 1e-20, 1 / np.sqrt(spreads + 1e-300), 0)
         owners = _owners(rows.starts)
         entries = np.flatnonzero(testable[owners])
-        # Rare successors are far from normal, so their variances are padded.
-        noise = np.sqrt(rows.table[entries] + 2 / totals[owners[entries]])[:, None]
+        # Rare successors are far from normal. One that came at a far density must not pass for a slope.
+        reaches = scored**2 @ units**2 + 1e-300
+        far_shares = np.bincount(cells.slots, cells.counts * reaches[samples.cells], n_entries)[entries]
+        far_shares = far_shares / np.bincount(cells.rows, samples.counts * reaches)[owners[entries]]
+        noise = np.sqrt(np.maximum(rows.table[entries], far_shares) + 2 / totals[owners[entries]])[:, None]
         standardised = _posterior_slopes(
             grams[testable] * units * units[:, None],
             sums[entries] * units / noise,
