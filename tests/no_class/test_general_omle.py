@@ -185,9 +185,7 @@ def test_it_stops_at_epsilon_and_a_bare_learn_ends():
     assert agent.learn(500).episodes == spent + 500
 
 
-@pytest.mark.parametrize(
-    "settings", [{"budget": 2000}, {"budget": 10_000, "batch_growth": 1}]
-)
+@pytest.mark.parametrize("settings", [{"budget": 2000}, {"budget": 10_000, "batch_growth": 1}])
 def test_rewards_that_contradict_the_declared_ones_are_refused(settings):
     env = env_of(random_game())
     agent = mf_agents.make("omle", mf_agents.spec_of(env), **settings)

@@ -58,7 +58,8 @@ MEANS = (
 def likeliest_successors(transitions: csr_array, bias: Floats | float = 1.0) -> Ints:
     """(rows,) where each row most often leads, with its entries' probabilities multiplied by `bias`."""
     rows = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
-    return transitions.indices[np.lexsort((-transitions.data * bias, rows))[transitions.indptr[:-1]]]
+    order = np.lexsort((-transitions.data * bias, rows))
+    return transitions.indices[order[transitions.indptr[:-1]]].astype(np.int64)
 
 
 def destinations(transitions: csr_array) -> tuple[Statistic, Statistic]:

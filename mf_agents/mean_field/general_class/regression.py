@@ -48,9 +48,10 @@ class SparseRegression:
         gram = gram[kept][:, kept] / np.outer(sizes[kept], sizes[kept])
         scores = scores[kept] / sizes[kept] / np.sqrt(energy or 1)
         variances, noise = np.full(len(kept), 0.1), 1e-3 / max(freedom, 1)
+        self.means = np.zeros(len(owners))
         for iteration in range(settings.prior_iterations):
             if not len(kept):
-                self.means, self.kept, self.evidence, self.unexplained = np.zeros(len(owners)), kept, 0.0, 1.0
+                self.kept, self.evidence, self.unexplained = kept, 0.0, 1.0
                 return
             ridges, terms = np.maximum(noise / variances, 1e-11), owners[kept]
             root = dpotrf((gram + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
@@ -66,13 +67,9 @@ class SparseRegression:
             variances = np.bincount(terms, means**2)[terms] / np.maximum(decided + charge, 1e-9)
             variances += settings.certain_variance * noise * (charge == 0)
             if not (stays := (decided >= 0.05 * charge) & (variances > 1e-3 * noise)).all():
-                kept, variances, scores, gram = (
-                    kept[stays],
-                    variances[stays],
-                    scores[stays],
-                    gram[stays][:, stays],
-                )
-        self.means = np.bincount(self.kept, means * np.sqrt(energy) / sizes[self.kept], len(owners))
+                kept, variances, scores = kept[stays], variances[stays], scores[stays]
+                gram = gram[stays][:, stays]
+        self.means[self.kept] = means * np.sqrt(energy) / sizes[self.kept]
         self.unexplained = left
         self.evidence = float(np.log(root.diagonal() * np.sqrt(ridges)).sum() - freedom * np.log(left) / 2)
 

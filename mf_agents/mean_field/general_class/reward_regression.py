@@ -99,7 +99,8 @@ class RewardRegression:
         prices = np.array([charges[one] for one in likely]) * np.where(likely == "possible", sizes, 1) ** 0.5
         regression = SparseRegression(gram, owners, prices, freedom, settings)
 
-        table, coefficients = np.zeros((len(self._samples.layout), *self._shape[1:])), {}
+        table = np.zeros((len(self._samples.layout), *self._shape[1:]))
+        coefficients: dict[Feature, Floats] = {}
         for number in np.unique(owners[regression.kept]):
             source, profile, _ = terms[number]
             means = regression.means[owners == number].reshape(-1, self._width(source))

@@ -121,9 +121,8 @@ def _variance_between(
     totals = np.bincount(groups, weights)
     n_groups = int(np.count_nonzero(totals))
     freedom = max(n_groups - fitted, 1)
-    excess = (
-        weights @ means_of(deviations, weights, groups) ** 2 - freedom - least_score * np.sqrt(2 * freedom)
-    )
+    squares = weights @ means_of(deviations, weights, groups) ** 2
+    excess = squares - freedom - least_score * np.sqrt(2 * freedom)
     return float(max(excess, 0) / (totals.sum() * freedom / n_groups))
 
 

@@ -32,7 +32,7 @@ class ModelSettings:
         term_charge: About the log evidence that a term must gain to stay, times the root of its size.
         expected_charge: The same for a term that most games have, whatever its size.
         certain_variance: The least prior variance of a term that always stays, over its sampling variance.
-        least_effect: A statistic is named only if no other gives this share of the density's effect.
+        least_effect: A statistic is named only if this share of the density's effect needs it.
         crowding_caution: The multiple of a state's sampling error that is added as a cost of crowding.
         table_charge: The log odds against each fine effect in the reward's table, and for each coarse one.
         misfit_samples: Cells whose errors are all misfit, and no noise, count as at most this many samples.

@@ -205,8 +205,8 @@ class _TransitionRegression:
         entries = np.flatnonzero(testable[owners])
         # Rare successors are far from normal. One that came at a far density must not pass for a slope.
         reaches = scored**2 @ units**2 + 1e-300
-        far_shares = np.bincount(cells.slots, cells.counts * reaches[samples.cells], n_entries)[entries]
-        far_shares = far_shares / np.bincount(cells.rows, samples.counts * reaches)[owners[entries]]
+        far_counts = np.bincount(cells.slots, cells.counts * reaches[samples.cells], n_entries)[entries]
+        far_shares = far_counts / np.bincount(cells.rows, samples.counts * reaches)[owners[entries]]
         noise = np.sqrt(np.maximum(rows.table[entries], far_shares) + 2 / totals[owners[entries]])[:, None]
         standardised = _posterior_slopes(
             grams[testable] * units * units[:, None],
