@@ -41,9 +41,10 @@ class Buffer(Storable, tag="gerl-buffer"):
         rng: np.random.Generator,
         held_out: float = 0.0,
     ) -> float:
-        """Take in what has priority, hold out a share of it, and return its total weight."""
+        """Take in what has priority, hold out a share of it, and return its total weight. It never shrinks."""
         self.offered += len(new)
         size, keys = len(self.keys), rng.random(len(new)) / weights
+        capacity = max(capacity, size)
         rows = np.flatnonzero(keys < (self.keys.max() if size == capacity else np.inf))
         freed = np.empty(0, dtype=np.int64)
         if size + len(rows) > capacity:
@@ -164,7 +165,7 @@ class Experience(GameCounts, tag="gerl-experience"):
         """Give these steps one decoder, which they share with no others.
 
         Counts of samples that the buffers dropped survive if it is the old decoder in all but name. They
-        are given up only for a decoder that is settled, or has `least_gain`.
+        are given up only for a decoder that has `least_gain`.
         """
         old, touched = self.fits[steps[0]], {k for h in steps for k in (max(0, h - 1), h)}
         shared = len({self.labels[h] for h in steps}) == 1
@@ -173,7 +174,7 @@ class Experience(GameCounts, tag="gerl-experience"):
             observations = by_priority([self.buffers[h] for h in steps])[0].observations
             if (renamed := fit.decoder.renamed_as(old.decoder, observations)) is not None:
                 fit, changes = replace(fit, decoder=renamed), False
-            elif not fit.settled and fit.gain < least_gain:
+            elif fit.gain < least_gain:
                 fit, changes = old, False
         label = max(self.labels) + 1
         for h in steps:

@@ -23,7 +23,7 @@ from mf_agents.markov_games.representation.method import DecodingProblem, Effort
 from mf_agents.markov_games.representation.objectives import LeastSquares, ObjectiveType
 from mf_agents.markov_games.representation.regression import Samples
 from mf_agents.markov_games.representation.search import Fit, search, suffices
-from mf_agents.markov_games.representation.targets import alike_steps, with_targets
+from mf_agents.markov_games.representation.targets import alike_steps, clock, with_targets
 from mf_agents.markov_games.schedule import Schedule
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.markov_games.state import OptimisticIterate
@@ -80,7 +80,9 @@ class Gerl(GerlBase):
             if state.latest is not None and self.schedule.is_due(before, state.episodes):
                 diagnosis.check_returns(state, steps, self._pooled_game(), settings)
             self._extend_table(steps)
-            state.experience.add_episodes(steps, self.capacity, settings.held_out, self.rng)
+            state.experience.add_episodes(
+                steps, self.schedule.room(state.experience), settings.held_out, self.rng
+            )
             self._learn_representation(steps)
             self._check_markov(steps)
             state.ordinary_rewards = penalties.ordinary_range(
@@ -183,11 +185,11 @@ class Gerl(GerlBase):
             if len(group) > 1:
                 self._fit_together(group, effort, tests_each=is_due)
             else:
-                experience.install(group, self._fit(group[0], effort), self.settings.misfit_score)
+                self._install(group, self._fit(group[0], effort))
 
     def _fit_together(self, group: list[int], effort: Effort, tests_each: bool) -> None:
         """Search for one decoder on all these steps' samples. A step that it does not serve gets its own."""
-        experience, least_gain = self.state.experience, self.settings.misfit_score
+        experience = self.state.experience
         # The decoder that most of them have comes first, and is the one to beat.
         sharing = Counter(experience.labels[h] for h in group)
         group = sorted(group, key=lambda h: (-sharing[experience.labels[h]], -h))
@@ -201,12 +203,17 @@ class Gerl(GerlBase):
                 has_own = sharing[experience.labels[h]] == 1 and experience.fits[h].predictive
                 own = self._fit(h, effort) if has_own else search(problem, shared.decoder)
                 if own.decoder is not shared.decoder:
-                    experience.install([h], own, least_gain)
+                    self._install([h], own)
                     continue
                 shared = replace(shared, misfit=max(shared.misfit, own.misfit))
             members.append(h)
         if members:
-            experience.install(members, shared, least_gain)
+            self._install(members, shared)
+
+    def _install(self, steps: list[int], fit: Fit) -> None:
+        # One of a few states is worth giving up counts for, even before it predicts anything.
+        is_needed = fit.settled and not self.decoder_class.has_many_states
+        self.state.experience.install(steps, fit, -math.inf if is_needed else self.settings.misfit_score)
 
     def _fit(self, h: int, *how: Any) -> Fit:
         (effort,) = how
@@ -224,6 +231,10 @@ class Gerl(GerlBase):
         if effort is Effort.QUICK or settled:
             axes = min(axes, max(settings.quick_axes, self.decoder_class.n_latent))
         kept, held_out = self._transitions(steps)
+        if len(steps) > 1 and self.decoder_class.neural_kind in ("linear", "mlp"):
+            # These decoders leave out the columns that are constant in their samples.
+            time = clock(self.state.experience.buffers)
+            kept.observations[:, time] = kept.next_observations[:, time] = 0
         return with_targets(kept, held_out, following, self.decoder_class.shape, axes, settings, self.rng)
 
     def _transitions(self, steps: list[int]) -> tuple[Transitions, Array]:

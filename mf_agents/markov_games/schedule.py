@@ -50,6 +50,11 @@ class Schedule:
             return min(enough, max(self.capacity, LARGEST_BUFFER))
         return max(self.capacity, min(LARGEST_BUFFER, BUFFER_ENTRIES // (2 * self.spec.n_features)))
 
+    def room(self, experience: Experience) -> int:
+        """The size to which the buffers may grow. Decoders that are complete need only be checked."""
+        is_complete = all(fit.is_complete(self.decoders) for fit in experience.fits[:-1])
+        return self.ample_episodes if is_complete else self.capacity
+
     def is_due(self, before: int, after: int, period: int = 1) -> bool:
         """Whether the round that took the episodes from `before` to `after` has a `period`-th training."""
 

@@ -23,9 +23,11 @@ def clusters(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candi
     labels, split = numbered(finest.labels), []
     for size in range(labels.max() + 2, n_latent + 1):
         partition = partitions.with_outliers(points, labels)
-        if len(partition.bias) != size or not partition.is_separated(points):
+        # A few points can lie apart by chance, but not far.
+        if partitions.overlapping(points, partition.labels, problem.settings.compactness).max() + 1 != size:
             break
-        labels, split = partition.labels, [partition]
+        # Two states that appear together lie in each other's gap, until both are split off.
+        labels, split = partition.labels, [partition] if partition.is_separated(points) else split
     return candidates + [problem.blocks(view, partition) for partition in split]
 
 

@@ -58,6 +58,11 @@ class Samples:
         return targets - class_means(targets, self.groups)[0].astype(np.float32).take(self.groups, axis=0)
 
     @cached_property
+    def has_targets(self) -> bool:
+        """Whether any outcome varies within a group."""
+        return bool(np.abs(self.targets).max() > 1e-4)
+
+    @cached_property
     def standardised(self) -> tuple[Scaler, Array]:
         return standardise(self.inputs)
 

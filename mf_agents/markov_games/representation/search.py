@@ -56,8 +56,11 @@ class Fit(Storable, tag="gerl-fit"):
         )
 
     def is_complete(self, decoders: DecoderClass) -> bool:
-        """Whether it is settled and has all `n_latent` states, so that there is little left to find."""
-        return self.settled and min(self.decoder.sizes) >= decoders.n_latent
+        """Whether it is settled and has all `n_latent` states, so that there is little left to find.
+
+        Among many, a cluster of strays may stand in the place of a rare state.
+        """
+        return self.settled and min(self.decoder.sizes) >= decoders.n_latent and not decoders.has_many_states
 
 
 def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
@@ -66,11 +69,13 @@ def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
     if problem.decoders.n_latent == 1 or samples.held_out.all() or not samples.n_varying_columns:
         return Fit.tested(previous, samples, problem.rng)
     incumbent = _inherited(problem, previous)
-    probes = regression.probes_of(samples, problem.rng)
+    probes = cache(lambda: regression.probes_of(samples, problem.rng))
 
     @cache
     def judged(candidate: Candidate) -> Fit:
-        misfit = regression.misfit(samples, candidate.features, probes)
+        misfit = regression.Misfit(0.0, 0.0)
+        if samples.has_targets:
+            misfit = regression.misfit(samples, candidate.features, probes())
         gain = regression.excess(incumbent.errors, candidate.errors)
         predictive = problem.is_better(candidate, problem.blind)
         settled = misfit.score < settings.misfit_score and _shows_real_states(problem, candidate)
@@ -113,7 +118,7 @@ def choose(problem: DecodingProblem, candidates: Sequence[Candidate]) -> Candida
 
     def complexity(candidate: Candidate) -> tuple[float, ...]:
         if candidate.separated:
-            return 0, -candidate.n_states, not candidate.linear
+            return 0, -candidate.n_states, not candidate.linear, candidate.errors.sum()
         return 1, not candidate.linear, candidate.soft, candidate.errors.sum()
 
     best = least_error(candidates)
@@ -141,7 +146,8 @@ def _attempts(
         # Many states take long to find anew, so a quick search starts from those that it has.
         if not (has_many_states and is_quick and start.n_states > problem.settings.few_states):
             yield view, closed_forms.clusters
-            yield view, closed_forms.spectral
+            if problem.samples.has_targets:
+                yield view, closed_forms.spectral
         if has_many_states:
             yield view, closed_forms.regrouped
         # Moving the boundaries of many takes long too, so it needs a reason.
@@ -159,7 +165,8 @@ def _views(
 
     `start` is the choice before the search, and `misses_something` tests the choice so far.
     """
-    kind, effort = problem.decoders.kind, problem.effort
+    # With nothing to predict, as beyond the reach of exploration, there is nothing to train on.
+    kind, effort = problem.decoders.kind, problem.effort if problem.samples.has_targets else Effort.QUICK
     has_network = start.view is not None and is_trained(start.view.encoder)
 
     def tries_other_kinds() -> bool:

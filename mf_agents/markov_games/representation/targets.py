@@ -12,7 +12,7 @@ from mf_agents.markov_games.representation.partitions import discriminating_axes
 from mf_agents.markov_games.representation.regression import Samples, related, samples_of
 from mf_agents.markov_games.settings import GerlSettings
 from mf_agents.planning.games.counts import Transitions
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
 
 
 def standardised_rewards(rewards: Floats, groups: Ints) -> Floats:
@@ -73,15 +73,19 @@ def with_targets(
     return samples_of(kept.observations, kept.actions, rewards, ahead, held_out, rng)
 
 
+def clock(buffers: Sequence[Buffer]) -> Mask:
+    """(D,) marks the columns that are constant within each step, and so show the time at most."""
+    steps = [buffer.transitions.observations for buffer in buffers if buffer.transitions is not None]
+    return ~np.any([(seen != seen[:1]).any(axis=0) for seen in steps], axis=0)
+
+
 def alike_steps(
     buffers: Sequence[Buffer], shape: tuple[int, ...], settings: GerlSettings, rng: np.random.Generator
 ) -> list[list[int]]:
     """The steps that have been reached, grouped where their observations overlap."""
-    steps = [by_priority([one], settings.compared_samples)[0] for one in buffers if one.offered]
-    observations = coarse(np.vstack([step.observations for step in steps]), shape, settings.target_axes)
+    steps = [by_priority([one], settings.compared_samples)[0].observations for one in buffers if one.offered]
+    observations = coarse(np.vstack(steps) * ~clock(buffers), shape, settings.target_axes)
     numbers = np.repeat(np.arange(len(steps)), list(map(len, steps)))
-    # A column that is constant within each step is a clock.
-    varies = np.any([np.ptp(observations[numbers == h], axis=0) for h in range(len(steps))], axis=0)
-    points = whitened(standardised(observations[:, varies]), rng, max(len(numbers) // 4, 1))
+    points = whitened(standardised(observations), rng, max(len(numbers) // 4, 1))
     groups = overlapping(points, numbers, settings.separation)
     return [np.flatnonzero(groups == group).tolist() for group in range(groups.max() + 1)]

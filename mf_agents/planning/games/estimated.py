@@ -251,6 +251,14 @@ class _Stage:
     legal: Sequence[Mask]
     concept: str
 
+    @functools.cached_property
+    def _players(self) -> list[tuple[Mask, Floats, Floats]]:
+        """Each one's legal actions, and its `upper` and `squared_errors` by its own action."""
+        return [
+            (allowed, _by_own_action(self.upper[..., i], i), _by_own_action(self.squared_errors[..., i], i))
+            for i, allowed in enumerate(self.legal)
+        ]
+
     def following(self, rule: Floats) -> Floats:
         """(C, M): what each player earns by the rule."""
         return (rule.reshape(len(rule), 1, -1) @ self.q.reshape(len(rule), -1, len(self.legal)))[:, 0]
@@ -258,21 +266,17 @@ class _Stage:
     def deviating(self, rule: Floats) -> Floats:
         """(C, M): an upper bound on what each player earns by its best deviation from the rule."""
         bounds = np.empty((len(rule), len(self.legal)))
-        for i, allowed in enumerate(self.legal):
-            # (C, the player's action, the others' actions)
-            told, means, squared_errors = (
-                np.moveaxis(table, 1 + i, 1).reshape(*allowed.shape, -1)
-                for table in (rule, self.upper[..., i], self.squared_errors[..., i])
-            )
+        for i, (allowed, means, squared_errors) in enumerate(self._players):
+            told = _by_own_action(rule, i)
             # The errors are those of the gain, so they cancel where the deviation changes nothing.
-            kept = (told**2 * squared_errors).sum(axis=2, keepdims=True)
+            kept = np.einsum("cab,cab,cab->ca", told, told, squared_errors)[..., None]
             if self.concept == "ce":
                 others = told
                 errors = (told**2 @ squared_errors.mT + kept) * (1 - np.eye(allowed.shape[1]))
             else:
-                others = told.sum(axis=1, keepdims=True)
-                changed = (others * (others - 2 * told) * squared_errors).sum(axis=2)[:, None]
-                errors = np.maximum(changed + kept.sum(axis=1, keepdims=True), 0)
+                others = np.einsum("cab->cb", told)[:, None]
+                changed = np.einsum("cb,cab,cab->ca", others[:, 0], others - 2 * told, squared_errors)
+                errors = np.maximum(changed[:, None] + kept.sum(axis=1, keepdims=True), 0)
             payoffs = others @ means.mT + self.margin * np.sqrt(errors)
             bounds[:, i] = np.where(allowed[:, None], payoffs, -np.inf).max(axis=2).sum(axis=1)
         return bounds
@@ -306,6 +310,13 @@ class _Stage:
             return False
         first, second = (self.q - self.q.mean(axis=(1, 2), keepdims=True)).reshape(-1, 2).T
         return bool(first @ second <= -0.8 * np.linalg.norm(first) * np.linalg.norm(second))
+
+
+def _by_own_action(table: Floats, player: int) -> Floats:
+    """A table (C, A1, …, AM) as (C, the player's action, the others' actions)."""
+    return np.ascontiguousarray(table.swapaxes(1, 1 + player)).reshape(
+        len(table), table.shape[1 + player], -1
+    )
 
 
 def _trembling(rule: Floats, legal: Sequence[Mask], chance: float) -> Floats:
