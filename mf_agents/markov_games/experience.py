@@ -41,10 +41,10 @@ class Buffer(Storable, tag="gerl-buffer"):
         rng: np.random.Generator,
         held_out: float = 0.0,
     ) -> float:
-        """Take in what has priority, hold out a share of it, and return its total weight. It never shrinks."""
+        """Take in what has priority, hold out a share of it, and return its total weight."""
         self.offered += len(new)
         size, keys = len(self.keys), rng.random(len(new)) / weights
-        capacity = max(capacity, size)
+        capacity = max(capacity, size)  # it never shrinks
         rows = np.flatnonzero(keys < (self.keys.max() if size == capacity else np.inf))
         freed = np.empty(0, dtype=np.int64)
         if size + len(rows) > capacity:
@@ -131,9 +131,10 @@ class Experience(GameCounts, tag="gerl-experience"):
         return list(groups.values())
 
     @property
-    def has_one_decoder(self) -> bool:
-        """Whether a state that was found at one step is known at all the others."""
-        return self.table is not None or len(self.groups) == 1 < len(self.reached_steps)
+    def is_shared(self) -> bool:
+        """Whether most steps have one decoder, so that a state found at one is known at the others."""
+        largest = max(map(len, self.groups), default=0)
+        return self.table is not None or largest > max(len(self.reached_steps) / 2, 1)
 
     @property
     def table(self) -> ObservationTable | None:

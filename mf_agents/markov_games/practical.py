@@ -61,7 +61,7 @@ class Gerl(GerlBase):
                 game, policy = self._pooled_game(exploring=True), state.latest.policy
                 leverage = game.leverage(state.latest.rules)
             episodes = game.round_length(leverage, state.episodes, self.settings)
-            if not state.experience.has_one_decoder:
+            if not state.experience.is_shared:
                 switches = sampling.draw_many(leverage, episodes, self.rng)
         return GameRequest(
             episodes=episodes,
@@ -80,9 +80,8 @@ class Gerl(GerlBase):
             if state.latest is not None and self.schedule.is_due(before, state.episodes):
                 diagnosis.check_returns(state, steps, self._pooled_game(), settings)
             self._extend_table(steps)
-            state.experience.add_episodes(
-                steps, self.schedule.room(state.experience), settings.held_out, self.rng
-            )
+            room = self.schedule.room(state.experience)
+            state.experience.add_episodes(steps, room, settings.held_out, self.rng)
             self._learn_representation(steps)
             self._check_markov(steps)
             state.ordinary_rewards = penalties.ordinary_range(
@@ -125,7 +124,7 @@ class Gerl(GerlBase):
     def _plan_optimistically(self) -> OptimisticIterate:
         state, settings, (low, high) = self.state, self.settings, self.state.reward_range(self.spec)
         game = self._pooled_game(exploring=True)
-        if not state.experience.has_one_decoder:
+        if not state.experience.is_shared:
             # These episodes stray once, where they turn uniform. Straying at every step too would keep them
             # from the deepest states, which a decoder must see often before any bonus points there.
             settings = replace(settings, spread=0)
@@ -174,7 +173,8 @@ class Gerl(GerlBase):
         if experience.table is not None:
             return
         before, groups = after - len(steps[0]), experience.groups
-        is_due = schedule.is_due(before, after, period=2)
+        is_blind = all(decoder.n_cells == 1 for decoder in experience.decoders)
+        is_due = is_blind or schedule.is_due(before, after, period=2)
         # To join a group, a step must count all its samples again.
         if is_due and self.shares_decoders and experience.is_whole:
             groups = alike_steps(experience.buffers, self.decoder_class.shape, self.settings, self.rng)
@@ -197,9 +197,8 @@ class Gerl(GerlBase):
         shared = search(self._problem(self._samples_of(group, previous, effort), effort), previous)
         members = []
         for h in group:
-            if tests_each and not suffices(
-                problem := self._problem(self._samples(h), effort), shared.decoder
-            ):
+            problem = self._problem(self._samples(h), effort) if tests_each else None
+            if problem is not None and not suffices(problem, shared.decoder):
                 has_own = sharing[experience.labels[h]] == 1 and experience.fits[h].predictive
                 own = self._fit(h, effort) if has_own else search(problem, shared.decoder)
                 if own.decoder is not shared.decoder:

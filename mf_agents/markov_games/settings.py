@@ -93,6 +93,7 @@ class GerlSettings(PlanSettings, SharedSettings):
         product_axes: The principal components whose products a quadratic encoder takes. An observation of
             at most twice as many columns gets all products.
         samples_per_product: The samples that each feature of a quadratic encoder needs.
+        trained_states: The most states whose boundaries are moved by gradient descent.
         affine_rate: The multiple of `learning_rate` for an affine map of whitened features.
         affine_steps: The fewest and the most gradient steps for it.
         affine_batch: Its smallest and its largest batch.
@@ -126,6 +127,7 @@ class GerlSettings(PlanSettings, SharedSettings):
     product_axes: PositiveCount = 12
     samples_per_product: PositiveCount = 8
 
+    trained_states: PositiveCount = 64
     affine_rate: Positive = 5.0
     affine_steps: tuple[PositiveCount, PositiveCount] = (40, 300)
     affine_batch: tuple[BatchSize, BatchSize] = (1024, 8192)

@@ -142,3 +142,22 @@ def test_the_contract_on_exact_observations(name):
 def test_nash_vi_refuses_observations_that_never_repeat(game_env):
     with pytest.raises(ValueError, match=r"repeat exactly.*Use gerl"):
         mf_agents.make("nash-vi", game_env()).learn(300)
+
+
+def test_where_observations_repeat_gerl_learns_what_nash_vi_does():
+    first, second = (run(name, goofspiel(3), 1100)[0].details["values"] for name in ("gerl", "nash-vi"))
+    assert first == pytest.approx(second)
+
+
+@pytest.mark.parametrize("episodes", [10, 100])
+def test_a_few_noisy_rewards_give_no_policy_worse_than_uniform(episodes):
+    rng, shape = np.random.default_rng(0), (20, 2, 2, 2, 2)
+    tables = (
+        rng.dirichlet(np.ones(2), shape[:-1]),
+        rng.uniform(-1, 1, (*shape, 3)),
+        np.eye(20)[:3].mean(axis=0),
+    )
+    game = mf_envs.BlockGame(
+        *tables, horizon=4, successors=rng.integers(20, size=shape), reward_noise="bernoulli"
+    )
+    assert max(run("nash-vi", game, episodes, seed=seed)[1] for seed in range(12)) <= 1 + 1e-9

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from mf_agents.core.tools.torch_modules import is_image
 from mf_agents.markov_games.decoders import (
     AGREEMENT,
     BlindDecoder,
@@ -149,7 +150,8 @@ class DecodingProblem:
         if (key := id(encoder[-1] if encoder else None)) not in self._views:
             encoded = encode(encoder, self.samples.inputs)
             # With few samples per axis, a discriminant separates any labels at all.
-            axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 12, 4, MAX_AXES)))
+            most = 2 * self.settings.target_axes if is_image(self.decoders.shape) else MAX_AXES
+            axes = principal_axes(encoded, self.rng, int(np.clip(len(encoded) // 12, 4, most)))
             self._views[key] = EncodedView(
                 encoder, encoded, axes, axes.whiten(encoded), self.is_screening(encoder)
             )

@@ -82,7 +82,10 @@ def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
         return Fit(candidate.decoder, settled, misfit, gain, predictive)
 
     def misses_something() -> bool:
-        return judged(choose(problem, candidates)).misfit[0] >= settings.misfit_score
+        score, share = judged(choose(problem, candidates)).misfit
+        # Among many states some rare one is always missed, and more samples will show it.
+        is_large = share > settings.alarm_share or not problem.decoders.has_many_states
+        return score >= settings.misfit_score and is_large
 
     if incumbent.separated and judged(incumbent).is_complete(problem.decoders):
         return judged(incumbent)
@@ -150,9 +153,7 @@ def _attempts(
                 yield view, closed_forms.spectral
         if has_many_states:
             yield view, closed_forms.regrouped
-        # Moving the boundaries of many takes long too, so it needs a reason.
-        is_wanted = not has_many_states or start.soft or problem.effort is Effort.EXHAUSTIVE
-        if not is_quick and (is_wanted or misses_something()):
+        if not is_quick and problem.decoders.n_latent <= problem.settings.trained_states:
             yield view, gradient.propose
 
 
@@ -199,10 +200,10 @@ def _linear_views(problem: DecodingProblem) -> Iterator[EncodedView]:
 
 
 def _imitation(problem: DecodingProblem) -> Iterator[EncodedView]:
-    """Where the states are compact clusters, the network that was asked for need only learn those."""
+    """Where the states are separate clusters, the network that was asked for need only learn those."""
     blind = [problem.blind]
     teacher = choose(problem, blind + closed_forms.clusters(problem, problem.linear_view, blind))
-    if teacher.compact:
+    if teacher.separated and teacher.n_states > 1:
         # Its labels have no noise and depend on no action, so nothing need be held out.
         inputs, labels = problem.samples.inputs, one_hot(teacher.labels, teacher.n_states)
         one_group, none = np.zeros(len(inputs), dtype=np.int64), np.zeros(len(inputs), dtype=bool)
