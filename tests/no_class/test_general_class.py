@@ -82,6 +82,15 @@ def test_rows_of_a_line_share_their_samples_but_its_ends_do_not():
     assert estimate[0, 0, 0] > 0.95
 
 
+def test_the_edges_of_a_torus_share_their_samples_too():
+    cells = np.indices((8, 8)).reshape(2, -1).T
+    truth = np.eye(64)[(cells[:, None] + [(0, 0), (0, 1), (1, 0), (0, -1)]) % 8 @ [8, 1]].mean(axis=1)[
+        :, None
+    ]
+    estimate, frequencies = smoothed(truth, np.full((64, 1), 1000), np.random.default_rng(0))
+    assert np.abs(estimate - truth).mean() < 0.4 * np.abs(frequencies - truth).mean()
+
+
 def test_unrelated_rows_keep_their_own_frequencies():
     rng = np.random.default_rng(0)
     estimate, frequencies = smoothed(rng.dirichlet(np.full(20, 0.1), (20, 3)), np.full((20, 3), 200), rng)

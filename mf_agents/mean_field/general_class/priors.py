@@ -51,7 +51,7 @@ def twin_actions(samples: StackedSamples, least_score: float) -> Ints:
     counts = csr_array(
         (samples.entry_counts, (pairs[samples.cells], samples.successors)), (n_pairs, n_states)
     )
-    supports = counts.sign() @ np.sqrt(np.arange(n_states) + np.pi)
+    supports = _fingerprints(*counts.nonzero(), n_pairs)
     _, firsts, groups = np.unique(np.arange(n_pairs) // samples.n_actions + 1j * supports, True, True)
     strata = np.unique(samples.contexts * n_pairs + groups[pairs], return_inverse=True)[1]
     totals, n_strata = np.bincount(strata, samples.counts)[strata], strata.max() + 1
@@ -78,12 +78,13 @@ def smoothed_rows(
 
     Args:
         counts: (rows, S) the transitions seen.
-        tyings: The tyings to try. A row that was never visited follows their priors; without
-            any, it stays at the first one's origin.
+        tyings: The tyings to try; the first is also tried split. A row that was never visited follows
+            their priors; without any, it stays at the first one's origin.
         settings: The priors' concentrations, and the limits that keep the rows sparse.
     """
     seen, concentrations = _Seen(counts), np.array(settings.concentrations)
     smallest = settings.smallest_probability
+    tyings = [*tyings, _split_by_shifts(tyings[0], seen, settings.fewest_for_shifts)]
     priors = [_TiedPrior(seen, tying, settings) for tying in tyings]
     unrelated = seen.log_likelihoods(np.full(len(seen.counts), 1 / seen.n_states), concentrations[:3, None])
     prior_counts = np.append(np.full(3, 0.5), np.full(len(tyings) * len(concentrations), 0.05))
@@ -150,6 +151,18 @@ class _Seen:
         by_entry = gammaln(sizes + self.counts) - gammaln(sizes)
         by_row = np.array([np.bincount(self.rows, terms, len(self.totals)) for terms in by_entry])
         return (by_row + gammaln(concentrations) - gammaln(concentrations + self.totals)).T
+
+
+def _split_by_shifts(tying: Tying, seen: _Seen, fewest: float) -> Tying:
+    """Rows at a wall or an edge resemble each other. A row with enough samples shows which kind it is."""
+    shifts = (seen.successors - tying.origins[seen.rows]) % seen.n_states
+    kinds = _fingerprints(seen.rows, shifts, len(seen.totals)) * (seen.totals >= fewest)
+    return tying._replace(families=np.unique(tying.families + 1j * kinds, return_inverse=True)[1])
+
+
+def _fingerprints(rows: Ints, members: Ints, n_rows: int) -> Floats:
+    """(rows,) numbers that are equal where the rows have the same set of members."""
+    return np.bincount(rows, np.sqrt(members + np.pi), n_rows).round(9)
 
 
 class _TiedPrior:

@@ -71,10 +71,8 @@ class Terms:
     def plain(self, levels: Levels) -> list[Term]:
         """Congestion, which may be in proportion to the reward, and prices on a mean."""
         shared, by_state, by_pair = Profile.shared(), *map(Profile.shared, levels)
-        trends = (
-            Profile.shared(self._states - float(self._states.mean())),
-            Profile.shared(1.0 * self._actions),
-        )
+        states, actions = self._states.astype(np.float64), self._actions.astype(np.float64)
+        trends = Profile.shared(states - states.mean()), Profile.shared(actions)
         bounded: tuple[Curve, ...] = ("linear", "steep", "saturating")
         curves: tuple[Curve, ...] = (*bounded, "logarithm", "square")
         return [

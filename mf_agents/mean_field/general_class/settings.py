@@ -11,6 +11,7 @@ class ModelSettings:
         concentrations: Those that are tried for a row's Dirichlet prior. The first three also serve a
             row that is tied to no other.
         refinements: The rounds in which the priors' means and the rows' choices among them are fitted.
+        fewest_for_shifts: A row with so many samples may be tied to those that showed the same shifts.
         widest_prior: A prior lends a row at most this many successors, so that rows stay sparse.
         smallest_probability: A successor that was never seen is dropped below this.
         slope_variances: Those that are tried for a slope in the density, relative to its probability and
@@ -42,7 +43,8 @@ class ModelSettings:
     """
 
     concentrations: tuple[float, ...] = (0.02, 0.7, 6, 50, 500, 2e4)
-    refinements: int = 4
+    refinements: int = 3
+    fewest_for_shifts: float = 25
     widest_prior: int = 24
     smallest_probability: float = 1e-4
     slope_variances: tuple[float, ...] = (0.003, 0.03, 0.3)
