@@ -13,7 +13,7 @@ from mf_agents.mean_field.general_class import features
 from mf_agents.mean_field.general_class.features import MASSES, MEANS, OWN_STATE, Curve, Statistic
 from mf_agents.mean_field.general_class.samples import StackedSamples
 from mf_agents.mean_field.general_class.settings import ModelSettings
-from mf_envs.checks import Floats, Ints
+from mf_envs.checks import Floats, Ints, Mask
 
 Source = tuple[Statistic, Curve] | Literal["constant", "clock"]
 # The mean rewards of the states (1, S, 1) and of their actions (1, S, A).
@@ -88,11 +88,19 @@ class Terms:
         """Smooth changes with the step."""
         return [Term("clock", profile) for profile in (Profile.shared(), self._by_action, self._by_state)]
 
-    def flexible(self, levels: Levels) -> list[Term]:
-        """Curves of any shape, slopes that differ between rows, and linear functions of the whole density."""
+    def flexible(self, levels: Levels, varies: Mask) -> list[Term]:
+        """Curves of any shape, slopes that differ between rows, and linear functions of the whole density.
+
+        Only the states (S,) whose reward `varies` get slopes of their own, which leaves room for more terms.
+        """
         samples, (state, pair, action) = self._samples, MASSES
-        by_state, by_action, by_regime = self._by_state, self._by_action, Profile.by(self._regimes)
-        by_pair = Profile.by(self._states * samples.n_actions + self._actions)
+        states, scales = (varies.cumsum() - 1).clip(0)[self._states], varies.astype(np.float64)[self._states]
+        by_state, by_action, by_regime = (
+            Profile.by(states, scales),
+            self._by_action,
+            Profile.by(self._regimes),
+        )
+        by_pair = Profile.by(states * samples.n_actions + self._actions, scales)
         totals = features.totals(samples.observed, 1 / (1 + samples.distances), self._settings.reward_rank)
         curves: tuple[Curve, ...] = ("linear", "logarithm")
         return [
@@ -101,7 +109,7 @@ class Terms:
             *(Term((mass, curve), by_regime) for mass in (state, self._ahead[1]) for curve in curves),
             *(Term((state, curve), by_state) for curve in (*curves, "saturating")),
             Term((state, "own steps"), by_state),
-            Term((totals[0], "linear"), Profile.by(self._states, levels[1])),
+            Term((totals[0], "linear"), Profile.by(states, scales * levels[1])),
             *(Term((mass, "linear"), by_action) for mass in MASSES),
             Term((state, "logarithm"), by_action),
             *(Term((mean, "square"), profile) for profile in (by_action, by_state) for mean in MEANS),

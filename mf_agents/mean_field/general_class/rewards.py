@@ -235,7 +235,11 @@ def _fit_terms(
     at_mean_density = cells.means - first.at_cells(samples)[kept]
     residuals = at_mean_density - first.table.flat[cells.rows]
     errors, levels = errors_and_levels(cells._replace(means=residuals), at_mean_density)
-    chosen = terms.plain(levels) + terms.drifts() * bool(first.table.any()) + terms.flexible(levels)
+    # With little noise the table learns each step by itself, and the room is better spent on the density.
+    has_drifts = bool(first.table.any()) and errors.misfit_share < 0.5
+    changes = (cells.means - means_of(cells.means, cells.counts, cells.pairs)) ** 2 > rounding
+    varies = np.bincount(states, changes, samples.n_states) > 0
+    chosen = terms.plain(levels) + terms.drifts() * has_drifts + terms.flexible(levels, varies)
 
     # The crowd's changes over the steps show the slopes well, unless the steps differ in themselves.
     weights = 1 / errors.of_cells

@@ -69,6 +69,6 @@ class ModelSettings:
     crowding_caution: float = 0.8
     table_charge: float = 2.0
     outlier_shares: tuple[float, ...] = (0.2, 0.05, 0.01, 0.002)
-    misfit_samples: float = 600
+    misfit_samples: float = 1000
     skew: float = 2.5
     largest_shift: float = 4.0
