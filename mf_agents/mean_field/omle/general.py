@@ -5,6 +5,7 @@ Each round follows Alg. 1 of Huang, Yardim and He, over the class of `general_cl
 1. Play a batch of probe episodes among the present population.
 2. Fit the model to all batches, those near the present answer above all.
 3. Solve the model, and move the population part of the way to its solution.
+   The answer is the moved policy, or the best that has been played if the model prefers that.
 4. Choose the next probe by optimism: best responses with a bonus for what is uncertain.
 
 A general class has no confidence set that could be searched, so the gap is estimated and never proven.
@@ -286,11 +287,11 @@ class GeneralOmle(Learner):
             state.step_size = min(
                 state.step_size * (shrinking if reverses else growth), settings.largest_step
             )
-        answer = model.crowd_of_table(policy_of(before + state.step_size * move, solved.policy))
-        if answer.allowed is not None and answer.policy[~answer.allowed].any():
+        moved = model.crowd_of_table(policy_of(before + state.step_size * move, solved.policy))
+        if moved.allowed is not None and moved.policy[~moved.allowed].any():
             # A known reward may forbid at the mixed density what it allowed at both ends.
-            answer = model.crowd_of_table(masks.restricted(answer.policy, answer.allowed))
-        return answer
+            moved = model.crowd_of_table(masks.restricted(moved.policy, moved.allowed))
+        return moved
 
     def _estimated_gap(self, played: Crowd, solved: Crowd, answer: Crowd, uncertainty: Uncertainty) -> float:
         """What the best `played` policy was seen to lack, plus what sampling errors may hide."""
@@ -304,37 +305,37 @@ class GeneralOmle(Learner):
         return min(played.exploitability() + float(hidden), np.finfo(float).max)
 
     def _dithered(
-        self, fitted: FittedModel, answer: Crowd, usable: Mask, scale: Scale, priors: ModelSettings
+        self, fitted: FittedModel, moved: Crowd, usable: Mask, scale: Scale, priors: ModelSettings
     ) -> Crowd:
-        """The answer, with a part of the crowd sent elsewhere. Only that shows what the density does."""
-        settings, shape = self.settings, answer.policy.shape
+        """The moved policy, with a part of the crowd sent elsewhere. Only that shows what the density does."""
+        settings, shape = self.settings, moved.policy.shape
         share = settings.dither
         if settings.objective == "nash":
             # The sampling error of a return, if all states were visited evenly.
-            error = answer.timeline.total_weight * fitted.reward.error
+            error = moved.timeline.total_weight * fitted.reward.error
             factor, largest = settings.dithers
             share = min(factor * np.sqrt(error / max(scale.gap, 1e-300)), largest)
         if share < 1e-3:
-            return answer
+            return moved
         # Those who go follow a random liking for states and actions, which moves more mass than random play.
         liking = self.rng.standard_normal((shape[1], 1)) + self.rng.standard_normal(shape[2]) / 2
         liking = liking + self.rng.standard_normal(shape) / 2
-        keen = answer.with_rewards(np.where(usable, liking, -1e6)).best_response()
+        keen = moved.with_rewards(np.where(usable, liking, -1e6)).best_response()
         # Some play at random, or a stationary crowd would all drain into the state that is liked best.
         wanderers = fitted.model.crowd_of_table(masks.restricted(keen + 0.2 / shape[2], usable))
 
         def mixed(share: float) -> Crowd:
-            occupancy = (1 - share) * answer.occupancy + share * wanderers.occupancy
-            return fitted.model.crowd_of_table(policy_of(occupancy, answer.policy))
+            occupancy = (1 - share) * moved.occupancy + share * wanderers.occupancy
+            return fitted.model.crowd_of_table(policy_of(occupancy, moved.policy))
 
         crowd = mixed(share)
         if settings.objective == "social":
             return crowd
         # A shift of a few errors shows the slope here. A larger one shows a steep curve's slope elsewhere.
-        felt = (answer.occupancy > 0) & np.isfinite(crowd.rewards)
-        changes = crowd.rewards[felt] - answer.rewards[felt]
-        shift = np.sqrt(np.average(changes**2, weights=answer.occupancy[felt]))
-        most = priors.largest_shift * error / answer.timeline.total_weight
+        felt = (moved.occupancy > 0) & np.isfinite(crowd.rewards)
+        changes = crowd.rewards[felt] - moved.rewards[felt]
+        shift = np.sqrt(np.average(changes**2, weights=moved.occupancy[felt]))
+        most = priors.largest_shift * error / moved.timeline.total_weight
         return crowd if shift <= most else mixed(share * most / shift)
 
     def _optimistic_probe(self, fitted: FittedModel, crowd: Crowd, uncertainty: Uncertainty) -> Floats:
