@@ -18,6 +18,8 @@ from mf_envs.checks import Floats, Ints, Mask
 Source = tuple[Statistic, Curve] | Literal["constant", "clock"]
 # The mean rewards of the states (1, S, 1) and of their actions (1, S, A).
 Levels = tuple[Floats, Floats]
+BOUNDED: tuple[Curve, ...] = ("linear", "steep", "saturating")
+SMOOTH: tuple[Curve, ...] = (*BOUNDED, "logarithm", "square")
 
 
 class Profile(NamedTuple):
@@ -73,13 +75,11 @@ class Terms:
         shared, by_state, by_pair = Profile.shared(), *map(Profile.shared, levels)
         states, actions = self._states.astype(np.float64), self._actions.astype(np.float64)
         trends = Profile.shared(states - states.mean()), Profile.shared(actions)
-        bounded: tuple[Curve, ...] = ("linear", "steep", "saturating")
-        curves: tuple[Curve, ...] = (*bounded, "logarithm", "square")
         return [
-            *(Term((OWN_STATE, curve), shared, "expected") for curve in curves),
-            *(Term((OWN_STATE, curve), by_state, "expected") for curve in bounded),
-            *(Term((mass, curve), shared) for mass in MASSES[1:] for curve in curves),
-            *(Term((mass, curve), by_pair) for mass in MASSES[1:] for curve in bounded),
+            *(Term((OWN_STATE, curve), shared, "expected") for curve in SMOOTH),
+            *(Term((OWN_STATE, curve), by_state, "expected") for curve in BOUNDED),
+            *(Term((mass, curve), shared) for mass in MASSES[1:] for curve in SMOOTH),
+            *(Term((mass, curve), by_pair) for mass in MASSES[1:] for curve in BOUNDED),
             *(Term((mass, curve), shared) for mass in self._ahead for curve in ("linear", "logarithm")),
             *(Term((mean, "linear"), trend) for mean in MEANS for trend in trends),
         ]
@@ -88,10 +88,11 @@ class Terms:
         """Smooth changes with the step."""
         return [Term("clock", profile) for profile in (Profile.shared(), self._by_action, self._by_state)]
 
-    def flexible(self, levels: Levels, varies: Mask) -> list[Term]:
+    def flexible(self, levels: Levels, varies: Mask, is_exact: bool) -> list[Term]:
         """Curves of any shape, slopes that differ between rows, and linear functions of the whole density.
 
         Only the states (S,) whose reward `varies` get slopes of their own, which leaves room for more terms.
+        Unless the reward nearly `is_exact`, a pair's level is too noisy to scale its state's congestion.
         """
         samples, (state, pair, action) = self._samples, MASSES
         states, scales = (varies.cumsum() - 1).clip(0)[self._states], varies.astype(np.float64)[self._states]
@@ -104,6 +105,7 @@ class Terms:
         totals = features.totals(samples.observed, 1 / (1 + samples.distances), self._settings.reward_rank)
         curves: tuple[Curve, ...] = ("linear", "logarithm")
         return [
+            *(Term((state, curve), Profile.shared(levels[1])) for curve in SMOOTH * is_exact),
             *(Term((mass, "steps"), Profile.shared()) for mass in MASSES),
             *(Term((mean, "linear"), profile) for profile in (by_action, by_state) for mean in MEANS),
             *(Term((mass, curve), by_regime) for mass in (state, self._ahead[1]) for curve in curves),

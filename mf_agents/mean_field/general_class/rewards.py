@@ -236,10 +236,11 @@ def _fit_terms(
     residuals = at_mean_density - first.table.flat[cells.rows]
     errors, levels = errors_and_levels(cells._replace(means=residuals), at_mean_density)
     # With little noise the table learns each step by itself, and the room is better spent on the density.
-    has_drifts = bool(first.table.any()) and errors.misfit_share < 0.5
+    is_exact = errors.misfit_share > 0.5
+    has_drifts = bool(first.table.any()) and not is_exact
     changes = (cells.means - means_of(cells.means, cells.counts, cells.pairs)) ** 2 > rounding
     varies = np.bincount(states, changes, samples.n_states) > 0
-    chosen = terms.plain(levels) + terms.drifts() * has_drifts + terms.flexible(levels, varies)
+    chosen = terms.plain(levels) + terms.drifts() * has_drifts + terms.flexible(levels, varies, is_exact)
 
     # The crowd's changes over the steps show the slopes well, unless the steps differ in themselves.
     weights = 1 / errors.of_cells

@@ -307,7 +307,7 @@ class GeneralOmle(Learner):
     def _dithered(
         self, fitted: FittedModel, moved: Crowd, usable: Mask, scale: Scale, priors: ModelSettings
     ) -> Crowd:
-        """The moved policy, with a part of the crowd sent elsewhere. Only that shows what the density does."""
+        """`moved`, with a part of the crowd sent elsewhere. Only that shows what the density does."""
         settings, shape = self.settings, moved.policy.shape
         share = settings.dither
         if settings.objective == "nash":
