@@ -11,6 +11,9 @@ from mf_agents.markov_games.representation.linear_algebra import Array, k_means,
 from mf_agents.markov_games.representation.method import Candidate, DecodingProblem, EncodedView, least_error
 from mf_agents.markov_games.settings import GerlSettings
 
+# A limit on cost: the rare states that one search splits off.
+MOST_SPLITS = 3
+
 
 def clusters(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candidate]) -> list[Candidate]:
     """From the top principal components. They show a state once it is reached, before it predicts."""
@@ -21,7 +24,7 @@ def clusters(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candi
     # A state that exploration has only just reached is too rare for k-means.
     finest = max((c for c in (*rivals, *candidates) if c.separated), key=lambda c: c.n_states)
     labels, split = numbered(finest.labels), []
-    for size in range(labels.max() + 2, n_latent + 1):
+    for size in range(labels.max() + 2, n_latent + 1)[:MOST_SPLITS]:
         partition = partitions.with_outliers(points, labels)
         # A few points can lie apart by chance, but not far.
         if partitions.overlapping(points, partition.labels, problem.settings.compactness).max() + 1 != size:

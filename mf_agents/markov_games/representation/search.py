@@ -143,11 +143,14 @@ def _attempts(
     misses_something: Callable[[], bool],
 ) -> Iterator[tuple[EncodedView, Method]]:
     has_many_states, is_quick = problem.decoders.has_many_states, problem.effort is Effort.QUICK
+    # Many states that touch take long to find anew, so a quick search starts from those that predict.
+    only_regroups = (
+        has_many_states and is_quick and not start.separated and problem.is_better(start, problem.blind)
+    )
     for view in _views(problem, start, misses_something):
         if not view.points.shape[1]:
             continue
-        # Many states take long to find anew, so a quick search starts from those that it has.
-        if not (has_many_states and is_quick and start.n_states > problem.settings.few_states):
+        if not only_regroups:
             yield view, closed_forms.clusters
             if problem.samples.has_targets:
                 yield view, closed_forms.spectral

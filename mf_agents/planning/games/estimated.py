@@ -197,7 +197,7 @@ class EstimatedGame:
         rules, _ = self._bounded(lambda h, stage: stage.safest(), settings, settings.caution)
         _, bound = self._bounded(lambda h, stage: rules[h], settings, settings.safety)
         # Noise alone would make uniform play look exploitable.
-        _, uniform_gap = self._bounded(lambda h, stage: uniform[h], settings, -settings.safety / 2)
+        _, uniform_gap = self._bounded(lambda h, stage: uniform[h], settings, -settings.safety / 4)
         notes = [JOINED_VIEWS] if self.spec.shared is None else []
         # On a tie the plan wins, since uniform play can be an equilibrium that is bad for all.
         if bound <= max(uniform_gap, 0):
