@@ -62,7 +62,8 @@ class Gerl(GerlBase):
                 leverage = game.leverage(state.latest.rules)
             episodes = game.round_length(leverage, state.episodes, self.settings)
             if not state.experience.is_shared:
-                switches = sampling.draw_many(leverage, episodes, self.rng)
+                # Squared, so that a long row of well-known steps does not outweigh the one that is new.
+                switches = sampling.draw_many(leverage**2, episodes, self.rng)
         return GameRequest(
             episodes=episodes,
             policy=policy,
@@ -210,9 +211,11 @@ class Gerl(GerlBase):
             self._install(members, shared)
 
     def _install(self, steps: list[int], fit: Fit) -> None:
-        # One of a few states is worth giving up counts for, even before it predicts anything.
-        is_needed = fit.settled and not self.decoder_class.has_many_states
-        self.state.experience.install(steps, fit, -math.inf if is_needed else self.settings.misfit_score)
+        experience = self.state.experience
+        # One more of a few states is worth giving up counts for, even before it predicts anything.
+        is_finer = fit.separated and fit.decoder.n_cells > experience.fits[steps[0]].decoder.n_cells
+        is_needed = (fit.settled or is_finer) and not self.decoder_class.has_many_states
+        experience.install(steps, fit, -math.inf if is_needed else self.settings.misfit_score)
 
     def _fit(self, h: int, *how: Any) -> Fit:
         (effort,) = how

@@ -54,16 +54,26 @@ def regrouped(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Cand
 
 
 def _clustered(problem: DecodingProblem, view: EncodedView, projection: Array) -> list[Candidate]:
-    points, n_latent, settings = view.points, problem.decoders.n_latent, problem.settings
+    points, n_latent = view.points, problem.decoders.n_latent
     if not projection.shape[1]:
         return []
     if problem.decoders.has_many_states:
-        found = list(agglomerations(points, projection, n_latent, settings, problem.rng))
+        found = list(agglomerations(points, projection, n_latent, problem.settings, problem.rng))
     else:
-        places = points @ projection
-        labels = nearest(places, k_means(places[: partitions.CLUSTERED], n_latent, problem.rng))
-        found = partitions.refinements(points, labels, settings.separation)
+        found = _k_means(points, projection, n_latent, problem)
+        if 1 < len(found[-1].bias) < n_latent:
+            # Some centres were spent on cutting a common state, while two rare ones may share one.
+            finer = _k_means(points, projection, 2 * n_latent, problem)[-1]
+            found += [finer] if len(finer.bias) <= n_latent else []
     return [problem.blocks(view, partition) for partition in found]
+
+
+def _k_means(
+    points: Array, projection: Array, k: int, problem: DecodingProblem
+) -> list[partitions.Partition]:
+    places = points @ projection
+    labels = nearest(places, k_means(places[: partitions.CLUSTERED], k, problem.rng))
+    return partitions.refinements(points, labels, problem.settings.separation)
 
 
 # An encoder with no training: the columns, their squares, and products of the top principal components.

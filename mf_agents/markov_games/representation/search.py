@@ -39,6 +39,7 @@ class Fit(Storable, tag="gerl-fit"):
         misfit: What it misses; see `regression.Misfit`.
         gain: By how many standard errors it predicts better than the decoder before it.
         predictive: It predicts significantly better than one state for everything does.
+        separated: Its boundaries lie in gaps of the density.
     """
 
     decoder: StepDecoder = field(default_factory=BlindDecoder)
@@ -46,6 +47,7 @@ class Fit(Storable, tag="gerl-fit"):
     misfit: tuple[float, float] = (0.0, 0.0)
     gain: float = 0.0
     predictive: bool = False
+    separated: bool = False
     complete: InitVar[bool] = False  # files of format versions 1 and 2 hold this, and it is not needed
 
     @classmethod
@@ -79,7 +81,7 @@ def search(problem: DecodingProblem, previous: StepDecoder) -> Fit:
         gain = regression.excess(incumbent.errors, candidate.errors)
         predictive = problem.is_better(candidate, problem.blind)
         settled = misfit.score < settings.misfit_score and _shows_real_states(problem, candidate)
-        return Fit(candidate.decoder, settled, misfit, gain, predictive)
+        return Fit(candidate.decoder, settled, misfit, gain, predictive, candidate.separated)
 
     def misses_something() -> bool:
         score, share = judged(choose(problem, candidates)).misfit
