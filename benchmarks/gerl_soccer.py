@@ -1,6 +1,6 @@
 """`gerl` and `nash-vi` on soccer, as shares of the uniform policy's gap. The defaults were tuned elsewhere.
 
-python -m benchmarks.gerl_soccer [small] [littman] [images]
+python -m benchmarks.gerl_soccer [small] [littman] [images] [photographs]
 """
 
 import time
@@ -12,6 +12,7 @@ import pettingzoo
 import mf_agents
 import mf_envs
 from benchmarks.harness import run_parts, show
+from mf_envs.markov_games.catalogue.soccer import SoccerImages
 
 
 def table(title: str, agents: Sequence[str], budgets: Sequence[int], seeds: int, **options: object) -> None:
@@ -42,8 +43,21 @@ def littman() -> None:
 
 def images() -> None:
     options = {"rows": 3, "columns": 3, "horizon": 6, "emission": "image", "noise": 0.2}
-    table("3×3, noisy images", ["gerl"], [20_000], 1, **options)
+    table("3×3, noisy images", ["gerl"], [20_000], 5, **options)
+
+
+def photograph(h: int, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The 3×3 pitch, shifted by up to a pixel along each axis, in changing light and with noise."""
+    images = SoccerImages(3, 3, 3, noise=0)(h, states, rng)
+    for axis in (2, 3):
+        shifted = rng.random(len(states)) < 0.5
+        images[shifted] = np.roll(images[shifted], 1, axis)
+    return images * rng.uniform(0.5, 1.5, (len(states), 1, 1, 1)) + 0.2 * rng.normal(size=images.shape)
+
+
+def photographs() -> None:
+    table("3×3, shifted images", ["gerl"], [20_000], 5, rows=3, columns=3, horizon=6, emission=photograph)
 
 
 if __name__ == "__main__":
-    run_parts(small, littman, images)
+    run_parts(small, littman, images, photographs)

@@ -30,7 +30,7 @@ def test_three_players_with_unequal_action_counts(concept, game_env, learned):
 
 @pytest.mark.parametrize("name", ["gerl", "gerl-mb"])
 def test_a_low_rank_game_gets_soft_features(name, game_env, learned):
-    result, gap = learned(name, game_env("LowRankGame", horizon=1), 8000, seed=1)
+    result, gap = learned(name, game_env("LowRankGame", horizon=1), 8000)
     assert gap < 0.03
     assert result.details["soft_steps"] == [0]
 

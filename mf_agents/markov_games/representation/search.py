@@ -118,13 +118,13 @@ def choose(problem: DecodingProblem, candidates: Sequence[Candidate]) -> Candida
 
     Well-separated blocks come first, the finest of them before the others, since telling apart two real
     clusters costs little and may reveal a state that is still rare. Then linear decoders come
-    before the rest, and blocks before soft ones.
+    before the rest.
     """
 
     def complexity(candidate: Candidate) -> tuple[float, ...]:
         if candidate.separated:
             return 0, -candidate.n_states, not candidate.linear, candidate.errors.sum()
-        return 1, not candidate.linear, candidate.soft, candidate.errors.sum()
+        return 1, not candidate.linear, candidate.errors.sum()
 
     best = least_error(candidates)
     return min((c for c in candidates if c.refines(best) or not problem.is_better(best, c)), key=complexity)
