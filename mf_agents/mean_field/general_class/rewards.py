@@ -238,6 +238,7 @@ def _fit_terms(
     # With little noise the table learns each step by itself, and the room is better spent on the density.
     is_exact = errors.misfit_share > 0.5
     has_drifts = bool(first.table.any()) and not is_exact
+    residuals = residuals if has_drifts else at_mean_density
     changes = (cells.means - means_of(cells.means, cells.counts, cells.pairs)) ** 2 > rounding
     varies = np.bincount(states, changes, samples.n_states) > 0
     chosen = terms.plain(levels) + terms.drifts() * has_drifts + terms.flexible(levels, varies, is_exact)
