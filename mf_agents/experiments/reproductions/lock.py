@@ -1,4 +1,4 @@
-"""Combination locks, where only exploration finds the prize: `gerl` with its bonus and without."""
+"""Combination locks, where random play never finds the prize: `gerl` with its bonus and without."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -27,9 +27,7 @@ def sweep(quick: bool) -> dict[str, object]:
     if quick:
         envs = [lock(1, 8, 6_000), lock(2, 3, 10_000)]
     else:
-        envs = [lock(1, horizon, episodes // 2) for horizon, episodes in BRIEE.items()] + [
-            lock(2, 10, 100_000)
-        ]
+        envs = [*(lock(1, horizon, 2_000 * horizon) for horizon in BRIEE), lock(2, 10, 100_000)]
     return {
         "envs": envs,
         "agents": AGENTS,
