@@ -82,10 +82,10 @@ class GeneralOmleSettings(EpisodeSettings):
     fit_episodes: Count = 800
     untried_chance: Probability = 0.01
     least_tries: Count = 8
-    batch_growth: NonNegative = 0.35
+    batch_growth: NonNegative = 0.28
     first_batch: tuple[PositiveCount, PositiveCount] = (8, 64)
     first_step: Probability = 0.5
-    largest_step: Share = 0.8
+    largest_step: Share = 0.7
     step_factors: tuple[Positive, Positive] = (0.6, 1.3)
     reversal: float = -0.4
     largest_estimate: Positive = 4.0
