@@ -70,7 +70,9 @@ class NashVI(Learner):
             with one_thread():
                 game = self._game(exploring=True)
                 rules = game.explore(settings, rewards)[0]
-                episodes = game.round_length(game.leverage(rules), state.episodes, settings)
+                episodes = game.round_length(
+                    game.leverage(rules), settings.spread_growth * state.episodes, settings
+                )
             policy = self._policy(rules)
         return GameRequest(
             episodes=episodes,

@@ -53,14 +53,15 @@ class Gerl(GerlBase):
 
     def ask(self) -> GameRequest:
         """Follow the exploring policy. For the sake of a step's own decoder, turn uniform at some step."""
-        spec, state = self.spec, self.state
+        spec, state, settings = self.spec, self.state, self.settings
         policy: Policy = UniformPolicy(spec.action_counts)
-        episodes, switches = min(self.settings.smallest_round, spec.max_episodes), None
+        episodes, switches = min(settings.smallest_round, spec.max_episodes), None
         if state.latest is not None:
             with one_thread():
                 game, policy = self._pooled_game(exploring=True), state.latest.policy
                 leverage = game.leverage(state.latest.rules)
-            episodes = game.round_length(leverage, state.episodes, self.settings)
+            growth = settings.spread_growth if state.experience.is_shared else settings.round_growth
+            episodes = game.round_length(leverage, growth * state.episodes, settings)
             if not state.experience.is_shared:
                 # Squared, so that a long row of well-known steps does not outweigh the one that is new.
                 switches = sampling.draw_many(leverage**2, episodes, self.rng)

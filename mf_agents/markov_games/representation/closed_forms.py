@@ -23,7 +23,8 @@ def clusters(problem: DecodingProblem, view: EncodedView, rivals: Sequence[Candi
     candidates = _clustered(problem, view, components * (deviations / deviations[0]))
     # A state that exploration has only just reached is too rare for k-means.
     finest = max((c for c in (*rivals, *candidates) if c.separated), key=lambda c: c.n_states)
-    labels, split = numbered(finest.labels), []
+    labels = numbered(finest.labels)
+    split: list[partitions.Partition] = []
     for size in range(labels.max() + 2, n_latent + 1)[:MOST_SPLITS]:
         partition = partitions.with_outliers(points, labels)
         # A few points can lie apart by chance, but not far.

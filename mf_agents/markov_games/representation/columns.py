@@ -22,11 +22,13 @@ def standardise(observations: Array) -> tuple[Scaler, Array]:
     extremes = np.maximum(observations.max(axis=0) - median, median - observations.min(axis=0))
     # A column that is mostly one value, such as a rare state's indicator, has no scale for tails.
     units = np.where(high > low, high - low, extremes)
-    # Bending only the odd point would move it out of the data's subspace, where it looks like a new state.
-    bounds = np.where(extremes > 2 * TAIL * units, TAIL, np.inf)
     columns = np.flatnonzero(units)
     gains = 1 / units[columns]
-    values = Scaler(columns, median[columns], gains, bounds[columns], 0 * gains)(observations)
+    # Bending only the odd point would move it out of the data's subspace, where it looks like a new state.
+    # So unless its tails are heavy, a column is bent only beyond what it has shown.
+    reach = extremes[columns] * gains
+    bounds = np.where(reach > 2 * TAIL, TAIL, np.maximum(reach, TAIL))
+    values = Scaler(columns, median[columns], gains, bounds, 0 * gains)(observations)
     shares = np.full(len(values), 1 / len(values), dtype=np.float32)
     means = shares @ values
     values -= means
@@ -36,7 +38,7 @@ def standardise(observations: Array) -> tuple[Scaler, Array]:
         columns,
         median[columns],
         gains / deviations,
-        bounds[columns] / deviations,
+        bounds / deviations,
         means / deviations.astype(float),
     )
     return scaler, values

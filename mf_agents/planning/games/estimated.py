@@ -36,7 +36,7 @@ class PlanSettings:
         concept: The equilibrium to learn: "nash", "cce" (coarse correlated) or "ce" (correlated).
         bonus: The factor of the exploration bonus; 0 turns it off.
         ridge: The weight, in visits, of a state's mean in the estimate for each of its joint actions.
-        spread: Where observations repeat, the share of the exploring policy that is spread over the joint
+        spread: Where steps share their states, the share of the exploring policy that is spread over the joint
             actions by their bonuses. The rest follows an optimistic equilibrium.
         caution: In standard errors, the margin that the returned plan allows for errors in its estimates.
         safety: In standard errors, the margin with which that plan must beat uniform play to be returned.
@@ -49,6 +49,7 @@ class PlanSettings:
             rewards could make up. Its rewards then set no scale.
         smallest_round: The fewest episodes between two plans.
         round_growth: The most that a longer round adds, as a share of the episodes so far.
+        spread_growth: The same for a policy that is spread by the bonuses, which goes stale sooner.
     """
 
     concept: Literal["nash", "cce", "ce"] = "nash"
@@ -63,6 +64,7 @@ class PlanSettings:
     penalty_ratio: Positive = 10.0
     smallest_round: PositiveCount = 256
     round_growth: Positive = 0.25
+    spread_growth: Positive = 0.1
 
 
 class Answer(NamedTuple):
@@ -177,12 +179,12 @@ class EstimatedGame:
             distribution /= max(1, distribution.sum())
         return by_step
 
-    def round_length(self, leverage: Floats, episodes: int, settings: PlanSettings) -> int:
-        """About what it takes to double the counts at the most uncertain step, after so many episodes.
+    def round_length(self, leverage: Floats, most: float, settings: PlanSettings) -> int:
+        """About what it takes to double the counts at the most uncertain step, up to `most` episodes.
 
         So rounds are short while new states keep turning up, and grow geometrically afterwards.
         """
-        needed = min(1 / leverage.max(), settings.round_growth * episodes)
+        needed = min(1 / leverage.max(), most)
         return min(max(settings.smallest_round, int(needed)), self.spec.max_episodes)
 
     # Answering.
