@@ -36,8 +36,8 @@ class PlanSettings:
         concept: The equilibrium to learn: "nash", "cce" (coarse correlated) or "ce" (correlated).
         bonus: The factor of the exploration bonus; 0 turns it off.
         ridge: The weight, in visits, of a state's mean in the estimate for each of its joint actions.
-        spread: Where steps share their states, the share of the exploring policy that is spread over the joint
-            actions by their bonuses. The rest follows an optimistic equilibrium.
+        spread: Where steps share their states, the share of the exploring policy that is spread over the
+            joint actions by their bonuses. The rest follows an optimistic equilibrium.
         caution: In standard errors, the margin that the returned plan allows for errors in its estimates.
         safety: In standard errors, the margin with which that plan must beat uniform play to be returned.
         precise_share: The bound on the plan's gap, as a share of uniform play's gap, below which the
