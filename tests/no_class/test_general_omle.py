@@ -7,7 +7,7 @@ import pytest
 
 import mf_agents
 import mf_envs
-from benchmarks.noisy_games import TUNED
+from benchmarks.noisy_games import TUNED, stairs
 from benchmarks.user_games import Charging, Commute, Fishing
 from mf_agents.planning.mean_field.scale import scale_of
 
@@ -344,3 +344,11 @@ def test_a_bad_round_does_not_lose_the_answer():
         shares.append(share(env.unwrapped.model, agent.policy))
     assert shares[-1] < 0.05
     assert (np.array(shares) < 1 + np.minimum.accumulate(shares))[len(shares) // 2 :].all()
+
+
+def test_fitted_slopes_do_not_trap_a_stationary_crowd_on_its_way():
+    model = stairs(None, 0.8)
+    agent = mf_agents.make("omle", env_of(model), given="sizes", batch_growth=0.6)
+    assert share(model, agent.learn(1500).policy) < 0.02
+    reached = mf_envs.flow(model, agent.learner.state.population)[0]
+    assert agent.learner.state.densities[0] == pytest.approx(reached, abs=0.03)

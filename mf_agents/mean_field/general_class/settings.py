@@ -22,6 +22,7 @@ class ModelSettings:
         common_misfit: The same for all rows together, and for the actions of one state.
         model_samples: In the estimate of a batch's density, the model counts as this many of the batch's
             samples of a row.
+        extrapolation: In a stationary game, slopes hold this far beyond the densities seen, over their range.
         stage_caution: When slopes are fitted, the variance between stages counts this many times. What sets
             a stage apart is shared by many rows, and a wrong slope hides some of it.
         most_cells, most_coefficients: The reward regression's size; the latter without and with misfit.
@@ -53,6 +54,7 @@ class ModelSettings:
     row_misfit: float = 4.5
     common_misfit: float = 3.0
     model_samples: float = 200.0
+    extrapolation: float = 0.25
     stage_caution: float = 30.0
     most_cells: int = 8000
     most_coefficients: tuple[int, int] = (240, 340)

@@ -21,13 +21,14 @@ class LinearRows(NamedTuple):
     slopes: Floats  # (entries, features), with no columns if the density has no effect
     places: Ints  # (rows, features) where each row's features lie among the `statistics`
     axes: Floats  # (S*A, components) the weights of the density's principal components
+    bounds: Floats  # (2, statistics) beyond which each has no further effect
 
     def take(self, rows: Ints) -> "LinearRows":
         widths = np.diff(self.starts)[rows]
         starts = np.append(0, widths.cumsum())
         entries = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], widths)
         by_entry = self.successors[entries], self.table[entries], self.offsets.take(entries, axis=1)
-        return LinearRows(starts, *by_entry, self.slopes[entries], self.places[rows], self.axes)
+        return LinearRows(starts, *by_entry, self.slopes[entries], self.places[rows], self.axes, self.bounds)
 
 
 class Cells(NamedTuple):
@@ -69,6 +70,8 @@ def probabilities(rows: LinearRows, stage: int, shock: int, occupancy: Floats) -
     first_row = shock * len(rows.axes) % len(rows.places)
     stop = first_row + len(rows.axes)
     values = statistics(occupancy, rows.axes) if rows.slopes.shape[1] else np.zeros((1, 1))
+    for k in range(values.shape[1]):
+        values[0, k] = min(max(values[0, k], rows.bounds[0, k]), rows.bounds[1, k])
     out = np.empty(rows.starts[stop] - rows.starts[first_row])
     _predict(rows, first_row, stop, stage % len(rows.offsets), values, 0, out)
     return out
@@ -76,7 +79,10 @@ def probabilities(rows: LinearRows, stage: int, shock: int, occupancy: Floats) -
 
 @compiled
 def dense(
-    fields: tuple[Ints, Ints, Floats, Floats, Floats, Ints, Floats], stage: int, shock: int, occupancy: Floats
+    fields: tuple[Ints, Ints, Floats, Floats, Floats, Ints, Floats, Floats],
+    stage: int,
+    shock: int,
+    occupancy: Floats,
 ) -> Floats:
     """`probabilities` as (S, A, S). The rows come as a plain tuple, which Numba reads sooner."""
     rows = LinearRows(*fields)
@@ -96,7 +102,7 @@ def dense(
 def _predict(
     rows: LinearRows, first_row: int, stop: int, stage: int, values: Floats, context: int, out: Floats
 ) -> None:
-    starts, _, table, offsets, slopes, places, _ = rows
+    starts, _, table, offsets, slopes, places, _, _ = rows
     first = starts[first_row]
     for row in range(first_row, stop):
         total = 0.0

@@ -120,6 +120,10 @@ class _TransitionRegression:
         self._tyings = ways_to_tie(n_tables, samples.n_states, samples.n_actions, samples.has_final_state)
         self._axes = _principal_components(samples)
         self._statistics = kernels.statistics(samples.observed, self._axes)
+        # On its way from the start a stationary crowd is far from all samples, where a slope may trap it.
+        lowest, highest = self._statistics.min(axis=0), self._statistics.max(axis=0)
+        margin = settings.extrapolation * (highest - lowest) if samples.layout.timeline.stationary else np.inf
+        self._bounds = np.array([lowest - margin, highest + margin])
 
     def fit(self) -> FittedTransitions:
         samples, settings = self._samples, self._settings
@@ -129,7 +133,9 @@ class _TransitionRegression:
         starts, successors = table.indptr.astype(np.int64), table.indices.astype(np.int64)
         no_offsets, no_slopes = np.zeros((1, table.nnz)), np.zeros((table.nnz, 0))
         places = _places(table, samples.n_actions)
-        rows = LinearRows(starts, successors, table.data, no_offsets, no_slopes, places, self._axes)
+        rows = LinearRows(
+            starts, successors, table.data, no_offsets, no_slopes, places, self._axes, self._bounds
+        )
         slots = (_owners(starts) * samples.n_states + successors).searchsorted(
             seen[0] * samples.n_states + seen[1]
         )
