@@ -51,7 +51,8 @@ def twin_actions(samples: StackedSamples, least_score: float) -> Ints:
     counts = csr_array(
         (samples.entry_counts, (pairs[samples.cells], samples.successors)), (n_pairs, n_states)
     )
-    supports = _fingerprints(*counts.nonzero(), n_pairs)
+    seen = _Seen(counts)
+    supports = _fingerprints(seen.rows, seen.successors, n_pairs)
     _, firsts, groups = np.unique(np.arange(n_pairs) // samples.n_actions + 1j * supports, True, True)
     strata = np.unique(samples.contexts * n_pairs + groups[pairs], return_inverse=True)[1]
     totals, n_strata = np.bincount(strata, samples.counts)[strata], strata.max() + 1
@@ -162,7 +163,7 @@ def _split_by_shifts(tying: Tying, seen: _Seen, fewest: float) -> Tying:
 
 def _fingerprints(rows: Ints, members: Ints, n_rows: int) -> Floats:
     """(rows,) numbers that are equal where the rows have the same set of members."""
-    return np.bincount(rows, np.sqrt(members + np.pi), n_rows).round(9)
+    return np.bincount(rows, np.sqrt(members + np.pi), n_rows).astype(np.float64).round(9)
 
 
 class _TiedPrior:
