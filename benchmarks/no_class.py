@@ -1,10 +1,11 @@
 """`omle` given only the sizes, beside the baselines.
 
-Run as `python -m benchmarks.no_class [gaps] [noisy] [stationary] [falling] [cost]`. The defaults were
-tuned on other sizes of these games, and on instances from 1000 up.
+Run as `python -m benchmarks.no_class [gaps] [noisy] [stationary] [falling] [estimates] [cost]`.
+The defaults were tuned on other sizes of these games, and on instances from 1000 up.
 """
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 from functools import partial
@@ -77,7 +78,12 @@ def geometric_mean(shares, axis=0):
     return np.exp(np.log(np.maximum(shares, FLOOR)).mean(axis=axis))
 
 
-def gaps(measure=share):
+def mean_share(name, game, episodes):
+    """Over five seeds for `omle`. The baselines are slow, and get one."""
+    return geometric_mean([share(name, game, episodes, seed) for seed in range(5 if name == "omle" else 1)])
+
+
+def gaps(measure=mean_share):
     for episodes in (1000, 10_000):
         shares = np.array(
             [[measure(name, game, episodes) for name in ("omle", *BASELINES)] for game in GAMES]
@@ -121,9 +127,21 @@ def stationary():
 
 
 def falling(budgets=(10_000, 100_000)):
-    rows = [(game, *(max(share("omle", game, budget), FLOOR) for budget in budgets)) for game in UNSOLVED]
+    rows = [(game, *(mean_share("omle", game, budget) for budget in budgets)) for game in UNSOLVED]
     rows.append(("geometric mean", *geometric_mean([row[1:] for row in rows]).tolist()))
     show("omle's gap over the uniform policy's", ("game", *(f"{budget:,}" for budget in budgets)), rows)
+
+
+def estimates():
+    """How often a run that ends `estimated` has a gap over three times its target, or its estimate."""
+    runs = []
+    for game, episodes, seed in itertools.product(GAMES.values(), (1000, 10_000), range(5)):
+        result = agent_for("omle", env := game(), seed, episodes).learn()
+        if result.status == "estimated":
+            gap = mf_envs.exploitability(model_of(env), result.policy)
+            claims = result.details["epsilon"], max(result.estimate, FLOOR * uniform_gap(env))
+            runs.append([gap > 3 * claim for claim in claims])
+    show("Runs that end estimated", ("runs", "target", "estimate"), [(len(runs), *np.sum(runs, 0).tolist())])
 
 
 _COST = """
@@ -148,4 +166,4 @@ def cost():
 
 
 if __name__ == "__main__":
-    run_parts(gaps, noisy, stationary, falling, cost)
+    run_parts(gaps, noisy, stationary, falling, estimates, cost)
