@@ -56,7 +56,7 @@ class ModelSettings:
     model_samples: float = 200.0
     extrapolation: float = 0.25
     stage_caution: float = 30.0
-    most_cells: int = 8000
+    most_cells: int = 16_000
     most_coefficients: tuple[int, int] = (240, 340)
     most_states: int = 128
     most_waves: int = 16

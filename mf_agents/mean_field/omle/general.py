@@ -69,7 +69,8 @@ class GeneralOmleSettings(EpisodeSettings):
         largest_step: The limit of that share. A full step would empty a state on the model's word alone.
         step_factors: What multiplies the share when a move reverses the last one, and when it does not.
         reversal: The cosine between two moves below which the second reverses the first.
-        largest_estimate: The uniform policy is reported while the estimate is this many times its gap.
+        largest_estimate: The uniform policy is reported while the estimate is this many times its gap, or
+            while the model prefers it.
         precision: The model is solved to this share of the population's gap in it.
         own_share: The share of a batch's probes that follow the population.
         optimisms: The rest follow one best response for each of these multiples of the bonus.
@@ -200,7 +201,7 @@ class GeneralOmle(Learner):
         state.policy, state.population = moved.policy[:, :n_states], crowd.policy[:, :n_states]
         state.probe, state.densities = probe[:, :n_states], crowd.present[:, :n_states]
         state.solution, state.best_played = solved.policy[:, :n_states], best_played.policy[:, :n_states]
-        is_guess = state.estimate > self.settings.largest_estimate * scale.gap
+        is_guess = max(state.estimate / self.settings.largest_estimate, self._loss(answer)) > scale.gap
         is_guess &= self.settings.objective == "nash"
         state.answer = (scale.crowd if is_guess else answer).policy[:, :n_states]
         state.batches, state.findings = fitted.batches, fitted.findings()
