@@ -1,7 +1,7 @@
 """How often `omle` and `bridge` certify, err and reject, and what that costs in samples.
 
 Run as `python -m benchmarks.omle_guarantees [PART...]`. The parts are certify, continuous, screening,
-small_errors, larger_game, cost, literal, bridge and separation.
+small_errors, larger_game, cost, literal and bridge.
 """
 
 import gymnasium as gym
@@ -10,7 +10,6 @@ import numpy as np
 import mf_agents
 import mf_envs
 from benchmarks.harness import run_parts, show
-from mf_agents.mean_field.theory.separation import separation_samples
 from mf_envs.mean_field.catalogue.mfglib.sis import INFECTION_RATES, RECOVERY_RATES, SISClass
 from mf_envs.mean_field.catalogue.paper.classes import crowd_averse_reward
 from mf_envs.mean_field.classes.linear import TabularClass
@@ -289,15 +288,5 @@ def bridge(seeds=range(15)):
     show(f"The literal bridge over {len(seeds)} seeds, with {LITERAL_BRIDGE}", header, rows)
 
 
-def separation(seeds=range(9)):
-    rows = []
-    for d in (3, 4, 6, 8):
-        runs = [separation_samples(d, seed) for seed in seeds]
-        control, game, _, _, n_models = np.median(runs, axis=0).astype(int)
-        rows.append((d, n_models, control, game, max(max(run.control_gap, run.game_gap) for run in runs)))
-    header = ("d", "models", "control", "game", "largest gap")
-    show(f"Median samples on mf/Separation-v0 over {len(seeds)} seeds", header, rows)
-
-
 if __name__ == "__main__":
-    run_parts(certify, continuous, screening, small_errors, larger_game, cost, literal, bridge, separation)
+    run_parts(certify, continuous, screening, small_errors, larger_game, cost, literal, bridge)
