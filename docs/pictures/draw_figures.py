@@ -1,4 +1,4 @@
-"""Redraw the pictures of docs/results.md: `python docs/pictures/draw_figures.py`."""
+"""Redraw the pictures of docs/index.md and docs/results.md: `python docs/pictures/draw_figures.py`."""
 
 import tempfile
 from pathlib import Path
@@ -20,3 +20,6 @@ model = gym.make("mf/NoisyBeachBar-v0", bar=50).unwrapped.model
 experiments.plot_flow(model, mf_agents.solve(model).policy, size=(7, 2.8)).savefig(
     HERE / "scenarios.png", dpi=110
 )
+
+model = gym.make("mf/CrowdModelling2D-v0", preset="four_rooms").unwrapped.model
+experiments.plot_flow(model, mf_agents.solve(model).policy, size=(8, 2.3)).savefig(HERE / "front-page.png")

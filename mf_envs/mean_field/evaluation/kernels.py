@@ -19,7 +19,7 @@ BLOCK = 256
 # The exponential of anything lower is nearly subnormal, which is slow.
 LOWEST_LOGIT = -700.0
 
-# If there is one, the rows lead to afterstates, and this sparse matrix leads on (see `large_moves`).
+# If there is one, the rows lead to afterstates, and this sparse matrix leads on (see `LargeMoves`).
 Noise = tuple[Ints, Successors, Floats, Unroll] | None
 
 
