@@ -158,11 +158,18 @@ def _generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(checks.whole_number("seed", seed, 0))
 
 
+def default_samples(game: MarkovGame, share: float = 1.0) -> int:
+    """The observations of each state, if a step has this share of its usual number."""
+    if game.emission.exact:
+        return 1
+    return max(LEAST_SAMPLES_PER_STATE, int(share * SAMPLES_PER_STEP / game.n_states))
+
+
 def _samples(game: MarkovGame, samples: int | None) -> int:
     if not isinstance(game, MarkovGame):
         raise TypeError(f"expected a Markov game, such as env.unwrapped.model; got a {type(game).__name__}")
     if samples is None:
-        samples = max(LEAST_SAMPLES_PER_STATE, SAMPLES_PER_STEP // game.n_states)
+        return default_samples(game)
     samples = checks.whole_number("samples", checks.count("samples", samples))
     return 1 if game.emission.exact else samples
 

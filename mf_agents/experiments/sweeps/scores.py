@@ -14,7 +14,7 @@ from mf_agents.core.samplers.choosing import Sampler
 from mf_agents.core.samplers.wrappers import Env
 from mf_agents.experiments.sweeps.runs import ESTIMATE, EXACT, LOWER_BOUND, UPPER_BOUND, Point, Run
 from mf_agents.planning.mean_field.master.settings import MasterSettings
-from mf_envs.markov_games.evaluation import LEAST_SAMPLES_PER_STATE, SAMPLES_PER_STEP, Evaluation
+from mf_envs.markov_games.evaluation import Evaluation, default_samples
 from mf_envs.markov_games.game import MarkovGame
 from mf_envs.mean_field.protocols import MeanField, is_mean_field
 from mf_envs.policies import Policy
@@ -72,8 +72,7 @@ class Scorer:
 
     def _evaluation(self, game: MarkovGame, policy: Policy, last: bool) -> Evaluation:
         """An average of hundreds of networks would otherwise take longer to score than to learn."""
-        if not last and not game.emission.exact:
-            samples = max(LEAST_SAMPLES_PER_STATE, int(INTERIM_SHARE * SAMPLES_PER_STEP / game.n_states))
+        if not last and (samples := default_samples(game, INTERIM_SHARE)) < default_samples(game):
             found = mf_envs.evaluate(game, policy, self.goal, samples=samples)
             # An error of 0 may only mean that so few observations missed a rare mistake.
             if 0 < found.standard_error <= INTERIM_ERROR * found.exploitability:
